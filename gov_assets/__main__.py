@@ -1,0 +1,3 @@
+from gov_assets.cli.main import main
+
+main()

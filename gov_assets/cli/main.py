@@ -1,0 +1,58 @@
+"""The `gov` command. Subcommands load on use, because most of start-up is imports."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from gov_assets.model.errors import GovError
+
+# Each is the click command of that name in the module of that name.
+_COMMANDS = ("adopt", "alerts", "audit", "build", "check", "codeowners", "demo", "explain", "metadata")
+
+
+class _Gov(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"gov_assets.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except GovError as error:
+            problem = str(error)
+        except OSError as error:
+            problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        except KeyboardInterrupt:
+            problem = "interrupted"
+        click.echo(f"error: {problem}", err=True)
+        ctx.exit(2)
+
+
+@click.group(cls=_Gov, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gov-assets", prog_name="gov")
+def gov() -> None:
+    """Gates for a dbt project: a model that breaks a rule is not built.
+
+    Exit status 0: no errors. 1: error findings, or a failed run. 2: could not run.
+    """
+
+
+def main() -> None:
+    try:
+        gov(prog_name="gov")
+    except Exception as error:
+        # Python would exit with 1, which here means that the rules ran.
+        if os.environ.get("GOV_DEBUG"):
+            raise
+        click.echo(f"error: internal {type(error).__name__}: {error}\nSet GOV_DEBUG=1 for the traceback.", err=True)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Reading what dbt reads and writes, and invoking dbt."""

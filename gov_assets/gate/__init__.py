@@ -1,0 +1,1 @@
+"""Gathers the facts, applies the rules and decides what dbt may build."""

@@ -1,0 +1,95 @@
+"""governance.yml."""
+
+import re
+from collections.abc import Mapping
+from datetime import date
+from typing import Literal
+
+from gov_assets.model.alert_config import AlertsConfig
+from gov_assets.model.errors import suggestion
+from gov_assets.model.finding import CODES
+from gov_assets.model.metadata_config import MetadataConfig
+from gov_assets.model.section import Section
+
+
+def _require_code(code: str) -> None:
+    if code not in CODES:
+        raise ValueError(f"'{code}' is no finding code.{suggestion(code, CODES)}")
+
+
+class AuthorizationConfig(Section, frozen=True):
+    default: Literal["deny", "allow"] = "deny"
+
+
+class PolicyTagsConfig(Section, frozen=True):
+    names: Mapping[str, str] = {}
+    precedence: tuple[str, ...] = ()
+    repair: bool = False
+
+    def __post_init__(self) -> None:
+        for name in self.precedence:
+            if name not in self.names and "/" not in name:
+                raise ValueError(f"precedence lists '{name}', which is not in names.{suggestion(name, self.names)}")
+
+
+class Destination(Section, frozen=True):
+    database: str = ".*"
+    schema: str = ".*"
+
+    def __post_init__(self) -> None:
+        for pattern in (self.database, self.schema):
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"'{pattern}' is no regular expression: {error}") from None
+
+
+class Waiver(Section, frozen=True):
+    code: str
+    node: str
+    reason: str
+    expires: date
+    related: str | None = None
+    column: str | None = None
+
+    def __post_init__(self) -> None:
+        _require_code(self.code)
+        if not self.reason.strip():
+            raise ValueError("a waiver needs a reason")
+
+
+class ScheduleConfig(Section, frozen=True):
+    cron: str = "0 5 * * *"
+    timezone: str = "UTC"
+    checks_cron: str = "0 */6 * * *"
+
+
+class TestsConfig(Section, frozen=True):
+    __test__ = False
+
+    remember_failures: bool = True
+
+
+class CodeownersConfig(Section, frozen=True):
+    # GitHub teams by dbt group, and the teams that own the gate's own files.
+    groups: Mapping[str, str | tuple[str, ...]] = {}
+    governance: str | tuple[str, ...] = ()
+
+
+class Config(Section, frozen=True):
+    version: Literal[1] = 1
+    authorization: AuthorizationConfig = AuthorizationConfig()
+    policy_tags: PolicyTagsConfig = PolicyTagsConfig()
+    destinations: Mapping[str, tuple[Destination, ...]] = {}
+    severity: Mapping[str, Literal["error", "warn", "off"]] = {}
+    waivers: tuple[Waiver, ...] = ()
+    schedule: ScheduleConfig = ScheduleConfig()
+    tests: TestsConfig = TestsConfig()
+    codeowners: CodeownersConfig = CodeownersConfig()
+    # These two hold secrets, so their `${NAME}` stays as written until it is used.
+    alerts: AlertsConfig = AlertsConfig()
+    metadata: MetadataConfig = MetadataConfig()
+
+    def __post_init__(self) -> None:
+        for code in self.severity:
+            _require_code(code)

@@ -1,0 +1,215 @@
+"""A dbt project, reduced to what the rules need."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+BUILT_KINDS = frozenset({"model", "seed", "snapshot"})
+READABLE_KINDS = BUILT_KINDS | {"source"}
+TEST_KINDS = frozenset({"test", "unit_test"})
+
+
+class Relation(NamedTuple):
+    database: str
+    schema: str
+    table: str
+
+    def __str__(self) -> str:
+        return ".".join(part for part in self if part)
+
+
+class Constraint(Struct, frozen=True, gc=False):
+    type: str
+    columns: tuple[str, ...] | None = None
+    expression: str | None = None
+    to: str | None = None
+
+
+class ColumnConfig(Struct, frozen=True, gc=False):
+    meta: dict[str, Any] | None = None
+    policy_tags: Any = None
+
+
+class Column(Struct, frozen=True, gc=False):
+    """A column as YAML declares it. A nested field has a dotted name."""
+
+    name: str
+    data_type: str | None = None
+    description: str | None = None
+    # As the user typed it, so not always a list of strings.
+    policy_tags: Any = None
+    constraints: tuple[Constraint, ...] = ()
+    meta: dict[str, Any] | None = None
+    config: ColumnConfig | None = None
+
+    def meta_value(self, key: str) -> Any:
+        """A `meta` entry, which stands in `meta` or `config.meta` by dbt's version."""
+        if self.config and self.config.meta and key in self.config.meta:
+            return self.config.meta[key]
+        return self.meta.get(key) if self.meta else None
+
+
+class Freshness(Struct, frozen=True):
+    """Thresholds in seconds. A source without any has no Freshness."""
+
+    warn_after: float | None = None
+    error_after: float | None = None
+    # `loaded_at_field` or `loaded_at_query`; without either, dbt asks for the table's modification time.
+    loaded_at: str | None = None
+
+
+class TestSettings(Struct, frozen=True):
+    __test__ = False
+
+    severity: str = "error"
+    attached_to: str | None = None
+    column: str | None = None
+    generic_name: str | None = None
+    stores_failures: bool = False
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    """A model, seed, snapshot, source, test, unit test, analysis, operation, exposure or other dbt node."""
+
+    id: str
+    kind: str
+    name: str
+    package: str
+    fqn: tuple[str, ...] = ()
+    database: str = ""
+    schema: str = ""
+    # The table's name: a model's alias, a source's identifier.
+    alias: str = ""
+    # The relation as dbt writes it into SQL, with quotes.
+    relation_name: str | None = None
+    # The same node in production, which deferred SQL names instead.
+    deferred_relation: Relation | None = None
+    source_name: str | None = None
+    # Both are relative to the project, also for a node of an installed package.
+    path: str = ""
+    yaml_path: str | None = None
+    parents: tuple[str, ...] = ()
+    macros: tuple[str, ...] = ()
+    description: str = ""
+    tags: tuple[str, ...] = ()
+    meta: Mapping[str, Any] = {}
+    group: str | None = None
+    access: str | None = None
+    grants: Mapping[str, Any] = {}
+    materialized: str | None = None
+    on_schema_change: str | None = None
+    language: str = "sql"
+    columns: tuple[Column, ...] = ()
+    persists_column_docs: bool = False
+    contracted: bool = False
+    constraints: tuple[Constraint, ...] = ()
+    version: str | None = None
+    latest_version: str | None = None
+    deprecation_date: str | None = None
+    # The columns that dbt adds to a snapshot.
+    snapshot_columns: tuple[str, ...] = ()
+    freshness: Freshness | None = None
+    test: TestSettings | None = None
+    raw_sql: str = ""
+    compiled_sql: str | None = None
+    # An incremental model with `is_incremental()` answered each way, where that can be rendered.
+    branch_sql: tuple[str, ...] = ()
+    raw_hooks: tuple[str, ...] = ()
+    # Hooks as SQL. One that cannot be rendered is in `opaque_hooks`, with the text of its macros and vars.
+    hook_sql: tuple[str, ...] = ()
+    opaque_hooks: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """The name that people use: `orders`, `orders.v2`, `raw.users`."""
+        if self.source_name:
+            return f"{self.source_name}.{self.name}"
+        return f"{self.name}.v{self.version}" if self.version else self.name
+
+    @property
+    def relation(self) -> Relation:
+        return Relation(self.database, self.schema, self.alias or self.name)
+
+    @property
+    def is_ephemeral(self) -> bool:
+        return self.materialized == "ephemeral"
+
+    @property
+    def is_buildable(self) -> bool:
+        """Whether dbt makes a table or a view of it."""
+        return self.kind in BUILT_KINDS and not self.is_ephemeral
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether dbt writes its rows, so that it needs policy tags of its own."""
+        return self.is_buildable and self.materialized != "view"
+
+    @property
+    def is_public(self) -> bool:
+        return self.access == "public"
+
+
+class Group(Struct, frozen=True):
+    name: str
+    owner_name: str | None = None
+    owner_emails: tuple[str, ...] = ()
+    path: str = ""
+
+
+class Macro(Struct, frozen=True):
+    id: str
+    name: str
+    package: str
+    sql: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    adapter: str
+    nodes: Mapping[str, Node]
+    disabled: Mapping[str, Node] = field(default_factory=dict)
+    groups: Mapping[str, Group] = field(default_factory=dict)
+    macros: Mapping[str, Macro] = field(default_factory=dict)
+    # `vars` of dbt_project.yml, which the manifest does not hold.
+    vars: Mapping[str, Any] = field(default_factory=dict)
+    # None when only a manifest is at hand.
+    root: Path | None = None
+
+    @cached_property
+    def children(self) -> Mapping[str, list[str]]:
+        children: dict[str, list[str]] = {node_id: [] for node_id in self.nodes}
+        for node in self.nodes.values():
+            for parent in node.parents:
+                children[parent].append(node.id)
+        return children
+
+    def of_kind(self, *kinds: str) -> list[Node]:
+        return [node for node in self.nodes.values() if node.kind in kinds]
+
+    def label(self, node_id: str) -> str:
+        node = self.nodes.get(node_id) or self.disabled.get(node_id)
+        return node.label if node else node_id
+
+    def with_ancestors(self, node_ids: Iterable[str]) -> set[str]:
+        return reachable(node_ids, lambda node_id: self.nodes[node_id].parents)
+
+    def with_descendants(self, node_ids: Iterable[str]) -> set[str]:
+        return reachable(node_ids, self.children.__getitem__)
+
+
+def reachable(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    """The start and everything that can be reached from it."""
+    seen = set(start)
+    pending = list(seen)
+    while pending:
+        for neighbour in neighbours(pending.pop()):
+            if neighbour not in seen:
+                seen.add(neighbour)
+                pending.append(neighbour)
+    return seen

@@ -1,0 +1,60 @@
+"""What one governed build did. It is stored in the run's event log, so it is versioned."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from gov_assets.model.finding import Finding, Waived
+
+TestStatus = Literal["pass", "warn", "fail", "error"]
+
+
+class TestResult(Struct, frozen=True, kw_only=True):
+    """A dbt data test or unit test that ran. It holds no row of data."""
+
+    __test__ = False
+
+    id: str
+    name: str
+    status: TestStatus
+    # What it tests, with the node that it is attached to first.
+    nodes: tuple[str, ...]
+    column: str | None = None
+    failures: int | None = None
+    # The quoted relation that holds the failing rows.
+    stored_failures: str | None = None
+    path: str | None = None
+
+
+class NodeSummary(Struct, frozen=True, kw_only=True):
+    label: str
+    group: str | None = None
+    owner_name: str | None = None
+    owner_emails: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    # Labels of the nearest models and exposures below it, and how many there are in all.
+    downstream: tuple[str, ...] = ()
+    downstream_count: int = 0
+
+
+class RunReport(Struct, frozen=True, kw_only=True):
+    version: int = 1
+    project: str
+    target: str
+    # False when the build was cancelled or broke off: what is here holds, and more was to come.
+    complete: bool = True
+    findings: tuple[Finding, ...] = ()
+    waived: tuple[Waived, ...] = ()
+    # By check, the nodes that were fully judged. A finding that is absent for them is resolved.
+    evaluated: Mapping[str, tuple[str, ...]] = {}
+    tests: tuple[TestResult, ...] = ()
+    built: tuple[str, ...] = ()
+    # Nodes that dbt failed to build, with its message. That can quote data, so alerts leave it out.
+    failed: Mapping[str, str] = {}
+    # Each selected node that was not built, with what is at fault: itself, an ancestor or a test.
+    held: Mapping[str, str] = {}
+    # Stale sources that the run config passed, with the stated reason.
+    overrides: Mapping[str, str] = {}
+    # Every node that a finding, a failure, an override or a test that did not pass names.
+    nodes: Mapping[str, NodeSummary] = {}

@@ -1,0 +1,31 @@
+"""What a warehouse, or a catalog file, says about a table."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+
+class LiveColumn(Struct, frozen=True):
+    name: str
+    # The whole type as SQL spells it, nested fields included: `ARRAY<STRUCT<zip STRING(5)>>`.
+    type: str
+
+
+class LiveTable(Struct, frozen=True):
+    columns: tuple[LiveColumn, ...]
+    # Policy tag by dotted leaf path. None where the warehouse or the catalog knows no tags.
+    tags: Mapping[str, str] | None = None
+    is_view: bool = False
+
+
+class MissingTable(Struct, frozen=True):
+    """The warehouse answered that there is no such table."""
+
+
+class UnreadableTable(Struct, frozen=True):
+    """No permission, an outage or a time-out."""
+
+    reason: str
+
+
+TableState = LiveTable | MissingTable | UnreadableTable

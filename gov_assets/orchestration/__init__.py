@@ -1,0 +1,1 @@
+"""Assets, ops, sensor and schedules: the only code that imports Dagster."""

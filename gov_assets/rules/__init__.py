@@ -1,0 +1,1 @@
+"""One module per check: (project, facts) -> findings, with no I/O."""

@@ -1,0 +1,32 @@
+"""What the rules know besides the project."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from datetime import date
+from typing import TYPE_CHECKING
+
+from gov_assets.model.config import Config
+from gov_assets.model.project import Project
+from gov_assets.model.table import LiveColumn, TableState
+
+if TYPE_CHECKING:
+    from gov_assets.lineage.result import Lineage
+
+
+@dataclass(frozen=True)
+class Facts:
+    # The nodes to judge. It holds their ancestors too.
+    scope: Set[str]
+    config: Config = field(default_factory=Config)
+    today: date = field(default_factory=date.today)
+    target: str | None = None
+    # None when no rule that is asked for reads SQL.
+    lineage: Lineage | None = None
+    # Tables that were looked up, by node. One that is about to be rebuilt is left out: that is its cure.
+    tables: Mapping[str, TableState] = field(default_factory=dict)
+    # The columns that a model's SQL would give, where the warehouse was asked.
+    shapes: Mapping[str, tuple[LiveColumn, ...]] = field(default_factory=dict)
+    # Production's project.
+    state: Project | None = None
