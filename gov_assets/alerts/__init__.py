@@ -1,0 +1,1 @@
+"""Routing, memory of what was sent, and delivery."""
