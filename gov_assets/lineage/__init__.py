@@ -1,0 +1,1 @@
+"""Which input feeds which output field, and which tables SQL reads without a dbt edge."""

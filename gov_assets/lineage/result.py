@@ -1,0 +1,128 @@
+"""What tracing found. Plain data, so that a cached run needs no SQL parser."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from gov_assets.model.types import UNDECLARED, Field, SqlType, array_of
+
+
+class FieldRef(NamedTuple):
+    node: str
+    path: str
+
+
+class HiddenRead(NamedTuple):
+    target: str
+    # "sql", "hook", "wildcard", "unparsed", or "source" for a source that is a model's table.
+    how: str
+    # The table's name as it is written.
+    name: str
+
+
+class Doubt(NamedTuple):
+    """Fields whose values may end up in a place that cannot be told."""
+
+    reason: str
+    fields: frozenset[FieldRef]
+
+
+class Known(IntEnum):
+    """How far a list of columns can be trusted to be whole and in order."""
+
+    PARTLY = 0
+    # YAML with a type on every column.
+    PROBABLY = 1
+    FULLY = 2
+
+
+class Layout(Struct, frozen=True, array_like=True, gc=False):
+    """The columns of a table, or the fields of a struct."""
+
+    names: tuple[str, ...] = ()
+    known: Known = Known.PARTLY
+    # The structs among them, by position.
+    nested: Mapping[int, "Layout"] = {}
+    repeated: bool = False
+
+
+class NodeLineage(Struct, frozen=True, array_like=True, gc=False):
+    # The columns that readers can find, from SQL, YAML and the warehouse together.
+    layout: Layout = Layout()
+    # The columns of the compiled SQL alone.
+    selected: Layout | None = None
+    # A plain copy has one input, and is not named in `computed`.
+    inputs: Mapping[str, frozenset[FieldRef]] = {}
+    computed: frozenset[str] = frozenset()
+    keys: frozenset[FieldRef] = frozenset()
+    # By leaf path. The empty path stands for columns whose names are not known.
+    doubts: Mapping[str, tuple[Doubt, ...]] = {}
+    problem: str | None = None
+    reads: tuple[str, ...] = ()
+    hidden_reads: tuple[HiddenRead, ...] = ()
+
+
+_NOTHING = NodeLineage()
+
+
+@dataclass(frozen=True)
+class Lineage:
+    nodes: Mapping[str, NodeLineage]
+
+    @property
+    def scope(self) -> Set[str]:
+        """The nodes that were asked for, and all that they read, with or without a dbt edge."""
+        return self.nodes.keys()
+
+    @cached_property
+    def hidden_reads(self) -> Mapping[str, tuple[HiddenRead, ...]]:
+        """By reader. A node without any is left out."""
+        return {node_id: node.hidden_reads for node_id, node in self.nodes.items() if node.hidden_reads}
+
+    def shape(self, node_id: str) -> tuple[Field, ...] | None:
+        """The columns that the compiled SQL gives, in order, or None unless their names are certain."""
+        selected = self._node(node_id).selected
+        return _fields(selected) if selected and selected.known is Known.FULLY else None
+
+    def inputs(self, node_id: str) -> Mapping[str, Set[FieldRef]]:
+        """For each known leaf field, the fields that its value is computed from."""
+        return self._node(node_id).inputs
+
+    def copies(self, node_id: str) -> Mapping[str, FieldRef]:
+        """The leaf fields that are another's value unchanged, under any name."""
+        node = self._node(node_id)
+        return {path: ref for path, refs in node.inputs.items() if path not in node.computed for ref in refs}
+
+    def keys(self, node_id: str) -> Set[FieldRef]:
+        """The fields that the node joins or groups on."""
+        return self._node(node_id).keys
+
+    def problem(self, node_id: str) -> str | None:
+        """Why the node could not be analysed."""
+        return self._node(node_id).problem
+
+    def doubts(self, node_id: str) -> Mapping[str, tuple[Doubt, ...]]:
+        """Where an analysed node may hold more than `inputs` says."""
+        return self._node(node_id).doubts
+
+    def reads(self, node_id: str) -> tuple[str, ...]:
+        """The nodes that it reads: its parents, and those that it names without a dbt edge."""
+        return self._node(node_id).reads
+
+    def _node(self, node_id: str) -> NodeLineage:
+        return self.nodes.get(node_id, _NOTHING)
+
+
+def _fields(layout: Layout) -> tuple[Field, ...]:
+    return tuple(Field(name, _type(layout.nested.get(position))) for position, name in enumerate(layout.names))
+
+
+def _type(layout: Layout | None) -> SqlType:
+    if layout is None or layout.known is not Known.FULLY:
+        return UNDECLARED
+    struct = SqlType("struct", fields=_fields(layout))
+    return array_of(struct) if layout.repeated else struct
