@@ -1,0 +1,1 @@
+"""Live columns and policy tags."""

@@ -1,0 +1,74 @@
+"""Live tables in BigQuery."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from gov_assets.model.errors import GovError
+from gov_assets.model.project import Node, Relation
+from gov_assets.model.table import LiveColumn, MissingTable, TableState, UnreadableTable
+from gov_assets.warehouse.base import NotFoundError
+from gov_assets.warehouse.bigquery_schema import (
+    Resource,
+    is_leaf,
+    live_columns,
+    live_table,
+    set_tag,
+    tag_of,
+    tags_of,
+    walk_fields,
+)
+
+if TYPE_CHECKING:
+    from gov_assets.warehouse.bigquery_api import BigQueryApi
+
+
+class BigQueryWarehouse:
+    has_policy_tags = True
+
+    def __init__(self, api: BigQueryApi) -> None:
+        self._api = api
+
+    def read_tables(self, nodes: Iterable[Node]) -> dict[str, TableState]:
+        relations = {node.id: _relation(node) for node in nodes}
+        distinct = list(dict.fromkeys(relations.values()))
+        states = dict(zip(distinct, self._api.each(self._read, distinct), strict=True))
+        return {node_id: states[relation] for node_id, relation in relations.items()}
+
+    def describe(self, sql: str) -> tuple[LiveColumn, ...]:
+        return live_columns(self._api.dry_run(sql))
+
+    def restore_tags(self, node: Node, tags: Mapping[str, str]) -> tuple[str, ...]:
+        wanted = {path.lower(): tag for path, tag in tags.items()}
+
+        def add_missing(table: Resource) -> None:
+            for path, field in walk_fields(table):
+                if path.lower() in wanted and is_leaf(field) and not tag_of(field):
+                    set_tag(field, wanted[path.lower()])
+
+        before, after = self._api.edit_table(_relation(node), add_missing)
+        gained = {path.lower() for path in tags_of(after).keys() - tags_of(before).keys()}
+        return tuple(path for path in tags if path.lower() in gained)
+
+    def _read(self, relation: Relation) -> TableState:
+        try:
+            if relation.table.endswith("*"):
+                relation = self._newest_shard(relation)
+            return live_table(self._api.get_table(relation))
+        except NotFoundError:
+            return MissingTable()
+        except GovError as error:
+            return UnreadableTable(str(error))
+
+    def _newest_shard(self, wildcard: Relation) -> Relation:
+        """BigQuery gives a wildcard the schema of the matching table that was created last."""
+        tables = self._api.list_tables(wildcard.database, wildcard.schema)
+        shards = [(created, name) for name, created in tables.items() if name.startswith(wildcard.table[:-1])]
+        if not shards:
+            raise NotFoundError(f"no table matches {wildcard}")
+        return wildcard._replace(table=max(shards)[1])
+
+
+def _relation(node: Node) -> Relation:
+    return Relation(*(part.strip("`") for part in node.relation))
