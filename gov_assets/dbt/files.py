@@ -1,0 +1,108 @@
+"""Text and YAML files as people save them."""
+
+import codecs
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gov_assets.model.errors import GovError
+
+if TYPE_CHECKING:
+    import yaml
+
+MAX_YAML_BYTES = 64 * 2**20
+MAX_YAML_DEPTH = 100
+MAX_YAML_VALUES = 5_000_000
+
+
+def decode_text(data: bytes, path: Path) -> str:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise GovError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        if (size := path.stat().st_size) > limit:
+            raise GovError(f"{path}: {size >> 20} MiB is over the limit of {limit >> 20} MiB.")
+        return path.read_bytes()
+    except OSError as error:
+        raise GovError(f"{path}: {error.strerror}.") from None
+
+
+def read_text(path: Path) -> str:
+    return decode_text(read_bytes(path, MAX_YAML_BYTES), path)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Readers see the old content or the new, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(data)
+        Path(name).chmod(0o644)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def load_yaml(path: Path) -> Any:
+    """The file as dbt reads it, which is YAML 1.1."""
+    return construct_yaml(compose_yaml(read_text(path), path), path)
+
+
+def compose_yaml(text: str, path: Path) -> "yaml.Node | None":
+    """The tree with its line numbers."""
+    import yaml
+
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        _require_bounded(yaml.parse(text, loader), path)
+        tree: yaml.Node | None = yaml.compose(text, loader)
+    except yaml.YAMLError as error:
+        raise _yaml_error(error, path) from None
+    return tree
+
+
+def construct_yaml(tree: "yaml.Node | None", path: Path) -> Any:
+    import yaml
+
+    try:
+        return tree and yaml.constructor.SafeConstructor().construct_document(tree)
+    except (yaml.YAMLError, ValueError) as error:
+        raise _yaml_error(error, path) from None
+
+
+def _yaml_error(error: Exception, path: Path) -> GovError:
+    # PyYAML's own text quotes the line, which may hold a secret.
+    mark = getattr(error, "problem_mark", None)
+    problem = getattr(error, "problem", None) or getattr(error, "reason", None) or error
+    return GovError(f"{path}{f':{mark.line + 1}' if mark else ''}: this is not valid YAML: {problem}.")
+
+
+def _require_bounded(events: Any, path: Path) -> None:
+    """Counts values with aliases expanded, before anything recursive sees the document."""
+    import yaml
+
+    total = 0
+    open_collections: list[tuple[str | None, int]] = []
+    anchored: dict[str | None, int] = {}
+    for event in events:
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, total))
+            # An alias inside its own anchor never ends.
+            anchored[event.anchor] = MAX_YAML_VALUES
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_collections.pop()
+            anchored[anchor] = total - start
+        total += anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(open_collections) > MAX_YAML_DEPTH:
+            raise GovError(f"{path}:{event.start_mark.line + 1}: YAML is nested over {MAX_YAML_DEPTH} levels deep.")
+        if total > MAX_YAML_VALUES:
+            raise GovError(f"{path}:{event.start_mark.line + 1}: YAML expands to over {MAX_YAML_VALUES:,} values.")

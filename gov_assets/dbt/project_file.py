@@ -1,0 +1,48 @@
+"""What only dbt_project.yml knows."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gov_assets.dbt.files import load_yaml
+from gov_assets.dbt.settings_jinja import render_settings
+from gov_assets.model.errors import GovError
+
+PROJECT_FILE = "dbt_project.yml"
+_CODE_FOLDERS = {
+    "model-paths": "models",
+    "seed-paths": "seeds",
+    "snapshot-paths": "snapshots",
+    "macro-paths": "macros",
+    "test-paths": "tests",
+    "analysis-paths": "analyses",
+    "function-paths": "functions",
+    "docs-paths": "models",
+}
+
+
+class ProjectFile(NamedTuple):
+    name: str
+    profile: str | None = None
+    vars: Mapping[str, Any] = {}
+    packages_path: str = "dbt_packages"
+    code_paths: tuple[str, ...] = ()
+
+
+def read_project_file(root: Path) -> ProjectFile:
+    path = root / PROJECT_FILE
+    data = load_yaml(path)
+    if not isinstance(data, dict) or "name" not in data:
+        raise GovError(f"{path}: a dbt project needs a `name`.")
+
+    def setting(key: str, default: Any) -> Any:
+        return render_settings(data.get(key) or default, f"{path}: {key}")
+
+    folders = (setting(key, [default]) for key, default in _CODE_FOLDERS.items())
+    return ProjectFile(
+        name=str(setting("name", "")),
+        profile=setting("profile", None),
+        vars=data["vars"] if isinstance(data.get("vars"), dict) else {},
+        packages_path=str(setting("packages-install-path", "dbt_packages")),
+        code_paths=tuple(sorted({str(folder) for listed in folders if isinstance(listed, list) for folder in listed})),
+    )
