@@ -1,0 +1,32 @@
+"""What every command that edits files shares: a diff, edits only with --write, and --check for CI."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from gov_assets.metadata.edits import Edits
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def editing_options(command: _Command) -> _Command:
+    """Adds --write and --check, and passes `write` and `check`."""
+    check = click.option("--check", is_flag=True, help="Exit with status 1 if there is something to edit.")
+    write = click.option("--write", is_flag=True, help="Make the edits. Without it, they are only shown.")
+    return write(check(command))
+
+
+def finish(edits: Edits, *, write: bool, check: bool, failed: bool = False) -> None:
+    """Ends the command. `failed` asks for exit status 1 whatever there is to edit."""
+    click.echo(edits.diff().encode("utf-8", "surrogateescape"), nl=False)
+    files = f"{len(edits)} file{'' if len(edits) == 1 else 's'}"
+    if not edits:
+        click.echo("Nothing to edit.", err=True)
+    elif write:
+        edits.write()
+        click.echo(f"Edited {files}.", err=True)
+    else:
+        click.echo(f"{files} to edit. Run again with --write to do so.", err=True)
+    if failed or (check and edits):
+        click.get_current_context().exit(1)
