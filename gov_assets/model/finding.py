@@ -42,6 +42,10 @@ CODES = {
     "fixed-baseline-entry": Code(GOVERNANCE, "A baseline entry matches no finding."),
     "missing-column-policy": Code(METADATA, "A text-like PostgreSQL column has no policy in its comment."),
     "invalid-column-policy": Code(METADATA, "The policy in a PostgreSQL comment cannot be read or is unknown."),
+    "unresolved-migration": Code(METADATA, "The columns that a migration makes cannot be told."),
+    "not-in-lake": Code(METADATA, "A table or column is not in BigQuery."),
+    "shortened-description": Code(METADATA, "A description was cut to BigQuery's limit."),
+    "metadata-conflict": Code(METADATA, "A tag or description was left as it is, for a person to settle."),
 }
 
 
