@@ -1,0 +1,204 @@
+"""From a run's reports to alerts: one for each cause, however much it holds."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from typing import Any
+
+from msgspec.structs import replace
+
+from gov_assets.alerts.alert import Alert
+from gov_assets.alerts.routing import Subject
+from gov_assets.model.alert_config import ALERT_CODES, BUILD, RUN
+from gov_assets.model.finding import DBT_TEST, SOURCE_FRESHNESS, Finding, Severity
+from gov_assets.model.run import NodeSummary, RunReport, TestResult
+
+_NAMES_KEPT = 5
+
+
+def collect(reports: Sequence[RunReport]) -> tuple[list[Alert], set[str]]:
+    """The faults that stand after the last report, and everything that was evaluated."""
+    alerts: dict[str, Alert] = {}
+    evaluated: set[str] = set()
+    for report in reports:
+        looked_at = set(_evaluated(report))
+        evaluated |= looked_at
+        alerts = {key: alert for key, alert in alerts.items() if alert.cleared_by not in looked_at}
+        # Where two findings share an identity, the error wins.
+        for alert in sorted(_alerts(report), key=lambda alert: alert.severity == "error"):
+            alerts[alert.key] = alert
+    return list(alerts.values()), evaluated
+
+
+def finished(job: str) -> str:
+    """What a run that got to the end of its build has evaluated."""
+    return f"{RUN}|{job}"
+
+
+def unfinished_run(project: str, job: str, *, cancelled: bool) -> Alert:
+    ending = "was cancelled" if cancelled else "failed"
+    message = f"The run {ending} before its build could report in full. Models may be unbuilt and unchecked."
+    severity: Severity = "warn" if cancelled else "error"
+    return _about_no_node(project, "unfinished-run", job, severity, message, "See the run's log.", finished(job))
+
+
+def alerting_problem(project: str, message: str) -> Alert:
+    return _about_no_node(project, "alerting-problem", "alerting", "error", message, "", message)
+
+
+def _about_no_node(
+    project: str, code: str, label: str, severity: Severity, message: str, help: str, cleared_by: str
+) -> Alert:
+    return Alert(
+        key=_key(project, code, cleared_by),
+        cleared_by=cleared_by,
+        code=code,
+        severity=severity,
+        label=label,
+        message=message,
+        help=help,
+        subjects=(Subject(check=RUN, code=code, severity=severity),),
+    )
+
+
+def _key(*parts: str) -> str:
+    return sha256("\0".join(parts).encode()).hexdigest()[:16]
+
+
+def _judged(report: RunReport, what: str, node: str) -> str:
+    return f"{report.target}|{what}|{node}"
+
+
+def _evaluated(report: RunReport) -> Iterator[str]:
+    for check, nodes in report.evaluated.items():
+        yield from (_judged(report, check, node) for node in nodes)
+    yield from (_judged(report, DBT_TEST, test.id) for test in report.tests)
+    yield from (_judged(report, BUILD, node) for node in report.built)
+    stale = {item.node for item in report.findings if item.check == SOURCE_FRESHNESS}
+    fresh = set(report.evaluated.get(SOURCE_FRESHNESS, ())) - stale
+    yield from (_judged(report, "fresh", source) for source in fresh)
+
+
+def _alerts(report: RunReport) -> Iterator[Alert]:
+    held: dict[str, list[str]] = defaultdict(list)
+    for node, cause in report.held.items():
+        held[cause].append(node)
+    unexplained = dict(held)
+    for cause, alert in _faults(report):
+        if alert.severity == "error" and cause in held:
+            unexplained.pop(cause, None)
+            alert = _holding(report, alert, held[cause])
+        yield alert
+    for cause, nodes in unexplained.items():
+        message = f"{_summary(report, cause).label} keeps models from being built."
+        about = [cause] if cause in report.nodes else nodes[:1]
+        alert = _alert(report, "held", "error", about, (cause,), _judged(report, BUILD, nodes[0]), message)
+        yield _holding(report, alert, nodes)
+
+
+def _holding(report: RunReport, alert: Alert, nodes: Sequence[str]) -> Alert:
+    labels = tuple(_summary(report, node).label for node in nodes[:_NAMES_KEPT])
+    return replace(alert, held=labels, held_count=len(nodes))
+
+
+def _faults(report: RunReport) -> Iterator[tuple[str, Alert]]:
+    """Each alert, after the id by which `held` would blame it."""
+    for item in report.findings:
+        yield item.node, _finding_alert(report, item)
+    for test in report.tests:
+        if test.status != "pass":
+            yield test.id, _test_alert(report, test)
+    # A model that dbt refused for its contract has a finding that says more.
+    explained = {item.node for item in report.findings if item.code == "contract-drift" and item.severity == "error"}
+    explained |= {test.id for test in report.tests}
+    for node in report.failed:
+        if node not in explained:
+            message = f"dbt failed to build {_summary(report, node).label}. Its error is in the run's log."
+            yield node, _alert(report, "failed-build", "error", [node], (node,), _judged(report, BUILD, node), message)
+    for source, reason in report.overrides.items():
+        message = f"The run was told to pass the stale source {_summary(report, source).label}. Reason: {reason}"
+        cleared_by = _judged(report, "fresh", source)
+        yield source, _alert(report, "freshness-override", "warn", [source], (source, reason), cleared_by, message)
+
+
+def _finding_alert(report: RunReport, item: Finding) -> Alert:
+    cleared_by = _judged(report, item.check, item.node)
+    place = {"related": item.related, "column": item.column, "path": item.path, "line": item.line}
+    return _alert(
+        report, item.code, item.severity, [item.node], item.identity, cleared_by, item.message, help=item.help, **place
+    )
+
+
+def _test_alert(report: RunReport, test: TestResult) -> Alert:
+    is_unit_test = test.id.startswith("unit_test.")
+    rows = None if is_unit_test or test.status == "error" else test.failures
+    if test.status == "error":
+        message = f"The test {test.name} could not run. dbt's error is in the run's log."
+    elif is_unit_test:
+        message = f"The unit test {test.name} failed. The difference is in the run's log."
+    elif rows is None:
+        message = f"The test {test.name} did not pass."
+    else:
+        message = f"The test {test.name} found {rows:,} failing row{'' if rows == 1 else 's'}."
+    # The other parents of a column's test, or of a unit test, are only what it compares with.
+    nodes = test.nodes[:1] if test.column or is_unit_test else test.nodes
+    return _alert(
+        report,
+        "test-result",
+        "warn" if test.status == "warn" else "error",
+        nodes or [test.id],
+        (test.id,),
+        _judged(report, DBT_TEST, test.id),
+        message,
+        test=test.name,
+        column=test.column,
+        path=test.path,
+        failing_rows=rows,
+        failures_query=f"select * from {test.stored_failures}" if test.stored_failures and rows is not None else None,
+    )
+
+
+def _alert(
+    report: RunReport,
+    code: str,
+    severity: Severity,
+    nodes: Sequence[str],
+    identity: tuple[str, ...],
+    cleared_by: str,
+    message: str,
+    **details: Any,
+) -> Alert:
+    summaries = [_summary(report, node) for node in nodes]
+    subjects = tuple(
+        Subject(
+            check=ALERT_CODES.get(code, RUN),
+            code=code,
+            severity=severity,
+            names=tuple(filter(None, (summary.label, node, details.get("test")))),
+            group=summary.group,
+            owner_name=summary.owner_name,
+            owner_emails=summary.owner_emails,
+            tags=summary.tags,
+        )
+        for node, summary in zip(nodes, summaries, strict=True)
+    )
+    downstream = tuple(dict.fromkeys(label for summary in summaries for label in summary.downstream))
+    return Alert(
+        key=_key(report.project, report.target, code, *identity),
+        cleared_by=cleared_by,
+        code=code,
+        severity=severity,
+        label=", ".join(summary.label for summary in summaries[:_NAMES_KEPT]),
+        message=message,
+        subjects=subjects,
+        target=report.target,
+        node=nodes[0],
+        downstream=downstream[:_NAMES_KEPT],
+        # What lies below several nodes may overlap, so this is a lower bound.
+        downstream_count=max(len(downstream), *(summary.downstream_count for summary in summaries)),
+        **details,
+    )
+
+
+def _summary(report: RunReport, node: str) -> NodeSummary:
+    return report.nodes.get(node) or NodeSummary(label=node.split(".", 2)[-1])

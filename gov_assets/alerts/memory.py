@@ -1,0 +1,179 @@
+"""Who has been told what, and so who must be told next. Time is an argument, and nothing here does I/O."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gov_assets.alerts.alert import Alert, Change, Message, Notice, Outcome
+from gov_assets.alerts.outbox import Outbox
+from gov_assets.alerts.routing import LOG, Subject, find_receiver, receivers_for, silence_for, unreachable_owner
+from gov_assets.model.alert_config import AlertsConfig
+from gov_assets.model.finding import Severity
+
+STATE_VERSION = 1
+MAX_FAULTS = 10_000
+MAX_RUNS = 2000
+_FORGET_AFTER = 90 * 86400
+
+
+class Told(Struct, omit_defaults=True):
+    severity: Severity
+    # None while the message waits in the receiver's outbox.
+    at: float | None = None
+
+
+class Fault(Struct, omit_defaults=True):
+    alert: Alert
+    run_id: str | None
+    seen_at: float
+    told: dict[str, Told] = {}
+    # How many of the alert's subjects were under a silence when it was last looked at.
+    silenced: int = 0
+
+
+class Position(Struct):
+    """How far a sensor has read: from a time on, and then by status past an event's id."""
+
+    since: float
+    after: dict[str, int] = {}
+
+
+class State(Struct):
+    version: int = STATE_VERSION
+    faults: dict[str, Fault] = {}
+    outboxes: dict[str, Outbox] = {}
+    # The latest runs that were taken in, so that a sensor and `gov build --alert` do not both take one.
+    runs: list[str] = []
+    positions: dict[str, Position] = {}
+
+
+# What is about to be queued, by receiver.
+_Batch = dict[str, list[Notice]]
+
+
+@dataclass
+class Memory:
+    state: State
+    config: AlertsConfig
+    environ: Mapping[str, str]
+    # Routes that did not reach whom they name.
+    warnings: dict[str, None] = field(default_factory=dict)
+
+    def observe(self, outcome: Outcome, now: float) -> None:
+        """Queues one message for each receiver to whom the run is news."""
+        if outcome.run_id:
+            if outcome.run_id in self.state.runs:
+                return
+            self.state.runs = [*self.state.runs[1 - MAX_RUNS :], outcome.run_id]
+        batch: _Batch = defaultdict(list)
+        for alert in outcome.alerts:
+            fault = self.state.faults.setdefault(alert.key, Fault(alert, outcome.run_id, outcome.ended_at))
+            # `gov build --alert` may have taken in a later run than the sensor has.
+            if fault.seen_at <= outcome.ended_at:
+                fault.alert, fault.run_id, fault.seen_at = alert, outcome.run_id, outcome.ended_at
+                self._announce(fault, now, batch)
+        self._resolve(outcome, batch)
+        self._queue(Message(run_id=outcome.run_id, notices=()), batch)
+        self._forget(now)
+
+    def review(self, now: float) -> None:
+        """Catches up with what changes between runs: silences end, and receivers leave governance.yml."""
+        self._reroute(now)
+        batches: dict[str | None, _Batch] = defaultdict(lambda: defaultdict(list))
+        for fault in self.state.faults.values():
+            if fault.silenced and len(fault.alert.subjects) - len(self._audible(fault.alert, now)) < fault.silenced:
+                self._announce(fault, now, batches[fault.run_id])
+        for run_id, batch in batches.items():
+            self._queue(Message(run_id=run_id, notices=()), batch)
+
+    def delivered(self, receiver_id: str, message: Message, now: float) -> None:
+        outbox = self.state.outboxes[receiver_id]
+        outbox.sent(len(message.notices))
+        if not outbox.messages:
+            del self.state.outboxes[receiver_id]
+        for notice in message.notices:
+            fault = self.state.faults.get(notice.alert.key)
+            if fault and receiver_id in fault.told and notice.change != "resolved":
+                fault.told[receiver_id].at = now
+
+    def _audible(self, alert: Alert, now: float) -> list[Subject]:
+        return [subject for subject in alert.subjects if not silence_for(self.config, subject, now)]
+
+    def _receivers(self, subjects: list[Subject]) -> list[str]:
+        if not subjects:
+            return []
+        for subject in subjects:
+            if warning := unreachable_owner(self.config, subject, self.environ):
+                self.warnings[warning] = None
+        return [receiver.id for receiver in receivers_for(self.config, *subjects, environ=self.environ) or [LOG]]
+
+    def _announce(self, fault: Fault, now: float, batch: _Batch) -> None:
+        alert = fault.alert
+        audible = self._audible(alert, now)
+        fault.silenced = len(alert.subjects) - len(audible)
+        if alert.severity == "warn":
+            # So that a return to error counts as a rise.
+            for told in fault.told.values():
+                told.severity = "warn"
+        changes = {
+            receiver: change
+            for receiver in self._receivers(audible)
+            if (change := self._change(fault.told.get(receiver), alert.severity, now))
+        }
+        fault.told |= {receiver: Told(alert.severity) for receiver in changes}
+        for receiver, change in changes.items():
+            batch[receiver].append(Notice(change, alert, tuple(fault.told)))
+
+    def _change(self, told: Told | None, severity: Severity, now: float) -> Change | None:
+        if told is None:
+            return "new"
+        if (told.severity, severity) == ("warn", "error"):
+            return "escalated"
+        if told.at is not None and now - told.at >= self.config.repeat_interval().total_seconds():
+            return "repeated"
+        return None
+
+    def _resolve(self, outcome: Outcome, batch: _Batch) -> None:
+        standing = {alert.key for alert in outcome.alerts}
+        for key, fault in list(self.state.faults.items()):
+            passed = fault.alert.cleared_by in outcome.evaluated and key not in standing
+            if passed and fault.seen_at <= outcome.ended_at:
+                del self.state.faults[key]
+                for receiver in fault.told:
+                    if find_receiver(self.config, receiver, self.environ):
+                        batch[receiver].append(Notice("resolved", fault.alert, tuple(fault.told)))
+
+    def _queue(self, heading: Message, batch: _Batch) -> None:
+        for receiver, notices in batch.items():
+            self.state.outboxes.setdefault(receiver, Outbox()).add(replace(heading, notices=tuple(notices)))
+
+    def _reroute(self, now: float) -> None:
+        """What waited for a URL that has since been corrected or removed goes where the routes now say."""
+        for gone in [key for key in self.state.outboxes if not find_receiver(self.config, key, self.environ)]:
+            for message in self.state.outboxes.pop(gone).messages:
+                batch: _Batch = defaultdict(list)
+                for notice in message.notices:
+                    self._pass_on(notice, gone, now, batch)
+                self._queue(message, batch)
+
+    def _pass_on(self, notice: Notice, gone: str, now: float, batch: _Batch) -> None:
+        alert = notice.alert
+        audible = self._audible(alert, now)
+        heirs = [receiver for receiver in self._receivers(audible) if receiver not in notice.audience]
+        for receiver in heirs:
+            batch[receiver].append(replace(notice, audience=(*notice.audience, *heirs)))
+        if (fault := self.state.faults.get(alert.key)) and notice.change != "resolved":
+            fault.told.pop(gone, None)
+            fault.told |= {receiver: Told(alert.severity) for receiver in heirs}
+            fault.silenced = len(alert.subjects) - len(audible)
+
+    def _forget(self, now: float) -> None:
+        """No run evaluates a deleted model again. To forget too much costs only a repeat or a word of resolution."""
+        oldest = now - max(_FORGET_AFTER, self.config.repeat_interval().total_seconds())
+        recent = [item for item in self.state.faults.items() if item[1].seen_at >= oldest]
+        if len(recent) > MAX_FAULTS:
+            recent = sorted(recent, key=lambda item: item[1].seen_at)[-MAX_FAULTS:]
+        self.state.faults = dict(recent)
