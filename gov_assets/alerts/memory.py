@@ -9,7 +9,15 @@ from msgspec.structs import replace
 
 from gov_assets.alerts.alert import Alert, Change, Message, Notice, Outcome
 from gov_assets.alerts.outbox import Outbox
-from gov_assets.alerts.routing import LOG, Subject, find_receiver, receivers_for, silence_for, unreachable_owner
+from gov_assets.alerts.routing import (
+    LOG,
+    Subject,
+    find_receiver,
+    receivers_for,
+    silence_for,
+    stand_ins,
+    unreachable_owner,
+)
 from gov_assets.model.alert_config import AlertsConfig
 from gov_assets.model.finding import Severity
 
@@ -17,6 +25,8 @@ STATE_VERSION = 1
 MAX_FAULTS = 10_000
 MAX_RUNS = 2000
 _FORGET_AFTER = 90 * 86400
+# About a day of back-off.
+_OWNER_TRIES = 50
 
 
 class Told(Struct, omit_defaults=True):
@@ -152,17 +162,22 @@ class Memory:
 
     def _reroute(self, now: float) -> None:
         """What waited for a URL that has since been corrected or removed goes where the routes now say."""
-        for gone in [key for key in self.state.outboxes if not find_receiver(self.config, key, self.environ)]:
-            for message in self.state.outboxes.pop(gone).messages:
+        for key, outbox in list(self.state.outboxes.items()):
+            receiver = find_receiver(self.config, key, self.environ)
+            # A wrong address is corrected in dbt, where it cannot be seen from here, so it is given up in time.
+            if receiver and not (receiver.address and outbox.failures >= _OWNER_TRIES):
+                continue
+            instead = [each.id for each in stand_ins(self.config)] if receiver else None
+            for message in self.state.outboxes.pop(key).messages:
                 batch: _Batch = defaultdict(list)
                 for notice in message.notices:
-                    self._pass_on(notice, gone, now, batch)
+                    self._pass_on(notice, key, instead, now, batch)
                 self._queue(message, batch)
 
-    def _pass_on(self, notice: Notice, gone: str, now: float, batch: _Batch) -> None:
+    def _pass_on(self, notice: Notice, gone: str, instead: list[str] | None, now: float, batch: _Batch) -> None:
         alert = notice.alert
         audible = self._audible(alert, now)
-        heirs = [receiver for receiver in self._receivers(audible) if receiver not in notice.audience]
+        heirs = [receiver for receiver in instead or self._receivers(audible) if receiver not in notice.audience]
         for receiver in heirs:
             batch[receiver].append(replace(notice, audience=(*notice.audience, *heirs)))
         if (fault := self.state.faults.get(alert.key)) and notice.change != "resolved":

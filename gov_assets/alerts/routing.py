@@ -86,6 +86,11 @@ def receivers_for(
     return _distinct(routed) or _distinct(default)
 
 
+def stand_ins(config: AlertsConfig) -> list[Receiver]:
+    """Who hears in place of an owner whose mail cannot be delivered."""
+    return [entry for entry in _default(config) if entry.url != OWNER] or [LOG]
+
+
 def unreachable_owner(config: AlertsConfig, subject: Subject, environ: Mapping[str, str]) -> str | None:
     """Why the owner does not hear of an alert that is routed to `owner`."""
     for entry in list(_routed(config, subject)) or _default(config):

@@ -78,7 +78,7 @@ class Route(Section, frozen=True):
     continues: bool = field(default=False, name="continue")
 
     def __post_init__(self) -> None:
-        if not self.to:
+        if not any(url.strip() for url in listed(self.to)):
             raise ValueError("a route needs a receiver in `to`. To mute alerts, add a silence")
 
 

@@ -96,6 +96,12 @@ class Round:
             self._stored = text
 
 
+def mark_start(store: Store, reader: str, now: float) -> None:
+    """Notes when a new sensor began, for the case that its settings are broken for longer than it looks back."""
+    if not store.read():
+        store.write(pack(State(positions={reader: Position(since=now - _LOOK_BACK)})))
+
+
 def deliver_run(instance: DagsterInstance, run_id: str, config: Config, project: str) -> list[str]:
     """Sends a finished run's alerts, and those that still wait from earlier runs. Returns the problems."""
     if not has_value_store(instance):

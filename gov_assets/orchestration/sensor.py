@@ -7,7 +7,7 @@ from dagster import AssetKey, DefaultSensorStatus, SensorDefinition, SensorEvalu
 
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
-from gov_assets.orchestration.alert_delivery import Round
+from gov_assets.orchestration.alert_delivery import Round, mark_start
 from gov_assets.orchestration.alert_store import Busy, CursorStore, InstanceStore, Store
 from gov_assets.orchestration.run_log import has_value_store, location_name
 
@@ -27,8 +27,14 @@ def governance_alerts_sensor(
     """Sends what the project's governed runs found to the receivers in governance.yml."""
 
     def deliver(context: SensorEvaluationContext, store: Store) -> tuple[int, list[str]]:
-        alerting = Round(context.instance, store, load_config().alerts, project, context.log, clock)
-        alerting.take_new_runs(f"{location_name(context)}/{name}", asset_keys, _READ_SECONDS)
+        reader = f"{location_name(context)}/{name}"
+        try:
+            config = load_config()
+        except GovError as error:
+            mark_start(store, reader, clock())
+            return 0, [str(error)]
+        alerting = Round(context.instance, store, config.alerts, project, context.log, clock)
+        alerting.take_new_runs(reader, asset_keys, _READ_SECONDS)
         problems = alerting.send(_SEND_SECONDS)
         for problem in problems:
             context.log.error(problem)

@@ -1,0 +1,119 @@
+"""`gov alerts`."""
+
+import logging
+import os
+import time
+
+import click
+
+from gov_assets.alerts.alert import Alert, Message, Notice
+from gov_assets.alerts.routing import Subject, receivers_for, silence_for, subject_for, unreachable_owner
+from gov_assets.cli.options import project_options
+from gov_assets.gate.workspace import Workspace
+from gov_assets.model.alert_config import ALERT_CODES, AlertsConfig
+from gov_assets.model.errors import GovError, suggestion
+from gov_assets.model.finding import Severity
+from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Node, Project
+
+# The first code of each check stands for it.
+_USUAL_CODES = {check: code for code, check in reversed(ALERT_CODES.items())} | {"dbt_test": "test-result"}
+
+
+@click.group()
+def alerts() -> None:
+    """Try the alert routes in governance.yml."""
+
+
+@alerts.command()
+@click.argument("node")
+@click.option(
+    "--severity", type=click.Choice(["warn", "error"], case_sensitive=False), default="warn", show_default=True
+)
+@click.option("--check", type=click.Choice(sorted(_USUAL_CODES)), help="The alert's check.  [default: dbt_test]")
+@click.option("--code", type=click.Choice(sorted(ALERT_CODES)), metavar="CODE", help="Its code, such as stale-source.")
+@click.option("--dry-run", is_flag=True, help="Show the receivers and send nothing.")
+@project_options
+def test(
+    workspace: Workspace, node: str, severity: Severity, check: str | None, code: str | None, dry_run: bool
+) -> None:
+    """Show where an alert about NODE would go, and send a sample there.
+
+    NODE is a model, seed, snapshot, source or test. Exit status 1: nobody would hear, or a receiver does not work.
+    """
+    code = code or _USUAL_CODES[check or "dbt_test"]
+    if check not in (None, ALERT_CODES[code]):
+        raise GovError(f"{code} belongs to the check {ALERT_CODES[code]}, not to {check}.")
+    config = workspace.config.alerts
+    project = workspace.parse()
+    sample = _sample(project, _find(project, node), code, severity)
+    click.echo(f"{severity}[{code}] {sample.label}, owner: {'; '.join(sample.owners) or 'none'}")
+    _show_obstacles(config, sample)
+    if not _try_receivers(project.name, config, sample, dry_run):
+        click.get_current_context().exit(1)
+
+
+def _find(project: Project, name: str) -> Node:
+    nodes = project.of_kind(*READABLE_KINDS, *TEST_KINDS)
+    found = [node for node in nodes if name.lower() in (node.id.lower(), node.label.lower())]
+    found = found or [node for node in nodes if node.name.lower() == name.lower()]
+    if not found:
+        raise GovError(f"{project.name} has no node '{name}'.{suggestion(name, (node.label for node in nodes))}")
+    if len(found) > 1:
+        raise GovError(f"'{name}' names several nodes. Give one of: {', '.join(node.id for node in found)}.")
+    return found[0]
+
+
+def _subjects(project: Project, node: Node, code: str, severity: Severity) -> tuple[Subject, ...]:
+    about: tuple[str, ...] = (node.id,)
+    if node.kind in TEST_KINDS and node.parents:
+        is_narrow = node.kind == "unit_test" or (node.test and node.test.column)
+        attached = node.test.attached_to if node.test else None
+        about = (attached or node.parents[0],) if is_narrow else node.parents
+    test = node.name if node.kind in TEST_KINDS else None
+    return tuple(subject_for(project, each, ALERT_CODES[code], severity, code=code, test=test) for each in about)
+
+
+def _sample(project: Project, node: Node, code: str, severity: Severity) -> Alert:
+    return Alert(
+        key="sample",
+        cleared_by="",
+        code=code,
+        severity=severity,
+        label=node.label,
+        node=node.id,
+        message="This is a sample from 'gov alerts test'. Nothing is wrong.",
+        subjects=_subjects(project, node, code, severity),
+    )
+
+
+def _show_obstacles(config: AlertsConfig, sample: Alert) -> None:
+    for subject in sample.subjects:
+        if silence := silence_for(config, subject, time.time()):
+            click.echo(
+                f"  note: real alerts about {subject.names[0]} are silenced until {silence.expires}: {silence.reason}"
+            )
+        if warning := unreachable_owner(config, subject, os.environ):
+            click.echo(f"  note: {warning}.")
+
+
+def _try_receivers(project: str, config: AlertsConfig, sample: Alert, dry_run: bool) -> bool:
+    # Apprise is slow to import, and `gov --help` loads this module.
+    from gov_assets.alerts.transport import Transport
+
+    transport = Transport(project, config, os.environ, logging.getLogger(__name__))
+    receivers = receivers_for(config, *sample.subjects, environ=os.environ)
+    if not receivers:
+        click.echo("  No receiver: it would only be logged. Set alerts.default in governance.yml.")
+    works = bool(receivers)
+    for receiver in receivers:
+        try:
+            opens_incidents = transport.capacity(receiver) == 1
+            if not dry_run:
+                transport.send(receiver, Message(run_id=None, notices=(Notice("new", sample),)))
+                if opens_incidents:
+                    transport.send(receiver, Message(run_id=None, notices=(Notice("resolved", sample),)))
+            click.echo(f"  {receiver.name}: {'would be sent' if dry_run else 'sent'}")
+        except GovError as error:
+            click.echo(f"  {receiver.name}: failed: {error}.")
+            works = False
+    return works
