@@ -1,0 +1,142 @@
+"""Which nodes a table's name means, by the rules of the warehouse."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from gov_assets.lineage.text import Part, name_parts
+from gov_assets.model.project import READABLE_KINDS, Node, Project
+
+# Up to three parts, in the letter case in which the warehouse compares them.
+Name = tuple[str, ...]
+
+_WORD = re.compile(r"\w+")
+_WILDCARD = re.compile(r"[\w.`]\*")
+_DEFAULT_SCHEMAS = frozenset({"main", "public", "PUBLIC"})
+
+
+class _Table(NamedTuple):
+    database: str
+    schema: str
+    name: str
+    node: str
+
+
+class TableIndex:
+    def __init__(self, project: Project) -> None:
+        self.adapter = project.adapter
+        self.homes: dict[str, _Table] = {}
+        self._by_name: dict[str, list[_Table]] = defaultdict(list)
+        self._by_schema: dict[str, list[_Table]] = defaultdict(list)
+        self._wildcards: list[_Table] = []
+        for node in project.nodes.values():
+            if node.kind in READABLE_KINDS and not node.is_ephemeral:
+                self._add(node)
+
+    def name(self, parts: Sequence[Part]) -> Name:
+        """PostgreSQL and Snowflake fold a bare name and keep a quoted one.
+
+        BigQuery keeps both, unless a dataset is set to ignore case. The manifest does not say, so any case counts.
+        """
+        if self.adapter not in ("postgres", "snowflake"):
+            return tuple([part.text.lower() for part in parts[-3:]])
+        fold = str.lower if self.adapter == "postgres" else str.upper
+        return tuple([part.text if part.is_quoted else fold(part.text) for part in parts[-3:]])
+
+    def resolve(self, name: Name, reader: Node) -> tuple[str, ...]:
+        """The nodes that hold the table. Where it is a parent's or the reader's own, only those."""
+        if self.adapter == "bigquery" and name[-1].endswith("*"):
+            return self._resolve_wildcard(name, reader)
+        tables = self._named(name, reader)
+        if len(tables) == 1:
+            return (tables[0].node,)
+        ids = list(dict.fromkeys(table.node for table in tables))
+        return tuple([node_id for node_id in ids if node_id in reader.parents or node_id == reader.id] or ids)
+
+    def may_name_others(self, sql: str, reader: Node) -> bool:
+        """False only if no word of the SQL could be the table of a node that is no parent. Cheaper than parsing."""
+        lowered = sql.lower()
+        if self.adapter == "bigquery" and (
+            _WILDCARD.search(lowered) or any(table.name[:-1] in lowered for table in self._wildcards)
+        ):
+            return True
+        words = self._by_word.keys() & _WORD.findall(lowered)
+        return any(node_id not in reader.parents for word in words for node_id in self._by_word[word])
+
+    @cached_property
+    def _by_word(self) -> dict[str, list[str]]:
+        """Nodes by the last word of their table's name."""
+        nodes: dict[str, list[str]] = {}
+        for name, tables in self._by_name.items():
+            for word in _WORD.findall(name.lower())[-1:]:
+                nodes.setdefault(word, []).extend(table.node for table in tables)
+        return nodes
+
+    def holders(self, source: Node) -> tuple[str, ...]:
+        """The nodes whose tables a source points at, itself among them."""
+        home = self.homes[source.id]
+        is_wildcard = self.adapter == "bigquery" and home.name.endswith("*")
+        tables = self._covered(home.schema, home.name) if is_wildcard else self._by_name[home.name]
+        return tuple([table.node for table in tables if table[:2] == home[:2]])
+
+    def _add(self, node: Node) -> None:
+        self.homes[node.id] = home = _Table(*self._own_name(node), node.id)
+        tables = [home]
+        if node.deferred_relation:
+            database, schema, name = self.name(self._quoted_like(node, node.deferred_relation))
+            tables.append(_Table(database, schema, name, node.id))
+        for table in tables:
+            self._by_name[table.name].append(table)
+            self._by_schema[table.schema].append(table)
+            if table.name.endswith("*"):
+                self._wildcards.append(table)
+
+    def _own_name(self, node: Node) -> tuple[str, str, str]:
+        database, schema, name = self.name(self._quoted_like(node, node.relation))
+        return database, schema, name
+
+    def _quoted_like(self, node: Node, relation: Iterable[str]) -> list[Part]:
+        """The parts of a relation, quoted as dbt quotes this node's."""
+        if self.adapter not in ("postgres", "snowflake"):
+            return [Part(text.strip('"`'), True) for text in relation]
+        quoted = [False] * 3 + [part.is_quoted for part in name_parts(node.relation_name or "")]
+        pairs = zip(relation, quoted[-3:], strict=True)
+        return [Part(text.strip('"'), is_quoted or text.startswith('"')) for text, is_quoted in pairs]
+
+    def _named(self, name: Name, reader: Node) -> list[_Table]:
+        table_name = name[-1]
+        if self.adapter == "bigquery":
+            # A partition or a snapshot in time: `events$20240101`, `events@-3600`.
+            table_name = table_name.partition("$")[0].partition("@")[0]
+        tables = self._qualified(self._by_name.get(table_name, ()), name, reader)
+        if tables or len(name) == 1:
+            return tables
+        shards = [table for table in self._wildcards if table_name.startswith(table.name[:-1])]
+        return self._qualified(shards, name, reader)
+
+    def _qualified(self, tables: Iterable[_Table], name: Name, reader: Node) -> list[_Table]:
+        """A part that is left out is the session's, which the manifest does not hold. The nearest table wins."""
+        if len(name) == 3:
+            return [table for table in tables if table.schema == name[1] and table.database in (name[0], "")]
+        database, schema, _ = self._own_name(reader)
+        if len(name) == 2:
+            in_main = self.adapter == "duckdb"
+            tables = [t for t in tables if t.schema == name[0] or (in_main and t[:2] == (name[0], "main"))]
+            return [table for table in tables if table.database == database] or tables
+        tables = [table for table in tables if table.database == database] or list(tables)
+        return [table for table in tables if table.schema == schema or table.schema in _DEFAULT_SCHEMAS] or tables
+
+    def _covered(self, schema: str, wildcard: str) -> list[_Table]:
+        prefix = wildcard[:-1]
+        return [
+            table
+            for table in self._by_schema.get(schema, ())
+            if table.name.startswith(prefix) or (table.name.endswith("*") and prefix.startswith(table.name[:-1]))
+        ]
+
+    def _resolve_wildcard(self, name: Name, reader: Node) -> tuple[str, ...]:
+        tables = self._qualified(self._covered(name[-2], name[-1]), name, reader) if len(name) > 1 else []
+        declared = [table for table in tables if table.name == name[-1] and table.node in reader.parents]
+        return tuple(dict.fromkeys(table.node for table in declared or tables))

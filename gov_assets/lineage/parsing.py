@@ -1,0 +1,101 @@
+"""SQL to syntax trees, within limits. sqlglot is compiled, so recursion that is too deep would end the process."""
+
+import logging
+from functools import cache
+
+from sqlglot import exp
+from sqlglot.dialects.dialect import Dialect
+from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.tokens import Token, TokenType
+
+from gov_assets.lineage.pipes import without_pipes
+from gov_assets.lineage.respelling import respelled
+from gov_assets.lineage.values import Unsupported
+
+MAX_CHARACTERS = 2_000_000
+MAX_DEPTH = 100
+
+# Few enough tokens to be harmless however they nest.
+_SHORT = 1500
+_MAX_OPEN_JOINS = 1000
+_DIALECTS = {"sqlserver": "tsql", "synapse": "tsql", "alloydb": "postgres"}
+_OPENING = frozenset({TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE})
+_CLOSING = frozenset({TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE})
+_GENERIC_TYPES = frozenset({TokenType.ARRAY, TokenType.STRUCT, TokenType.MAP})
+
+# It warns of each statement that it keeps as text. Those are searched for names instead.
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
+
+
+def parse(sql: str, adapter: str) -> list[exp.Expr]:
+    """The statements, or Unsupported."""
+    if len(sql) > MAX_CHARACTERS:
+        raise Unsupported(f"its SQL is longer than {MAX_CHARACTERS:,} characters")
+    sql = sql.lstrip("\ufeff")
+    if adapter != "bigquery":
+        return _parse(sql, adapter)
+    if "|>" in sql:
+        if sql.count("|>") > 10 * MAX_DEPTH:
+            raise _too_deep()
+        sql = without_pipes(sql)
+    try:
+        return _parse(sql, adapter)
+    except Unsupported as error:
+        if not isinstance(error.__cause__, ParseError) or (other := respelled(sql)) == sql:
+            raise
+    return _parse(other, adapter)
+
+
+@cache
+def _dialect(adapter: str) -> Dialect:
+    return (Dialect.get(_DIALECTS.get(adapter, adapter)) or Dialect)()
+
+
+def _parse(sql: str, adapter: str) -> list[exp.Expr]:
+    dialect = _dialect(adapter)
+    try:
+        tokens = dialect.tokenize(sql)
+        if len(tokens) > _SHORT or sql.count("(") + sql.count("[") + sql.count("{") > MAX_DEPTH:
+            _check_depth(tokens)
+        # The parser backtracks, which some nesting makes endless. Counting the nodes that it builds ends that.
+        statements = dialect.parser(max_nodes=100_000 + 5 * len(tokens)).parse(tokens, sql)
+    except RecursionError:
+        raise _too_deep() from None
+    except ParseError as error:
+        raise Unsupported(f"its SQL does not parse{_place(error)}") from error
+    except (SqlglotError, ValueError, TypeError, AttributeError, LookupError, AssertionError) as error:
+        # sqlglot's function builders trip over arguments that they do not expect.
+        raise Unsupported("its SQL does not parse") from error
+    return [statement for statement in statements if statement and not isinstance(statement, exp.Semicolon)]
+
+
+def _place(error: ParseError) -> str:
+    first = error.errors[0] if error.errors else {}
+    return f" near '{first['highlight'][:40]}'" if first.get("highlight") else ""
+
+
+def _check_depth(tokens: list[Token]) -> None:
+    brackets = types = joins = repeats = 0
+    before = None
+    for token in tokens:
+        kind = token.token_type
+        repeats = repeats + 1 if kind is before else 0
+        if kind in _OPENING:
+            brackets += 1
+        elif kind in _CLOSING:
+            brackets = max(brackets - 1, 0)
+        elif kind is TokenType.LT and before in _GENERIC_TYPES:
+            types += 1
+        elif kind is TokenType.GT:
+            types = max(types - 1, 0)
+        elif kind is TokenType.JOIN and before is not TokenType.CROSS:
+            joins += 1
+        elif kind in (TokenType.ON, TokenType.USING, TokenType.UNNEST):
+            joins = max(joins - 1, 0)
+        if brackets > MAX_DEPTH or types > MAX_DEPTH or repeats > MAX_DEPTH or joins > _MAX_OPEN_JOINS:
+            raise _too_deep()
+        before = kind
+
+
+def _too_deep() -> Unsupported:
+    return Unsupported(f"its SQL is nested more than {MAX_DEPTH} deep")

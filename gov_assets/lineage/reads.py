@@ -1,0 +1,135 @@
+"""The tables that a parsed statement reads."""
+
+from collections.abc import Iterator
+
+from sqlglot import exp
+
+from gov_assets.lineage.text import Mention, Part, mentions, name_parts
+
+# These only name a table. Anything else that holds one is taken to read it.
+_READ_NOTHING = (exp.Grant, exp.Revoke, exp.Drop, exp.TruncateTable, exp.Analyze, exp.Comment, exp.Describe, exp.Use)
+_WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Create, exp.Alter, exp.Index)
+_RUN_TEXT = frozenset({"query", "query_table"})
+_MAINTENANCE = frozenset({"grant", "revoke", "vacuum", "analyze", "comment", "drop", "truncate", "refresh", "show"})
+
+
+def table_reads(statement: exp.Expr, dialect: str) -> Iterator[tuple[exp.Expr, list[Mention]]]:
+    """Each FROM item that is neither a CTE nor an array, with the table that it names, or the tables in its text."""
+    if isinstance(statement, _READ_NOTHING):
+        return
+    ctes: dict[int, dict[str, int]] = {}
+    for node in statement.find_all(exp.Table, exp.TableFromRows, exp.Command):
+        if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier | exp.Dot):
+            if _is_read(node, dialect, ctes):
+                yield node, [mention_of(node, dialect)]
+        elif isinstance(node, exp.Command):
+            yield node, _in_command(node, dialect)
+        elif isinstance(node.this, exp.Expr) and (named := list(_in_arguments(node.this, dialect))):
+            yield node, named
+
+
+def mention_of(table: exp.Table, dialect: str) -> Mention:
+    parts = tuple([Part(part.name, bool(part.args.get("quoted"))) for part in table.parts])
+    if dialect == "bigquery" and len(parts) == 2 and ":" in parts[0].text:
+        parts = (*(Part(text, True) for text in parts[0].text.rsplit(":", 1)), parts[1])
+    if len(parts) == 2 and table.args.get("catalog") and not table.args.get("db"):
+        # Snowflake's `database..table`.
+        parts = (parts[0], Part("public", False), parts[1])
+    return Mention(".".join([part.text for part in parts]), parts)
+
+
+def _is_read(table: exp.Table, dialect: str, ctes: dict[int, dict[str, int]]) -> bool:
+    if _is_target(table):
+        return False
+    if not table.args.get("db") and not table.args.get("catalog"):
+        return not _is_cte(table, table.name.lower(), dialect, ctes)
+    if dialect == "bigquery":
+        return not _is_array_path(table)
+    return not (table.db.lower() == "recurring" and _is_cte(table, table.name.lower(), dialect, ctes))
+
+
+def _is_target(table: exp.Table) -> bool:
+    node: exp.Expr = table.parent if isinstance(table.parent, exp.Schema) else table
+    if isinstance(node.parent, exp.Copy):
+        return bool(node.parent.args.get("kind"))
+    if isinstance(node.parent, _WRITES):
+        return node.arg_key in ("this", "tables", "table") and not node.parent.args.get("returning")
+    return isinstance(node.parent, exp.UserDefinedFunction | exp.Reference | exp.AlterRename | exp.Into | exp.Lock)
+
+
+def _is_cte(table: exp.Expr, name: str, dialect: str, ctes: dict[int, dict[str, int]]) -> bool:
+    """A CTE sees those before it, or all in a recursive WITH."""
+    inside: exp.Expr | None = None
+    node = table
+    while parent := node.parent:
+        clause = parent.args.get("with_")
+        if clause:
+            if id(clause) not in ctes:
+                ctes[id(clause)] = {cte.alias.lower(): i for i, cte in reversed(list(enumerate(clause.expressions)))}
+            position = ctes[id(clause)].get(name)
+            if position is not None and (node is not clause or _sees(inside, position, clause, dialect)):
+                return True
+        inside, node = node, parent
+    return False
+
+
+def _sees(cte: exp.Expr | None, position: int, clause: exp.Expr, dialect: str) -> bool:
+    if cte is None or cte.index is None or position < cte.index:
+        return True
+    if position == cte.index:
+        may_recurse = bool(clause.args.get("recursive")) or dialect == "snowflake"
+        return may_recurse and isinstance(cte.this.unnest(), exp.SetOperation)
+    return bool(clause.args.get("recursive")) and dialect != "duckdb"
+
+
+def _is_array_path(table: exp.Table) -> bool:
+    """`from u.aliases`, where `u` is a table of a query around it."""
+    first = table.parts[0]
+    if table.meta.get("quoted_table") or (first.args.get("quoted") and table.args.get("catalog")):
+        return False
+    node: exp.Expr = table
+    is_sealed = False
+    while parent := node.parent:
+        # A CTE, or a subquery in FROM, does not see the tables beside it.
+        is_sealed |= isinstance(node, exp.With) or (isinstance(node, exp.Subquery) and _is_from_item(node))
+        if isinstance(parent, exp.Select | exp.Update | exp.Delete | exp.Merge):
+            if not is_sealed and first.name.lower() in _range_names(parent, before=node):
+                return True
+            is_sealed = False
+        node = parent
+    return False
+
+
+def _is_from_item(node: exp.Expr) -> bool:
+    return node.arg_key == "this" and isinstance(node.parent, exp.From | exp.Join)
+
+
+def _range_names(query: exp.Expr, before: exp.Expr) -> Iterator[str]:
+    if not isinstance(query, exp.Select) and isinstance(query.this, exp.Table):
+        yield query.this.alias.lower()
+    for clause in (query.args.get("from_"), *(query.args.get("joins") or ())):
+        if clause is before:
+            return
+        if clause:
+            item = clause.this
+            yield from (name.lower() for name in item.alias_column_names if isinstance(item, exp.Unnest))
+            yield item.alias_or_name.lower()
+
+
+def _in_command(command: exp.Expr, dialect: str) -> list[Mention]:
+    """A statement that sqlglot keeps as text."""
+    verb, text = command.name.lower(), command.text("expression")
+    if verb in _MAINTENANCE or (verb == "alter" and " from " not in " ".join(text.lower().split())):
+        return []
+    return list(mentions(f"{verb} {text}", dialect, in_strings=verb == "call"))
+
+
+def _in_arguments(call: exp.Expr, dialect: str) -> Iterator[Mention]:
+    """`query_table('a.b')`, `query('select ...')`, `identifier('a.b')` and `table('a.b')`."""
+    runs_text = isinstance(call, exp.Anonymous) and call.name.lower() in _RUN_TEXT
+    if runs_text or isinstance(call, exp.DynamicIdentifier | exp.Literal):
+        for literal in call.find_all(exp.Literal):
+            if " " in literal.name.strip():
+                yield from mentions(literal.name, dialect)
+            elif parts := name_parts(literal.name):
+                yield Mention(literal.name, parts)

@@ -1,0 +1,148 @@
+"""SQL as text, for what a parser cannot read or need not."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+EPHEMERAL_PREFIX = "__dbt__cte__"
+
+_NAME_PART = re.compile(r'"((?:[^"]|"")*)"|`([^`]*)`|([^."`\s]+)')
+_JINJA_COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
+_BEFORE_TABLE = frozenset({"from", "join", "using", "table", "clone"})
+_BEFORE_TARGET = frozenset({"into", "update", "truncate", "on"})
+_ENDS_FROM = frozenset({"select", "where", "group", "order", "having", "qualify", "window", "limit", "set", ";"})
+
+
+class Token(NamedTuple):
+    # "string", "name" (dotted, with its quotes) or "other".
+    kind: str
+    text: str
+    start: int
+    end: int
+
+
+class Part(NamedTuple):
+    text: str
+    is_quoted: bool
+
+
+class Mention(NamedTuple):
+    """Something that may be a table's name."""
+
+    written: str
+    parts: tuple[Part, ...]
+
+
+@cache
+def _token_pattern(dialect: str) -> re.Pattern[str]:
+    if dialect == "bigquery":
+        comment = r"#[^\n]*|"
+        string = r"""'''.*?'''|\"\"\".*?\"\"\"|'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+        # A project's name may hold dashes, and a table's may end in a wildcard.
+        part, first = r"(?:`[^`\n]*+`|[\w$]++\*?)", r"(?:\w++(?:-\w++){1,20}+(?=\.)|`[^`\n]*+`|[\w$]++)"
+    else:
+        comment = r"//[^\n]*|" if dialect == "snowflake" else ""
+        escaped = r"'(?:[^'\\]|\\.|'')*+'"
+        plain = escaped if dialect == "snowflake" else rf"\b[eE]{escaped}|'(?:[^']|'')*+'"
+        string = rf"{plain}|\$(?P<tag>[A-Za-z_]*+)\$.*?\$(?P=tag)\$"
+        part = first = r"""(?:"(?:[^"\n]|"")*+"|`[^`\n]*+`|[\w$]++)"""
+    name = rf"{first}(?:\s*+\.\.?\s*+{part})*+"
+    return re.compile(
+        rf"{comment}--[^\n]*|/\*.*?(?:\*/|\Z)|(?P<string>{string})|(?P<name>{name})|(?P<other>\|>|\S)", re.DOTALL
+    )
+
+
+def tokens(sql: str, dialect: str) -> list[Token]:
+    """All but comments and white space."""
+    matches = _token_pattern(dialect).finditer(sql)
+    return [Token(match.lastgroup, match[0], match.start(), match.end()) for match in matches if match.lastgroup]
+
+
+def closing(found: list[Token], opening: int) -> int | None:
+    """The position of the parenthesis that closes the one at `opening`."""
+    depth = 0
+    for position in range(opening, len(found)):
+        depth += (found[position].text == "(") - (found[position].text == ")")
+        if depth == 0:
+            return position
+    return None
+
+
+def name_parts(written: str) -> tuple[Part, ...]:
+    parts: list[Part] = []
+    for quoted, in_backticks, bare in _NAME_PART.findall(written.replace("..", ".public.")):
+        if in_backticks:
+            parts += [Part(part, True) for part in in_backticks.replace(":", ".").split(".")]
+        else:
+            parts.append(Part(bare or quoted.replace('""', '"'), not bare))
+    return tuple(parts)
+
+
+def is_name(text: str, dialect: str) -> bool:
+    return [token.kind for token in tokens(text, dialect)] == ["name"]
+
+
+def mentions(sql: str, dialect: str, in_strings: bool = False) -> Iterator[Mention]:
+    """Dotted names anywhere, and bare ones where a table stands. Strings count if they are run as SQL."""
+    found = tokens(sql, dialect)
+    words = ["", *(token.text.lower() for token in found), "", ""]
+    in_strings = in_strings or not {"execute", "query", "query_table", "identifier", "do"}.isdisjoint(words)
+    ctes = {words[i] for i in range(len(words) - 2) if words[i + 1] == "as" and words[i + 2] == "("}
+    in_from = False
+    for before, word, token in zip(words, words[1:], found, strict=False):
+        in_from = word == "from" or (in_from and word not in _ENDS_FROM)
+        if token.kind == "string" and in_strings:
+            yield from mentions(_unquoted(token.text), dialect)
+        elif token.kind == "name" and before not in _BEFORE_TARGET and (parts := name_parts(token.text)):
+            stands_as_table = before in _BEFORE_TABLE or (in_from and before == ",")
+            if len(parts) > 1 or (stands_as_table and word not in ctes):
+                yield Mention(token.text, parts)
+
+
+def _unquoted(string: str) -> str:
+    return re.sub(r"^[eE]?(?:\$\w*\$|['\"]+)|(?:\$\w*\$|')$", "", string).replace("\\n", " ")
+
+
+def mentions_in_template(template: str, dialect: str) -> Iterator[Mention]:
+    """Jinja that could not be rendered. `{{ target.schema }}.revenue` could be `revenue` in any schema."""
+    text = _JINJA_COMMENT.sub(" ", template)
+    yield from mentions(text, dialect, in_strings=True)
+    # Jinja's own strings take either quote.
+    yield from mentions(text, "bigquery", in_strings=True)
+    for ending in re.findall(r"""\}\}["`]?\.["`]?([\w$*]+)|["']\.([\w$*]+)""", text):
+        yield Mention("".join(ending), (Part("".join(ending), False),))
+
+
+def mentions_in_python(code: str, dialect: str) -> Iterator[Mention]:
+    """The names in a Python model's strings, docstrings aside."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = list(ast.walk(ast.parse(code)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        strings = [_unquoted(token.text) for token in tokens(code, "bigquery") if token.kind == "string"]
+    else:
+        docstrings = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
+        constants = [node.value for node in nodes if isinstance(node, ast.Constant) and id(node) not in docstrings]
+        strings = [value for value in constants if isinstance(value, str)]
+    for string in strings:
+        yield from mentions(string, dialect)
+
+
+def ephemeral_bodies(sql: str, dialect: str) -> dict[str, tuple[int, int]]:
+    """Where the SQL of each ephemeral model stands that dbt has put in as a CTE, by its name in lower case."""
+    found = tokens(sql, dialect) if EPHEMERAL_PREFIX in sql else []
+    bodies: dict[str, tuple[int, int]] = {}
+    position = 0
+    while position < len(found) - 2:
+        name = found[position].text.strip('"`').lower()
+        if name.startswith(EPHEMERAL_PREFIX) and found[position + 1].text.lower() + found[position + 2].text == "as(":
+            end = closing(found, position + 2)
+            if end is None:
+                break
+            bodies.setdefault(name.removeprefix(EPHEMERAL_PREFIX), (found[position + 2].end, found[end].start))
+            position = end
+        position += 1
+    return bodies

@@ -1,0 +1,187 @@
+"""The lineage of a project, node by node, upstream first."""
+
+import gc
+from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
+from pathlib import Path
+from types import MappingProxyType
+
+from msgspec.structs import replace
+
+from gov_assets.lineage.cache import Cache, Entry, digest
+from gov_assets.lineage.ephemerals import borrowed_sql, injected
+from gov_assets.lineage.layouts import layout_of, table_row
+from gov_assets.lineage.names import Name, TableIndex
+from gov_assets.lineage.result import HiddenRead, Layout, Lineage, NodeLineage
+from gov_assets.lineage.summary import summary
+from gov_assets.lineage.tables import completed, own_row, shared_row
+from gov_assets.lineage.values import Row
+from gov_assets.model.project import BUILT_KINDS, Node, Project
+from gov_assets.model.table import LiveTable, TableState
+
+_MAX_ROUNDS = 6
+_PARSES_PER_COLLECTION = 20
+_NO_COLUMNS = digest(Layout())
+
+# Yields the nodes that must be traced before it can go on.
+Visit = Iterator[Iterable[str]]
+
+
+def trace(
+    project: Project,
+    scope: Set[str],
+    tables: Mapping[str, TableState] = MappingProxyType({}),
+    cache_dir: Path | None = None,
+) -> Lineage:
+    """Trace the nodes in scope and all that they read. `tables` are live or catalog columns, by node."""
+    with _collecting_by_hand():
+        tracer = _Tracer(project, tables, Cache(cache_dir))
+        # Hidden reads can form a cycle. Its first node is then read before it is traced, and a later round knows more.
+        while not tracer.run(sorted(scope)) and tracer.round < _MAX_ROUNDS:
+            tracer.next_round()
+        tracer.cache.save(len(project.nodes))
+        return Lineage({node_id: entry.lineage for node_id, entry in tracer.done.items()})
+
+
+@contextmanager
+def _collecting_by_hand() -> Iterator[None]:
+    """Python's collector would walk the whole project again and again. Only syntax trees need it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _Tracer:
+    def __init__(self, project: Project, tables: Mapping[str, TableState], cache: Cache) -> None:
+        self.project = project
+        self.tables = tables
+        self.cache = cache
+        self.index = TableIndex(project)
+        self.round = 1
+        self.parses = 0
+        self.done: dict[str, Entry] = {}
+        self.earlier: dict[str, Entry] = {}
+        self.assumed: dict[str, Entry] = {}
+        self.rows: dict[str, Row] = {}
+
+    def run(self, node_ids: Iterable[str]) -> bool:
+        """Whether all that was assumed of nodes in a cycle turned out true."""
+        started: set[str] = set()
+        stack: list[Iterator[str]] = [iter(node_ids)]
+        while stack:
+            node_id = next(stack[-1], None)
+            if node_id is None:
+                stack.pop()
+            elif node_id not in started:
+                started.add(node_id)
+                stack.append(needed for group in self._visit(self.project.nodes[node_id]) for needed in group)
+        return all(entry.digest == self.done[node_id].digest for node_id, entry in self.assumed.items())
+
+    def next_round(self) -> None:
+        self.round += 1
+        self.earlier, self.done, self.assumed, self.rows = self.done, {}, {}, {}
+
+    def _visit(self, node: Node) -> Visit:
+        yield node.parents
+        if node.kind not in BUILT_KINDS and node.kind != "source" and not self._may_hide_reads(node):
+            self.done[node.id] = Entry(NodeLineage(reads=node.parents), _NO_COLUMNS, (), ())
+            return
+        if node.is_ephemeral and node.compiled_sql is None and node.language == "sql":
+            node = replace(node, compiled_sql=borrowed_sql(node, self.project))
+        ephemerals = injected(node, self.project)
+        key = self._key(node, ephemerals)
+        for entry in self._candidates(node, key):
+            yield entry.lineage.reads
+            if entry.upstream == self._upstream(entry.lineage.reads):
+                self.done[node.id] = entry
+                return
+        yield from self._trace_source(node) if node.kind == "source" else self._trace_sql(node, ephemerals)
+        self.cache.put(key, self.done[node.id])
+
+    def _may_hide_reads(self, node: Node) -> bool:
+        return node.compiled_sql is not None and self.index.may_name_others(node.compiled_sql, node)
+
+    def _key(self, node: Node, ephemerals: Mapping[str, str]) -> bytes:
+        """All that a node's result depends on, but for the names that it looks up and the layouts that it reads."""
+        columns = [(column.name, column.data_type, bool(column.policy_tags)) for column in node.columns]
+        code = (node.compiled_sql, node.branch_sql, node.hook_sql, node.opaque_hooks, node.language)
+        parents = [self.project.nodes[parent] for parent in node.parents]
+        return digest(
+            (
+                (self.round, self.project.adapter, node.id, node.name, node.relation, node.relation_name),
+                (code, node.raw_sql if node.language == "python" else "", ephemerals, node.meta.get("lineage")),
+                (columns, self._live(node), node.snapshot_columns, node.contracted, node.materialized),
+                [(parent.id, parent.label, parent.relation, parent.relation_name) for parent in parents],
+                self._builders(node) if node.kind == "source" else (),
+            )
+        )
+
+    def _candidates(self, node: Node, key: bytes) -> Iterator[Entry]:
+        if node.id in self.earlier:
+            yield self.earlier[node.id]
+        entry = self.cache.get(key)
+        if entry and all(self.index.resolve(name, node) == nodes for name, nodes in entry.lookups):
+            yield entry
+
+    def _trace_source(self, source: Node) -> Visit:
+        builders, adapter = self._builders(source), self.project.adapter
+        yield builders
+        if builders:
+            row = shared_row([self._row(node_id) for node_id in builders], is_whole=not source.alias.endswith("*"))
+            row = completed(row, replace(source, contracted=False), self._live(source), adapter)
+        else:
+            row = own_row(source, self._live(source), adapter)
+        hidden = tuple(HiddenRead(node_id, "source", str(source.relation)) for node_id in builders)
+        self._finish(source, replace(summary(source.id, row), reads=builders, hidden_reads=hidden))
+
+    def _builders(self, source: Node) -> tuple[str, ...]:
+        """The models, seeds and snapshots whose tables a source points at."""
+        return tuple(dict.fromkeys(n for n in self.index.holders(source) if self.project.nodes[n].kind != "source"))
+
+    def _trace_sql(self, node: Node, ephemerals: Mapping[str, str]) -> Visit:
+        # sqlglot is slow to import, and a warm cache does without it.
+        from gov_assets.lineage.analysis import Analysis
+        from gov_assets.lineage.script import Script
+
+        self.parses += 1
+        if self.parses % _PARSES_PER_COLLECTION == 0:
+            gc.collect(0)
+        script = Script(node, ephemerals, self.project, self.index)
+        reads = tuple(script.reads)
+        yield reads
+        lineage = Analysis(script, self._live(node), self._row).result() if node.kind in BUILT_KINDS else NodeLineage()
+        lineage = replace(lineage, reads=reads, hidden_reads=tuple(script.hidden.values()))
+        self._finish(node, lineage, script.lookups.items())
+
+    def _finish(self, node: Node, lineage: NodeLineage, lookups: Iterable[tuple[Name, tuple[str, ...]]] = ()) -> None:
+        self.done[node.id] = Entry(lineage, digest(lineage.layout), self._upstream(lineage.reads), tuple(lookups))
+
+    def _live(self, node: Node) -> LiveTable | None:
+        table = self.tables.get(node.id)
+        return table if isinstance(table, LiveTable) else None
+
+    def _upstream(self, reads: Iterable[str]) -> tuple[bytes, ...]:
+        return tuple([self._entry(node_id).digest for node_id in reads])
+
+    def _entry(self, node_id: str) -> Entry:
+        if node_id in self.done:
+            return self.done[node_id]
+        if node_id not in self.assumed:
+            node = self.project.nodes[node_id]
+            layout = layout_of(own_row(node, self._live(node), self.project.adapter))
+            self.assumed[node_id] = self.earlier.get(node_id) or Entry(NodeLineage(layout), digest(layout), (), ())
+        return self.assumed[node_id]
+
+    def _row(self, node_id: str) -> Row:
+        row = self.rows.get(node_id)
+        if row is None:
+            # Only SQL that was analysed tells for certain that a column does not exist.
+            may_be_stale = self.project.nodes[node_id].kind in ("source", "seed")
+            row = table_row(self._entry(node_id).lineage.layout, node_id, may_be_stale)
+            if node_id in self.done:
+                self.rows[node_id] = row
+        return row

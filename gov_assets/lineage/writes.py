@@ -1,0 +1,79 @@
+"""What INSERT, UPDATE, MERGE and CREATE TABLE AS put into their table."""
+
+from sqlglot import exp
+
+from gov_assets.lineage.expressions import evaluate
+from gov_assets.lineage.queries import query, select_scope, with_ctes
+from gov_assets.lineage.relations import add_from_item
+from gov_assets.lineage.scope import Scope
+from gov_assets.lineage.values import CLEAN, Row, Unsupported, merge_by_name, nested, row_of, sources, stack
+
+
+def target_of(statement: exp.Expr) -> exp.Table | None:
+    """The table that a statement writes values into."""
+    is_filled = isinstance(statement, exp.Create) and isinstance(statement.expression, exp.Query)
+    if not is_filled and not isinstance(statement, exp.Insert | exp.Update | exp.Merge):
+        return None
+    target = statement.this.this if isinstance(statement.this, exp.Schema) else statement.this
+    return target if isinstance(target, exp.Table) else None
+
+
+def written(statement: exp.Expr, target: exp.Table, existing: Row, outer: Scope) -> Row:
+    """The new values, by the name of the column that gets them."""
+    outer = with_ctes(statement, outer)
+    if isinstance(statement, exp.Create | exp.Insert):
+        if statement.args.get("conflict") and statement.args["conflict"].expressions:
+            raise Unsupported("ON CONFLICT DO UPDATE is not understood")
+        row = query(statement.expression, outer) if statement.expression else Row()
+        if isinstance(statement.this, exp.Schema):
+            return _by_position(row, [column.name for column in statement.this.expressions])
+        is_named = isinstance(statement, exp.Create) or statement.args.get("by_name")
+        return row if is_named else stack(_emptied(existing), row, structs_by_name=False)
+    scope = select_scope(statement, outer)
+    if isinstance(statement, exp.Merge):
+        add_from_item(statement.args["using"], scope)
+    incoming = scope.star() if scope.rows else Row()
+    own = scope.child()
+    own.rows, own.ranges = [existing, incoming], {target.alias_or_name.lower(): existing}
+    if isinstance(statement, exp.Update):
+        return _assigned(statement.expressions, own)
+    row = Row()
+    for branch in statement.args["whens"].expressions:
+        row = merge_by_name(row, _merged(branch.args["then"], existing, incoming, own, scope), structs_by_name=True)
+    return row
+
+
+def _merged(action: exp.Expr, existing: Row, incoming: Row, both: Scope, source: Scope) -> Row:
+    if isinstance(action, exp.Update) and isinstance(action.expressions, list) and action.expressions:
+        is_star = isinstance(action.expressions[0], exp.Star)
+        return incoming if is_star else _assigned(action.expressions, both)
+    if not isinstance(action, exp.Insert | exp.Update):
+        return Row()
+    if not isinstance(action.expression, exp.Tuple):
+        # The whole row, which one warehouse matches by position and another by name.
+        return merge_by_name(stack(_emptied(existing), incoming, False), incoming, structs_by_name=True)
+    row = row_of([("", evaluate(value, source)) for value in action.expression.expressions])
+    if isinstance(action.this, exp.Tuple):
+        return _by_position(row, [column.name for column in action.this.expressions])
+    return stack(_emptied(existing), row, structs_by_name=False)
+
+
+def _assigned(assignments: list[exp.Expr], scope: Scope) -> Row:
+    row = Row()
+    for assignment in assignments:
+        value = evaluate(assignment.expression, scope)
+        columns = list(assignment.this.find_all(exp.Column))
+        for column in columns:
+            path = [part.name for part in column.parts]
+            path = path[1:] if len(path) > 1 and path[0].lower() in scope.ranges else path
+            row = merge_by_name(row, nested(path, value if len(columns) == 1 else sources(value)), True)
+    return row
+
+
+def _by_position(row: Row, names: list[str]) -> Row:
+    return stack(Row(names, [CLEAN] * len(names)), row, structs_by_name=False)
+
+
+def _emptied(row: Row) -> Row:
+    values = [_emptied(value) if isinstance(value, Row) else CLEAN for value in row.values]
+    return Row(row.names, values, tuple(rest._replace(node=None) for rest in row.rests), row.repeated)
