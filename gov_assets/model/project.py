@@ -196,6 +196,13 @@ class Project:
         node = self.nodes.get(node_id) or self.disabled.get(node_id)
         return node.label if node else node_id
 
+    def inlined_parents(self, node_id: str) -> set[str]:
+        """Its parents, and through each ephemeral one, that one's parents."""
+        nodes = self.nodes
+        return reachable(
+            nodes[node_id].parents, lambda parent: nodes[parent].parents if nodes[parent].is_ephemeral else ()
+        )
+
     def with_ancestors(self, node_ids: Iterable[str]) -> set[str]:
         return reachable(node_ids, lambda node_id: self.nodes[node_id].parents)
 

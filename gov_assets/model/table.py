@@ -1,6 +1,7 @@
 """What a warehouse, or a catalog file, says about a table."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from msgspec import Struct
 
@@ -29,3 +30,12 @@ class UnreadableTable(Struct, frozen=True):
 
 
 TableState = LiveTable | MissingTable | UnreadableTable
+
+
+class Measurement(Struct, frozen=True):
+    """How fresh dbt found a source."""
+
+    status: Literal["pass", "warn", "error", "unmeasured"]
+    age_seconds: float | None = None
+    loaded_at: str | None = None
+    reason: str | None = None

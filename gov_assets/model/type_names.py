@@ -61,6 +61,14 @@ _BY_ADAPTER = {
 _OTHER = _COMMON | _aliases(double="float", integer="serial", bigint="bigserial")
 # Parameters that the warehouse fills in where none are written.
 _DEFAULTS = {("duckdb", "decimal"): ("18", "3"), ("snowflake", "decimal"): ("38", "0")}
+# Parameters that say no more than the bare name.
+_IMPLIED = {
+    ("bigquery", "numeric"): ("38", "9"),
+    ("snowflake", "varchar"): ("16777216",),
+    ("snowflake", "timestamp"): ("9",),
+    ("postgres", "timestamp"): ("6",),
+    ("postgres", "timestamptz"): ("6",),
+}
 _DUCKDB_TIMESTAMPS = {"0": "timestamp_s", "3": "timestamp_ms", "6": "timestamp", "9": "timestamp_ns"}
 DECIMALS = frozenset({"decimal", "numeric", "bignumeric"})
 
@@ -74,6 +82,6 @@ def canonical_type(name: str, parameters: tuple[str, ...], adapter: str) -> tupl
         return name, ()
     if adapter == "duckdb" and name == "timestamp" and parameters and parameters[0] in _DUCKDB_TIMESTAMPS:
         return _DUCKDB_TIMESTAMPS[parameters[0]], ()
-    if adapter == "snowflake" and parameters in (("16777216",), ("9",)) and name != "decimal":
-        return name, () if (name == "varchar") == (parameters == ("16777216",)) else parameters
+    if parameters == _IMPLIED.get((adapter, name)):
+        return name, ()
     return name, parameters or _DEFAULTS.get((adapter, name), ())

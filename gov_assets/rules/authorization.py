@@ -21,7 +21,13 @@ def check(project: Project, facts: Facts) -> Iterator[Finding | Skipped]:
     nodes = [project.nodes[node_id] for node_id in sorted(facts.scope)]
     for reader in nodes:
         yield from judge.references(reader)
-    yield from judge.hidden_references(nodes)
+        yield from judge.hidden_references(reader)
+    for reader in map(project.nodes.__getitem__, sorted(facts.readers)):
+        found = (*judge.references(reader), *judge.hidden_references(reader))
+        yield from (item for item in found if item.related in facts.scope)
+    coded = (node for node in nodes if node.kind in ("model", "snapshot") and node.language == "sql")
+    if uncompiled := tuple(node.id for node in coded if node.compiled_sql is None):
+        yield Skipped(check=AUTHORIZATION, what="hidden references", reason="no compiled SQL", nodes=uncompiled)
     # Last, because a pattern may only run out of time on one reader's name.
     for node in nodes:
         yield from judge.invalid_rules(node)
@@ -79,26 +85,21 @@ class _Judge:
                 severity=self.severity,
             )
 
-    def hidden_references(self, nodes: list[Node]) -> Iterator[Finding | Skipped]:
-        coded = (node for node in nodes if node.kind in ("model", "snapshot") and node.language == "sql")
-        if uncompiled := tuple(node.id for node in coded if node.compiled_sql is None):
-            yield Skipped(check=AUTHORIZATION, what="hidden references", reason="no compiled SQL", nodes=uncompiled)
+    def hidden_references(self, node: Node) -> Iterator[Finding]:
         reads = self.facts.lineage.hidden_reads if self.facts.lineage else {}
-        for node in nodes:
-            for read in reads.get(node.id, ()):
-                target = self.project.nodes[read.target]
-                if read.how != "source":
-                    yield from self.hidden(node, target, read.how, read.name)
-                    continue
-                readers = [self.project.nodes[child] for child in self.project.children[node.id]]
-                readers = [reader for reader in readers if reader.kind not in self.authorizer.excluded_kinds]
-                for reader in readers:
-                    if reader.id in self.facts.scope and reader is not target:
-                        yield from self.hidden(reader, target, "source", node.label)
-                if not readers:
-                    message = f"The source {node.label} is the table of {target.label}."
-                    remedy = f"remove the source, and use ref('{target.name}')."
-                    yield finding("hidden-reference", node.id, message, remedy, severity="warn", related=target.id)
+        for read in reads.get(node.id, ()):
+            target = self.project.nodes[read.target]
+            if read.how != "source":
+                yield from self.hidden(node, target, read.how, read.name)
+            elif not any(self.project.nodes[child].test is None for child in self.project.children[node.id]):
+                message = f"The source {node.label} is the table of {target.label}."
+                remedy = f"remove the source, and use ref('{target.name}')."
+                yield finding("hidden-reference", node.id, message, remedy, severity="warn", related=target.id)
+        # Through such a source, the edge really runs from the model to the source's reader.
+        for parent in node.parents if reads else ():
+            for read in reads.get(parent, ()):
+                if read.how == "source" and read.target != node.id:
+                    yield from self.hidden(node, self.project.nodes[read.target], "source", self.project.label(parent))
 
     def hidden(self, reader: Node, target: Node, how: str, name: str) -> Iterator[Finding]:
         if reader.kind in self.authorizer.excluded_kinds:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import date
 from typing import TYPE_CHECKING
 
 from gov_assets.model.config import Config
+from gov_assets.model.finding import Finding
 from gov_assets.model.project import Project
-from gov_assets.model.table import LiveColumn, TableState
+from gov_assets.model.table import Measurement, TableState
 
 if TYPE_CHECKING:
     from gov_assets.lineage.result import Lineage
@@ -27,6 +28,16 @@ class Facts:
     # Tables that were looked up, by node. One that is about to be rebuilt is left out: that is its cure.
     tables: Mapping[str, TableState] = field(default_factory=dict)
     # The columns that a model's SQL would give, where the warehouse was asked.
-    shapes: Mapping[str, tuple[LiveColumn, ...]] = field(default_factory=dict)
+    shapes: Mapping[str, TableState] = field(default_factory=dict)
     # Production's project.
     state: Project | None = None
+    # Nodes outside the scope, judged only for what they read inside it.
+    readers: Set[str] = frozenset()
+    # None when no source was measured.
+    freshness: Mapping[str, Measurement] | None = None
+    # Stale sources that the run passes, with the stated reason.
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    # Tests that failed in an earlier run, and that this run does not repeat.
+    failed_tests: Set[str] = frozenset()
+    # What was found while the facts were gathered: tags that were put back, contracts that dbt refused.
+    events: Sequence[Finding] = ()

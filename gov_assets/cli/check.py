@@ -1,0 +1,57 @@
+"""gov check"""
+
+import gc
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gov_assets.cli import options
+from gov_assets.gate.judge import ALL_GROUPS, GROUPS, judge, located
+from gov_assets.gate.survey import beside, survey
+from gov_assets.gate.workspace import Workspace
+from gov_assets.model.errors import suggestion
+from gov_assets.report.formats import FORMATS, render
+
+
+def _groups(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> frozenset[str]:
+    names = frozenset(name.strip().lower() for listed in given for name in listed.split(","))
+    for name in sorted(names - ALL_GROUPS):
+        raise click.BadParameter(f"'{name}' is not one of {', '.join(GROUPS)}.{suggestion(name, GROUPS)}")
+    return names or ALL_GROUPS
+
+
+@click.command(cls=options.SelectingCommand)
+@options.project_options
+@options.select_option
+@click.option("--manifest", type=click.Path(path_type=Path), help="Read this manifest. dbt is not run.")
+@click.option("--catalog", type=click.Path(path_type=Path), help="Compare columns with this catalog.json.")
+@click.option("--live", is_flag=True, help="Compare columns and policy tags with the warehouse.")
+@options.state_option
+@options.defer_option
+@options.vars_option
+@click.option("--only", multiple=True, metavar="RULES", callback=_groups, help=f"Some of {','.join(GROUPS)}.")
+@click.option("--no-cache", is_flag=True, help="Neither read nor write the cache.")
+@click.option("--format", "output", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
+def check(
+    workspace: Workspace,
+    select: tuple[str, ...],
+    manifest: Path | None,
+    catalog: Path | None,
+    live: bool,
+    state: Path | None,
+    defer: bool,
+    variables: dict[str, Any],
+    only: frozenset[str],
+    no_cache: bool,
+    output: str,
+) -> None:
+    """Apply the rules without building anything."""
+    workspace = workspace.reloaded(state_path=state, defer=defer, variables=variables, use_cache=not no_cache)
+    workspace = beside(workspace, manifest)
+    # Nearly all that a check allocates lives to its end, so frequent collections only cost time.
+    gc.set_threshold(50_000, 20, 100)
+    project, facts = survey(workspace, select=select, only=only, manifest=manifest, catalog=catalog, live=live)
+    report = located(judge(project, facts, only=only, baseline=workspace.baseline), project, workspace)
+    click.echo(render(report, output))
+    click.get_current_context().exit(1 if report.errors else 0)

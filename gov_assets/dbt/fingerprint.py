@@ -1,0 +1,58 @@
+"""A digest of all that dbt reads when it parses, so that an unchanged project is not parsed again."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from gov_assets.dbt.invoke import Dbt
+from gov_assets.dbt.profile import PROFILES_FILE
+from gov_assets.dbt.project_file import PROJECT_FILE, read_project_file
+
+_TOP_FILES = (
+    PROJECT_FILE,
+    "packages.yml",
+    "dependencies.yml",
+    "selectors.yml",
+    "vars.yml",
+    "catalogs.yml",
+    ".dbtignore",
+)
+_ENDINGS = (".sql", ".py", ".yml", ".yaml", ".md", ".csv", ".jinja", ".jinja2", ".j2")
+_ENV_VAR = re.compile(rb"""\benv_var\b(?:\s*\(\s*\\?['"]+(\w+)\\?['"]+\s*[,)])?""")
+# dbt does not read a seed over this size when it parses.
+_SEED_BYTES = 2**20
+
+
+def project_files(root: Path) -> Iterator[Path]:
+    """Those of the project and of its installed packages."""
+    packages = root / read_project_file(root).packages_path
+    for package in (root, *sorted(path.parent for path in packages.glob(f"*/{PROJECT_FILE}"))):
+        yield from (package / name for name in _TOP_FILES if (package / name).is_file())
+        for folder in read_project_file(package).code_paths:
+            for parent, folders, names in os.walk(package / folder):
+                folders.sort()
+                yield from (Path(parent, name) for name in sorted(names) if name.lower().endswith(_ENDINGS))
+
+
+def fingerprint(dbt: Dbt) -> str:
+    digest = hashlib.sha256()
+    variables: set[bytes] = set()
+    for path in (dbt.profiles_dir / PROFILES_FILE, *project_files(dbt.root)):
+        try:
+            size = path.stat().st_size
+            content = b"" if path.suffix == ".csv" and size > _SEED_BYTES else path.read_bytes()
+        except OSError:
+            size, content = -1, b""
+        digest.update(b"%b\0%d\0%b" % (os.fsencode(path), size, content))
+        if b"env_var" in content:
+            variables.update(_ENV_VAR.findall(content))
+    # A name that is computed could be any.
+    named = {name: value for name, value in os.environ.items() if b"" in variables or os.fsencode(name) in variables}
+    flags = {name: value for name, value in os.environ.items() if name.startswith("DBT_")}
+    installed = dbt.executable, Path(dbt.executable).stat().st_mtime_ns, Path(dbt.executable).parent.stat().st_mtime_ns
+    settings = [named | flags, installed, dbt.target.name, dbt.variables]
+    digest.update(json.dumps(settings, default=str, sort_keys=True).encode())
+    return digest.hexdigest()[:32]

@@ -1,0 +1,16 @@
+"""The formats of `--format`."""
+
+from importlib import import_module
+
+import msgspec
+
+from gov_assets.model.finding import Report
+
+FORMATS = ("text", "json", "sarif", "github", "markdown")
+
+
+def render(report: Report, format: str) -> str:
+    if format == "json":
+        return msgspec.json.format(msgspec.json.encode(report), indent=2).decode()
+    rendered: str = import_module(f"gov_assets.report.{format}").render(report)
+    return rendered

@@ -1,0 +1,44 @@
+"""Markdown, for a pull request's summary and for Dagster's UI."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from gov_assets.model.finding import Finding, Report, Waived
+from gov_assets.report.wording import one_line, place, skipped_sentence, totals, waived_because
+
+# GitHub cuts a summary at 1 MiB, and a comment at 65,536 characters.
+_MAX_ROWS = 100
+_MARKUP = re.compile(r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])|:(?=[\w+-]+:|//)|(?<=www)\.")
+# A word joiner keeps `@team` from notifying anybody.
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u2060"})
+
+
+def render(report: Report) -> str:
+    sections = [f"## Governance: {totals(report)}"]
+    if report.findings:
+        sections.append(findings_table(report.findings))
+    if report.waived:
+        sections += ["### Waived", waived_table(report.waived)]
+    if report.skipped:
+        sections += ["### Not evaluated", "\n".join(f"- {escape(skipped_sentence(entry))}" for entry in report.skipped)]
+    return "\n\n".join(sections)
+
+
+def findings_table(findings: Sequence[Finding]) -> str:
+    rows = [(f"{item.severity}: {item.code}", place(item), item.message, item.help) for item in findings]
+    return table(("Finding", "Where", "What", "Remedy"), rows)
+
+
+def waived_table(waived: Sequence[Waived]) -> str:
+    rows = [(item.code, place(item), item.message, waived_because(item)) for item in waived]
+    return table(("Finding", "Where", "What", "Reason"), rows)
+
+
+def table(headings: Sequence[str], rows: Sequence[Iterable[str]]) -> str:
+    cells = [headings, ["---"] * len(headings), *(map(escape, row) for row in rows[:_MAX_ROWS])]
+    more = f"\n\nAnd {len(rows) - _MAX_ROWS} more." if len(rows) > _MAX_ROWS else ""
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells) + more
+
+
+def escape(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", one_line(text)).translate(_ENTITIES)

@@ -1,0 +1,39 @@
+"""Phrases that the formats share."""
+
+import re
+
+from gov_assets.model.finding import Finding, Report, Skipped, Waived
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Without the characters that would steer a terminal."""
+    return _CONTROL.sub(" ", text)
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def place(item: Finding) -> str:
+    return f"{item.path}:{item.line}" if item.path and item.line else item.path or ""
+
+
+def waived_because(item: Waived) -> str:
+    return f"{item.reason} (until {item.expires})" if item.expires else item.reason
+
+
+def skipped_sentence(entry: Skipped) -> str:
+    nodes = f" for {count(len(entry.nodes), 'node')}" if entry.nodes else ""
+    return f"{entry.what}{nodes}: {entry.reason}"
+
+
+def totals(report: Report) -> str:
+    errors = len(report.errors)
+    parts = [count(errors, "error"), count(len(report.findings) - errors, "warning")]
+    return ", ".join(parts + ([f"{len(report.waived)} waived"] if report.waived else []))
