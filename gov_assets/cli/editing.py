@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from gov_assets.metadata.edits import Edits
+from gov_assets.report.wording import count
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -20,7 +21,7 @@ def editing_options(command: _Command) -> _Command:
 def finish(edits: Edits, *, write: bool, check: bool, failed: bool = False) -> None:
     """Ends the command. `failed` asks for exit status 1 whatever there is to edit."""
     click.echo(edits.diff().encode("utf-8", "surrogateescape"), nl=False)
-    files = f"{len(edits)} file{'' if len(edits) == 1 else 's'}"
+    files = count(len(edits), "file")
     if not edits:
         click.echo("Nothing to edit.", err=True)
     elif write:

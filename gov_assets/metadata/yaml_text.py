@@ -17,6 +17,10 @@ class Verbatim(str):
     """YAML text to write as it is, such as `<<` or an alias."""
 
 
+class OneLine(dict[str, Any]):
+    """A mapping to write in flow style."""
+
+
 def literal(text: str) -> str:
     """What to write in dbt's YAML so that its Jinja gives back exactly this text, and runs none of it."""
     opens_jinja = re.search(r"\{[{%#]", text)
@@ -43,7 +47,7 @@ def inline(value: Any, quote: str = "") -> str:
 def fits_inline(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return not any(isinstance(item, dict | list | tuple) for item in value) and len(inline(value)) <= _SHORT_LIST
-    return not (isinstance(value, dict) and value)
+    return isinstance(value, OneLine) or not (isinstance(value, dict) and value)
 
 
 class Layout(NamedTuple):

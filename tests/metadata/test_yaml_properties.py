@@ -82,7 +82,8 @@ class Author:
             return [f"{head} {(shape == 'alias' and self.alias()) or self.flow(2)}{self.comment()}"]
         inner = column + (2 if is_item else self.step if shape == "mapping" else self.dash)
         lines = self.mapping(inner, depth - 1) if shape == "mapping" else self.items(inner, depth - 1)
-        anchor = self.anchor(shape)
+        # PyYAML's releases disagree about a list of merges in which one merges another.
+        anchor = self.anchor("merger" if "<<" in lines[0] else shape)
         if is_item and not anchor:
             return [f"{head} {lines[0].lstrip()}", *lines[1:]]
         return [f"{head} {anchor}".rstrip() + self.comment(), *lines]
@@ -93,7 +94,8 @@ class Author:
     def mapping(self, column, depth):
         lines = []
         if self.alias("mapping") and self.chance(0.3):
-            bases = self.alias("mapping") if self.chance(0.8) else f"[{self.alias('mapping')}, {self.alias('mapping')}]"
+            several = f"[{self.alias('mapping')}, {self.alias('mapping')}]"
+            bases = self.random.choice([self.alias("mapping"), self.alias("merger") or several, several])
             lines.append(f"{' ' * column}<<: {bases}")
         for key in self.keys():
             lines += self.value(f"{' ' * column}{key}:", column, depth) + self.gap(column)

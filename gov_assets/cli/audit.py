@@ -1,0 +1,39 @@
+"""gov audit"""
+
+import gc
+from typing import Any
+
+import click
+import msgspec
+from rich.console import Console
+
+from gov_assets.cli import options
+from gov_assets.gate.workspace import Workspace
+from gov_assets.review.audit import audit_workspace
+from gov_assets.review.audit_page import as_html
+from gov_assets.review.audit_text import for_terminal
+
+_FORMATS = click.Choice(("text", "json", "html"), case_sensitive=False)
+# A file or a log has no width to fit.
+_UNWRAPPED = 200
+
+
+@click.command(cls=options.SelectingCommand)
+@options.project_options
+@options.select_option
+@options.vars_option
+@click.option("--all", "everything", is_flag=True, help="List every safeguard and flag, not a sample.")
+@click.option("--format", "output", type=_FORMATS, default="text", show_default=True)
+def audit(
+    workspace: Workspace, select: tuple[str, ...], variables: dict[str, Any], everything: bool, output: str
+) -> None:
+    """Which declarations are gates, and which are only labels."""
+    gc.set_threshold(50_000, 20, 100)
+    result = audit_workspace(workspace.reloaded(variables=variables), select)
+    if output == "json":
+        click.echo(msgspec.json.format(msgspec.json.encode(result)))
+    elif output == "html":
+        click.echo(as_html(result).encode(), nl=False)
+    else:
+        console = Console(width=None if Console().is_terminal else _UNWRAPPED)
+        console.print(for_terminal(result, everything=everything))

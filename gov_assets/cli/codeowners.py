@@ -1,0 +1,33 @@
+"""`gov codeowners`."""
+
+import click
+
+from gov_assets.cli.editing import editing_options, finish
+from gov_assets.cli.options import project_options
+from gov_assets.dbt.locate import git_root
+from gov_assets.gate.workspace import Workspace
+from gov_assets.metadata.edits import Edits
+from gov_assets.review.owners_block import problems, warnings, with_block
+from gov_assets.review.ownership import CODEOWNERS_PLACES, ownership
+from gov_assets.review.wording import plain
+
+
+@click.command()
+@project_options
+@editing_options
+def codeowners(workspace: Workspace, write: bool, check: bool) -> None:
+    """Write CODEOWNERS from dbt groups, and verify that no other line overrides it."""
+    root = workspace.root
+    repository = git_root(root) or root
+    project = workspace.parse()
+    owned = ownership(project, workspace.config, root, repository, workspace.config_path)
+    name = next((place for place in CODEOWNERS_PLACES if (repository / place).is_file()), CODEOWNERS_PLACES[0])
+    edits = Edits(root)
+    text = with_block(edits.read(repository / name), name, project.name, root.relative_to(repository).as_posix(), owned)
+    edits.put(repository / name, text)
+    for warning in warnings(text, name, owned):
+        click.echo(f"warning: {plain(warning)}", err=True)
+    errors = problems(text, name, repository, owned)
+    for error in errors:
+        click.echo(f"error: {plain(error)}", err=True)
+    finish(edits, write=write, check=check, failed=bool(errors))

@@ -1,0 +1,28 @@
+"""gov explain"""
+
+from typing import Any
+
+import click
+import msgspec
+
+from gov_assets.cli import options
+from gov_assets.gate.workspace import Workspace
+from gov_assets.review.explain import explain_subject
+from gov_assets.review.explain_text import as_mermaid, as_text
+
+_FORMATS = click.Choice(("text", "json", "mermaid"), case_sensitive=False)
+
+
+@click.command()
+@click.argument("name", metavar="NODE[.COLUMN]")
+@options.project_options
+@options.vars_option
+@click.option("--compile", "compiled", is_flag=True, help="Also find readers that go round ref(). A column implies it.")
+@click.option("--format", "output", type=_FORMATS, default="text", show_default=True)
+def explain(workspace: Workspace, name: str, variables: dict[str, Any], compiled: bool, output: str) -> None:
+    """Where a node lands and why, who may read it, and where a column's tag comes from and goes."""
+    explanation = explain_subject(workspace.reloaded(variables=variables), name, compiled=compiled)
+    if output == "json":
+        click.echo(msgspec.json.format(msgspec.json.encode(explanation)))
+    else:
+        click.echo((as_mermaid if output == "mermaid" else as_text)(explanation), nl=False)

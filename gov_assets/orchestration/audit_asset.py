@@ -1,0 +1,33 @@
+"""The summary of `gov audit` in Dagster. It is a job, so that "materialize all" does not run it."""
+
+from dagster import Failure, JobDefinition, MetadataValue, OpExecutionContext, job, op
+
+from gov_assets.gate.workspace import Workspace
+from gov_assets.model.errors import GovError
+
+
+def audit_job(workspace: Workspace) -> JobDefinition:
+    @op(description="For each declared safeguard: does it block, alert someone, or do nothing?")
+    def audit_safeguards(context: OpExecutionContext) -> None:
+        # Here, so that loading the code location does not pay for them.
+        from gov_assets.review.audit import audit_workspace
+        from gov_assets.review.audit_text import as_markdown
+
+        try:
+            with workspace.exclusive():
+                audit = audit_workspace(workspace.reloaded())
+        except GovError as error:
+            raise Failure(str(error), allow_retries=False) from None
+        context.add_output_metadata(
+            {
+                "audit": MetadataValue.md(as_markdown(audit)),
+                "flags": len(audit.flags),
+                "denied_edges": len(audit.denied),
+            }
+        )
+
+    @job(description="Which declarations are gates, and which are only labels. It builds nothing.")
+    def governance_audit() -> None:
+        audit_safeguards()
+
+    return governance_audit

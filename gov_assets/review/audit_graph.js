@@ -1,0 +1,124 @@
+// A layered drawing of some of the project's nodes, with pan and zoom.
+"use strict";
+
+const BOX = { width: 176, height: 26, column: 250, row: 34, characters: 26 };
+
+function svgElement(name, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", name);
+  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
+  element.append(...children);
+  return element;
+}
+
+// Each node stands right of all its parents. A hidden reference can close a cycle, which stays in place.
+function layersOf(nodes, edges) {
+  const state = new Map(nodes.map((node) => [node, { depth: 0, waiting: 0, parents: [], children: [] }]));
+  for (const edge of edges) {
+    state.get(edge.from).children.push(edge.to);
+    state.get(edge.to).parents.push(edge.from);
+    state.get(edge.to).waiting += 1;
+  }
+  const ready = nodes.filter((node) => !state.get(node).waiting);
+  for (const node of ready) {
+    for (const child of state.get(node).children) {
+      const below = state.get(child);
+      below.depth = Math.max(below.depth, state.get(node).depth + 1);
+      if (!--below.waiting) ready.push(child);
+    }
+  }
+  const layers = [];
+  for (const node of nodes) (layers[state.get(node).depth] ??= []).push(node);
+  return { layers: layers.filter(Boolean), state };
+}
+
+// A layer that is too tall for the screen's shape is folded into several columns.
+function positionsOf(nodes, edges) {
+  const { layers, state } = layersOf(nodes, edges);
+  const tallest = Math.max(22, Math.ceil(Math.sqrt(nodes.length * 5.5)));
+  const positions = new Map();
+  let x = 0;
+  for (const layer of layers) {
+    const pull = new Map(layer.map((node) => {
+      const heights = state.get(node).parents.map((parent) => positions.get(parent)?.y ?? 0);
+      return [node, heights.reduce((sum, y) => sum + y, 0) / (heights.length || 1)];
+    }));
+    layer.sort((a, b) => pull.get(a) - pull.get(b));
+    const columns = Math.ceil(layer.length / tallest);
+    const rows = Math.ceil(layer.length / columns);
+    layer.forEach((node, index) => positions.set(node, {
+      x: x + (index % columns) * (BOX.width + 14),
+      y: (Math.floor(index / columns) - rows / 2) * BOX.row,
+    }));
+    x += (columns - 1) * (BOX.width + 14) + BOX.column;
+  }
+  return positions;
+}
+
+// One path for each kind of edge, since thousands of elements would make panning slow.
+function edgePaths(edges, positions) {
+  return ["plain", "flow", "waived", "denied"].map((kind) => {
+    const curves = edges.filter((edge) => edge.kind === kind).map((edge) => {
+      const from = positions.get(edge.from), to = positions.get(edge.to);
+      const [x1, y1, x2, y2] = [from.x + BOX.width, from.y + BOX.height / 2, to.x, to.y + BOX.height / 2];
+      return `M${x1} ${y1}C${x1 + 45} ${y1} ${x2 - 45} ${y2} ${x2} ${y2}`;
+    });
+    return svgElement("path", { class: kind, d: curves.join("") });
+  });
+}
+
+function nodeBox(node, { x, y }, { classes, href }) {
+  const isLong = node.label.length > BOX.characters;
+  const label = isLong ? `${node.label.slice(0, 12)}…${node.label.slice(13 - BOX.characters)}` : node.label;
+  return svgElement("a", { href, class: classes },
+    svgElement("title", {}, node.label),
+    svgElement("rect", { x, y, width: BOX.width, height: BOX.height, rx: 5 }),
+    svgElement("text", { x: x + 8, y: y + 17 }, label));
+}
+
+function drawGraph(svg, nodes, edges, describe) {
+  const positions = positionsOf(nodes, edges);
+  const boxes = nodes.map((node) => nodeBox(node, positions.get(node), describe(node)));
+  const scene = svgElement("g", {}, ...edgePaths(edges, positions));
+  for (const box of boxes) scene.append(box);
+  svg.replaceChildren(scene);
+  svg.classList.toggle("crowded", edges.length > 300);
+
+  const view = { x: 0, y: 0, scale: 1 };
+  const apply = () => {
+    scene.setAttribute("transform", `translate(${view.x} ${view.y}) scale(${view.scale})`);
+    svg.classList.toggle("far", view.scale < 0.35);
+  };
+  const zoom = (factor, x = svg.clientWidth / 2, y = svg.clientHeight / 2) => {
+    const scale = Math.min(3, Math.max(0.01, view.scale * factor));
+    view.x = x - (x - view.x) * scale / view.scale;
+    view.y = y - (y - view.y) * scale / view.scale;
+    view.scale = scale;
+    apply();
+  };
+  const fit = () => {
+    const box = scene.getBBox();
+    view.scale = Math.min(1.15, (svg.clientWidth - 40) / (box.width || 1), (svg.clientHeight - 40) / (box.height || 1));
+    view.x = svg.clientWidth / 2 - (box.x + box.width / 2) * view.scale;
+    view.y = svg.clientHeight / 2 - (box.y + box.height / 2) * view.scale;
+    apply();
+  };
+
+  let dragged = 0;
+  svg.onwheel = (event) => {
+    event.preventDefault();
+    const frame = svg.getBoundingClientRect();
+    zoom(Math.exp(-event.deltaY / 400), event.clientX - frame.left, event.clientY - frame.top);
+  };
+  svg.onpointerdown = () => { dragged = 0; };
+  svg.onpointermove = (event) => {
+    if (event.buttons !== 1) return;
+    dragged += Math.abs(event.movementX) + Math.abs(event.movementY);
+    view.x += event.movementX;
+    view.y += event.movementY;
+    apply();
+  };
+  svg.ondragstart = (event) => event.preventDefault();
+  svg.onclick = (event) => { if (dragged > 5) event.preventDefault(); };
+  fit();
+  return { zoom, fit };
+}

@@ -1,0 +1,30 @@
+"""Audits of projects in memory."""
+
+from pathlib import Path
+
+from gov_assets.gate.judge import judge
+from gov_assets.lineage.trace import trace
+from gov_assets.model.config import Config, PolicyTagsConfig
+from gov_assets.model.project import Group
+from gov_assets.review.audit import audit_project
+from gov_assets.rules.facts import Facts
+from tests.support.factories import PII, column, model, project
+
+HOSTILE = '::error::[red]</script><img src=x onerror="document.title=1">\n::set-output *a* `b` "] --> x \x1b[2J'
+NAMED = Config(policy_tags=PolicyTagsConfig({"pii": PII}))
+
+
+def facts_of(shop, config=NAMED, target="dev"):
+    return Facts(shop.nodes.keys(), config, target=target, lineage=trace(shop, shop.nodes.keys()))
+
+
+def audited(*nodes, config=NAMED, target="dev", root=Path("no-such-project"), **fields):
+    shop = project(*nodes, **fields)
+    facts = facts_of(shop, config, target)
+    return audit_project(shop, facts, judge(shop, facts), root, {})
+
+
+def hostile_audit():
+    named = model(HOSTILE, alias="a", description=HOSTILE, group=HOSTILE, columns=[column(HOSTILE, tag=HOSTILE)])
+    reader = model("reader", reads=[HOSTILE])
+    return audited(named, reader, target=HOSTILE, groups={HOSTILE: Group(HOSTILE, HOSTILE)})

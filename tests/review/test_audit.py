@@ -1,0 +1,158 @@
+from io import StringIO
+from pathlib import Path
+
+import pytest
+from rich.console import Console
+
+from gov_assets.model.alert_config import AlertsConfig, Match, Route
+from gov_assets.model.config import Config
+from gov_assets.model.project import Constraint, Freshness, Group, TestSettings
+from gov_assets.review.audit_text import as_markdown, for_terminal
+from tests.review.audits import HOSTILE, audited, hostile_audit
+from tests.support.factories import PII, column, data_test, model, node, source
+
+HEARD = Config(alerts=AlertsConfig(default="json://secret@127.0.0.1"))
+TO_SALES = Config(alerts=AlertsConfig(routes=(Route("${URL}", Match(group="sales")),)))
+GROUPS = {
+    "sales": Group("sales", "Sales", ("sales@acme.io",)),
+    "todo": Group("todo", "TODO"),
+    "sample": Group("sample", "Data", ("data@example.com",)),
+    "empty": Group("empty"),
+}
+TYPED = [column("id", "int")]
+KEYED = [column("id", "int", constraints=(Constraint("primary_key"),))]
+REQUIRED = [column("id", "int", constraints=(Constraint("not_null"),))]
+WARN_TEST = data_test("t", on="a", severity="warn", column="id")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "config", "kind", "outcome"),
+    [
+        ([model("a")], Config(), "authorization", "blocks"),
+        ([model("a")], Config(severity={"unauthorized-reference": "off"}), "authorization", "nothing"),
+        ([model("a"), data_test("t", on="a")], Config(), "test", "blocks"),
+        ([model("a"), WARN_TEST], Config(), "test", "nothing"),
+        ([model("a"), WARN_TEST], HEARD, "test", "alerts"),
+        ([model("a"), WARN_TEST], TO_SALES, "test", "nothing"),
+        ([model("a", group="sales"), WARN_TEST], TO_SALES, "test", "alerts"),
+        ([model("a", group="sales")], TO_SALES, "owner", "alerts"),
+        ([model("a", group="sales")], HEARD, "owner", "nothing"),
+        ([model("a", meta={"owner": "Sales"})], HEARD, "owner", "nothing"),
+        ([model("a", access="private")], Config(), "access", "blocks"),
+        ([model("a", access="public")], Config(), "access", "nothing"),
+        ([model("a", contracted=True)], Config(), "contract", "blocks"),
+        ([model("a", columns=TYPED)], HEARD, "column types", "alerts"),
+        ([model("a", columns=TYPED, access="public")], HEARD, "column types", "blocks"),
+        ([model("a", columns=KEYED, contracted=True)], Config(), "constraint", "nothing"),
+        ([model("a", columns=REQUIRED, contracted=True)], Config(), "constraint", "blocks"),
+        ([model("a", columns=REQUIRED)], Config(), "constraint", "nothing"),
+        ([source("a", freshness=Freshness(error_after=60))], Config(), "freshness", "blocks"),
+        ([source("a", freshness=Freshness(warn_after=60))], HEARD, "freshness", "alerts"),
+        ([source("a", columns=[column("email", tag=PII)])], Config(), "policy tag", "blocks"),
+        ([model("a", grants={"select": ["analysts"]})], Config(), "grants", "blocks"),
+        ([model("a")], Config(destinations={"dev": ()}), "destination", "blocks"),
+    ],
+)
+def test_what_happens_when_a_safeguard_is_broken(nodes, config, kind, outcome):
+    audit = audited(*nodes, config=config, groups=GROUPS)
+
+    assert [item.outcome for item in audit.safeguards if item.kind == kind] == [outcome]
+    assert "secret" not in repr(audit)
+
+
+def keyed(sql):
+    return [
+        model("a", "select 1 as id, 2 as other"),
+        model("b", "select id as key, other from db.main.a", reads=["a"]),
+        model("c", sql, reads=["b"]),
+        WARN_TEST,
+    ]
+
+
+def with_a_test(stores_failures):
+    settings = TestSettings(attached_to="model.shop.a", stores_failures=stores_failures)
+    return [model("a"), node("test", "t", reads=["a"], test=settings)]
+
+
+PRIVATE = [model("b", access="private"), model("c", access="private")]
+TAGGED = {"authorize": "*", "columns": [column("email", tag=PII)]}
+
+# By flag, projects in which `a` has it, and then ones that differ a little and do not.
+CASES = {
+    "missing-owner": ([[model("a")], [model("a", group="empty")]], [[model("a", group="sales")]]),
+    "placeholder-owner": ([[model("a", group="todo")], [model("a", group="sample")]], [[model("a", group="sales")]]),
+    "access-unlike-neighbours": (
+        [[model("a"), *PRIVATE]],
+        [
+            [model("a", path="other/a.sql"), *PRIVATE],
+            [model("a", raw_sql="{{ config(access='protected') }}"), *PRIVATE],
+        ],
+    ),
+    "public-without-contract": ([[model("a", access="public")]], [[model("a", access="public", contracted=True)]]),
+    "warn-test-on-key": (
+        [
+            keyed("select key from db.main.b group by 1"),
+            keyed("select 1 as n from db.main.b x join db.main.b y using (key)"),
+        ],
+        [keyed("select max(key) as k from db.main.b group by other")],
+    ),
+    "missing-freshness": ([[source("a")]], [[source("a", freshness=Freshness(1, 2, "at"))]]),
+    "untrusted-freshness": (
+        [[source("a", freshness=Freshness(1, 2, field))] for field in (None, "current_timestamp()")],
+        [[source("a", freshness=Freshness(1, 2, "at"))]],
+    ),
+    "data-dependent-columns": ([[model("a", raw_sql="{% set x = run_query('q') %}")]], [[model("a", "select 1")]]),
+    "unstored-failures": ([with_a_test(False)], [with_a_test(True)]),
+    "missing-grants": (
+        [[model("a")], [model("a", **TAGGED)]],
+        [[model("a", authorize="*")], [model("a", grants={"select": []})], [model("a", materialized="ephemeral")]],
+    ),
+    "granted-to-everyone": (
+        [[model("a", grants={"select": [who]})] for who in ("PUBLIC", "specialGroup:allAuthenticatedUsers")],
+        [
+            [model("a", grants={"select": ["public_relations"]})],
+            [model("a", authorize="*", grants={"select": "public"})],
+        ],
+    ),
+}
+
+
+def flags_of_a(*nodes, config=HEARD, **fields):
+    audit = audited(*nodes, config=config, groups=GROUPS, **fields)
+    return {flag.code for flag in audit.flags if flag.node.endswith(".a")}
+
+
+@pytest.mark.parametrize("code", CASES)
+def test_each_flag_is_raised_for_its_cause_only(code):
+    raised, spared = CASES[code]
+
+    assert [code in flags_of_a(*nodes) for nodes in raised + spared] == [True] * len(raised) + [False] * len(spared)
+
+
+def test_a_warning_needs_a_receiver():
+    assert "warning-without-receiver" in flags_of_a(model("a"), WARN_TEST, config=Config())
+    assert "warning-without-receiver" not in flags_of_a(model("a"), WARN_TEST)
+
+
+@pytest.mark.parametrize(
+    ("settings", "sql", "inherited"),
+    [
+        ("{+group: sales}", "", True),
+        ("{a: {+group: sales}}", "", False),
+        ("{+group: x}", "{{ config(group='sales') }}", False),
+    ],
+)
+def test_a_group_is_inherited_only_from_a_folder(tmp_path: Path, settings, sql, inherited):
+    (tmp_path / "dbt_project.yml").write_text(f"models: {{shop: {settings}}}")
+
+    assert ("inherited-group" in flags_of_a(model("a", group="sales", raw_sql=sql), root=tmp_path)) == inherited
+
+
+def test_users_text_stays_text_in_the_terminal_and_in_markdown():
+    audit, screen = hostile_audit(), StringIO()
+    Console(file=screen, width=1000).print(for_terminal(audit, everything=True))
+
+    assert HOSTILE.replace("\n", " ").replace("\x1b", " ") in screen.getvalue()
+    assert "\x1b" not in screen.getvalue()
+    assert not [line for line in screen.getvalue().splitlines() if line.lstrip().startswith("::")]
+    assert "<" not in as_markdown(audit)
