@@ -31,7 +31,7 @@ class BigQueryWarehouse:
         self._api = api
 
     def read_tables(self, nodes: Iterable[Node]) -> dict[str, TableState]:
-        relations = {node.id: _relation(node) for node in nodes}
+        relations = {node.id: relation_of(node) for node in nodes}
         distinct = list(dict.fromkeys(relations.values()))
         states = dict(zip(distinct, self._api.each(self._read, distinct), strict=True))
         return {node_id: states[relation] for node_id, relation in relations.items()}
@@ -47,28 +47,29 @@ class BigQueryWarehouse:
                 if path.lower() in wanted and is_leaf(field) and not tag_of(field):
                     set_tag(field, wanted[path.lower()])
 
-        before, after = self._api.edit_table(_relation(node), add_missing)
+        before, after = self._api.edit_table(relation_of(node), add_missing)
         gained = {path.lower() for path in tags_of(after).keys() - tags_of(before).keys()}
         return tuple(path for path in tags if path.lower() in gained)
 
     def _read(self, relation: Relation) -> TableState:
         try:
             if relation.table.endswith("*"):
-                relation = self._newest_shard(relation)
+                created = self._api.list_tables(relation.database, relation.schema)
+                relation = relation._replace(table=newest_shard(created, relation.table))
+                if relation.table not in created:
+                    return MissingTable()
             return live_table(self._api.get_table(relation))
         except NotFoundError:
             return MissingTable()
         except GovError as error:
             return UnreadableTable(str(error))
 
-    def _newest_shard(self, wildcard: Relation) -> Relation:
-        """BigQuery gives a wildcard the schema of the matching table that was created last."""
-        tables = self._api.list_tables(wildcard.database, wildcard.schema)
-        shards = [(created, name) for name, created in tables.items() if name.startswith(wildcard.table[:-1])]
-        if not shards:
-            raise NotFoundError(f"no table matches {wildcard}")
-        return wildcard._replace(table=max(shards)[1])
+
+def newest_shard(created: Mapping[str, int], name: str) -> str:
+    """BigQuery gives a wildcard the schema of the matching table that was created last. Other names stay."""
+    shards = [table for table in created if table.startswith(name[:-1])] if name.endswith("*") else []
+    return max(shards, key=lambda table: (created[table], table), default=name)
 
 
-def _relation(node: Node) -> Relation:
+def relation_of(node: Node) -> Relation:
     return Relation(*(part.strip("`") for part in node.relation))

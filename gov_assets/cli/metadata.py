@@ -1,0 +1,137 @@
+"""gov metadata"""
+
+import gc
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gov_assets.cli import options
+from gov_assets.cli.editing import editing_options, finish
+from gov_assets.dbt.config_file import find_config, load_config
+from gov_assets.gate.judge import located
+from gov_assets.gate.survey import beside, survey
+from gov_assets.gate.workspace import Workspace
+from gov_assets.metadata.edits import Edits
+from gov_assets.metadata.exempt import report_of
+from gov_assets.metadata.extras import needing_postgres
+from gov_assets.metadata.propagate import Propagation
+from gov_assets.metadata.pull import Pull
+from gov_assets.metadata.push import push as push_comments
+from gov_assets.metadata.yaml_project import ProjectYaml
+from gov_assets.model.errors import GovError
+from gov_assets.model.finding import Finding, Report
+from gov_assets.report.formats import FORMATS, render
+from gov_assets.warehouse.connect import open_bigquery
+
+_PATH = click.Path(path_type=Path)
+
+
+def _config_path(_context: click.Context, _option: click.Parameter, given: Path | None) -> Path | None:
+    return given or find_config(Path.cwd()) or Workspace().config_path
+
+
+_config_option = click.option(
+    "--config", "config_path", type=_PATH, callback=_config_path, help="Default: governance.yml in this folder."
+)
+
+
+@click.group()
+def metadata() -> None:
+    """Carry comments and policy tags from PostgreSQL to the marts."""
+
+
+@metadata.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=_PATH)
+@_config_option
+@click.option("--since", metavar="REF", help="Report only on files changed since this git ref.")
+@click.option("--format", "output", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
+def lint(paths: tuple[Path, ...], config_path: Path | None, since: str | None, output: str) -> None:
+    """Check that migrations give every text column a policy."""
+    with needing_postgres():
+        from gov_assets.metadata.lint import lint as lint_migrations
+    config = load_config(config_path)
+    report = report_of(lint_migrations(paths, config, since), config)
+    click.echo(render(report, output))
+    click.get_current_context().exit(1 if report.errors else 0)
+
+
+@metadata.command()
+@_config_option
+@editing_options
+@click.option("--allow-untag", is_flag=True, help='Remove the tag of a column whose policy is "none".')
+def push(config_path: Path | None, write: bool, check: bool, allow_untag: bool) -> None:
+    """Set the lake's descriptions and tags from PostgreSQL's comments."""
+    result = push_comments(config_path, os.environ, write=write, allow_untag=allow_untag)
+    click.echo(result.diff, nl=False)
+    _show(result.report)
+    tables = f"{result.changed} table{'' if result.changed == 1 else 's'}"
+    if result.changed:
+        click.echo(f"Changed {tables}." if write else f"{tables} to change. Run again with --write to do so.", err=True)
+    if result.failures:
+        raise GovError("\n  ".join(["these tables were not pushed; the command can be run again:", *result.failures]))
+    if not result.changed:
+        click.echo("Nothing to change.", err=True)
+    click.get_current_context().exit(1 if result.report.errors or (check and result.changed) else 0)
+
+
+@metadata.command()
+@click.argument("datasets", metavar="[[PROJECT.]DATASET]...", nargs=-1)
+@options.project_options
+@options.vars_option
+@editing_options
+def pull(workspace: Workspace, datasets: tuple[str, ...], variables: dict[str, Any], write: bool, check: bool) -> None:
+    """Write BigQuery datasets into the project's sources.
+
+    Without arguments, the datasets of the sources that it has.
+    """
+    workspace = workspace.reloaded(variables=variables)
+    target, config = workspace.target, workspace.config
+    if target.adapter != "bigquery":
+        raise GovError(f"pull reads BigQuery, and the target {target.name} is {target.adapter}. Pass --target.")
+    files = ProjectYaml(workspace.parse(), Edits(workspace.root))
+    default_project = str(target.settings.get("project") or target.settings.get("database") or "")
+    findings = Pull(open_bigquery(target.settings, workspace.root), files, config, default_project).run(datasets)
+    _finish(workspace, files, findings, write, check)
+
+
+@metadata.command(cls=options.SelectingCommand)
+@options.project_options
+@options.select_option
+@click.option("--manifest", type=_PATH, help="Read this compiled manifest. dbt is not run.")
+@click.option("--catalog", type=_PATH, help="Take the columns that YAML lacks from this catalog.json.")
+@options.vars_option
+@editing_options
+def propagate(
+    workspace: Workspace,
+    select: tuple[str, ...],
+    manifest: Path | None,
+    catalog: Path | None,
+    variables: dict[str, Any],
+    write: bool,
+    check: bool,
+) -> None:
+    """Carry tags and descriptions down the column lineage."""
+    workspace = beside(workspace.reloaded(variables=variables), manifest)
+    edits = Edits(workspace.root)
+    # Nearly all that is allocated lives to the end.
+    gc.set_threshold(50_000, 20, 100)
+    project, facts = survey(workspace, select=select, only={"policy_tags"}, manifest=manifest, catalog=catalog)
+    if manifest and not any(node.compiled_sql for node in project.nodes.values()):
+        raise GovError(f"{manifest} holds no compiled SQL. Run `dbt compile`, or leave out --manifest.")
+    files = ProjectYaml(project, edits)
+    _finish(workspace, files, Propagation(files, facts).run(), write, check)
+
+
+def _finish(workspace: Workspace, files: ProjectYaml, findings: Sequence[Finding], write: bool, check: bool) -> None:
+    report = located(report_of(findings, workspace.config, files.project), files.project, workspace)
+    _show(report)
+    finish(files.finish(), write=write, check=check, failed=bool(report.errors))
+
+
+def _show(report: Report) -> None:
+    """Standard output is for the diff."""
+    if report.findings or report.waived:
+        click.echo(render(report, "text"), err=True)

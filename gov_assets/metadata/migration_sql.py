@@ -1,0 +1,118 @@
+"""The statements of a migration, by PostgreSQL's own parser."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+# The package's type stubs hold a syntax error, which would stop mypy.
+postgast: Any = import_module("postgast")
+pg: Any = postgast.pg_query_pb2
+
+_COPY_DATA = re.compile(r"^copy\s[^;]*\sfrom\s+stdin[^;]*;.*?^\\\.$", re.IGNORECASE | re.MULTILINE | re.DOTALL)
+_PSQL_COMMAND = re.compile(r"^[ \t]*\\[a-z!].*$", re.MULTILINE)
+_PLACEHOLDER = re.compile(r"\$\{(?:\w+[:.])*(\w+)\}")
+_COMMENTS = frozenset({pg.SQL_COMMENT, pg.C_COMMENT})
+_MAKES_COLUMNS = re.compile(r"\bcreate\s+(unlogged\s+)?table\b(?!.*\bpartition\s+of\b)|\badd\s+column\b", re.I | re.S)
+
+
+class Place(NamedTuple):
+    file: Path
+    line: int
+
+
+class Unresolved(NamedTuple):
+    place: Place
+    reason: str
+    is_error: bool = False
+
+
+class Text:
+    """SQL that starts at some line of a file."""
+
+    def __init__(self, sql: str, start: Place) -> None:
+        self.sql = sql
+        self.start = start
+        self._breaks = [match.end() for match in re.finditer(b"\n", sql.encode())]
+
+    def place(self, byte: int) -> Place:
+        return Place(self.start.file, self.start.line + bisect_right(self._breaks, byte))
+
+
+class Statement(NamedTuple):
+    # A field name of the parser's Node, such as `create_stmt`, and that field.
+    kind: str
+    node: Any
+    place: Place
+    text: Text
+
+
+def read_statements(sql: str, file: Path) -> list[Statement | Unresolved]:
+    """In order, with the statements of a DO block in its place."""
+    if "\0" in sql:
+        return [Unresolved(Place(file, 1), "It holds a NUL character", is_error=True)]
+    found = _parse(Text(sql, Place(file, 1)))
+    if any(isinstance(item, Unresolved) and item.is_error for item in found):
+        # Only now, because these patterns can also match inside a string.
+        sql = _COPY_DATA.sub(lambda match: "\n" * match[0].count("\n"), sql)
+        return _parse(Text(_PLACEHOLDER.sub(r"\1", _PSQL_COMMAND.sub("", sql)), Place(file, 1)))
+    return found
+
+
+def unwrap(node: Any) -> tuple[str, Any]:
+    kind = node.WhichOneof("node") or ""
+    return kind, getattr(node, kind, None)
+
+
+def names(nodes: Any) -> list[str]:
+    return [node.string.sval for node in nodes]
+
+
+def _parse(text: Text) -> list[Statement | Unresolved]:
+    try:
+        statements = postgast.parse(text.sql).stmts
+        starts = [token.start for token in postgast.scan(text.sql).tokens if token.token not in _COMMENTS]
+    except postgast.PgQueryError as error:
+        place = text.place(len(text.sql[: max(error.cursorpos - 1, 0)].encode()))
+        return [Unresolved(place, f"PostgreSQL cannot parse it: {error.message.splitlines()[0][:200]}", is_error=True)]
+    found: list[Statement | Unresolved] = []
+    for raw in statements:
+        start = starts[bisect_right(starts, raw.stmt_location - 1)]
+        kind, node = unwrap(raw.stmt)
+        found += _do_block(node, text) if kind == "do_stmt" else [Statement(kind, node, text.place(start), text)]
+    return found
+
+
+def _do_block(node: Any, text: Text) -> Iterator[Statement | Unresolved]:
+    """Every branch counts as taken."""
+    options = {option.def_elem.defname: option.def_elem for option in node.args}
+    body, start = options["as"].arg.string.sval, text.place(options["as"].location)
+    try:
+        tree = postgast.parse_plpgsql("do '" + body.replace("'", "''") + "'")
+    except postgast.PgQueryError as error:
+        if _MAKES_COLUMNS.search(body):
+            yield Unresolved(start, f"the DO block cannot be parsed: {error.message}")
+        return
+    for kind, statement in _embedded(tree):
+        place = Place(start.file, start.line + statement.get("lineno", 1) - 1)
+        source = statement["sqlstmt" if kind == "PLpgSQL_stmt_execsql" else "query"]["PLpgSQL_expr"]["query"]
+        sql = source if kind == "PLpgSQL_stmt_execsql" else _constant(source)
+        if sql is not None:
+            yield from _parse(Text(sql, place))
+        elif _MAKES_COLUMNS.search(source if "'" in source or "$" in source else body):
+            yield Unresolved(place, "EXECUTE puts its statement together at run time")
+
+
+def _embedded(tree: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree if isinstance(tree, list) else ()):
+        if key in ("PLpgSQL_stmt_execsql", "PLpgSQL_stmt_dynexecute"):
+            yield str(key), child
+        else:
+            yield from _embedded(child)
+
+
+def _constant(expression: str) -> str | None:
+    value = postgast.parse(f"select {expression}").stmts[0].stmt.select_stmt.target_list[0].res_target.val
+    return value.a_const.sval.sval if value.HasField("a_const") else None
