@@ -1,1 +1,20 @@
 """Load a dbt project as Dagster assets, and do not build a model that breaks a rule."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gov_assets.model.errors import GovError
+    from gov_assets.orchestration.component import GovernedDbtComponent
+    from gov_assets.orchestration.project import GovernedProject, build_definitions
+
+__all__ = ["GovError", "GovernedDbtComponent", "GovernedProject", "build_definitions"]
+
+_MODULES = {"GovError": "model.errors", "GovernedDbtComponent": "orchestration.component"}
+
+
+def __getattr__(name: str) -> Any:
+    # On use, because `gov check` must not pay for importing Dagster.
+    if name not in __all__:
+        raise AttributeError(f"module 'gov_assets' has no attribute '{name}'")
+    return getattr(import_module(f"gov_assets.{_MODULES.get(name, 'orchestration.project')}"), name)

@@ -45,6 +45,7 @@ class Event(NamedTuple):
     level: str
     message: str
     data: Mapping[str, Any]
+    invocation_id: str = ""
 
     @property
     def node(self) -> Mapping[str, Any]:
@@ -177,8 +178,9 @@ def _event(line: str) -> Event:
     try:
         logged = json.loads(line)
         info = logged["info"]
-        return Event(info.get("name", ""), info.get("level", "info"), info.get("msg", ""), logged.get("data") or {})
-    except (ValueError, LookupError, TypeError):
+        name, level, message, invocation = (info.get(key, "") for key in ("name", "level", "msg", "invocation_id"))
+        return Event(name, level, message, logged.get("data") or {}, invocation)
+    except (ValueError, LookupError, TypeError, AttributeError):
         return Event("", "info", line, {})
 
 

@@ -28,7 +28,7 @@ def read_manifest(path: Path, root: Path | None = None, *, columns: bool = True)
 
 
 def decode_manifest(data: bytes, path: Path, root: Path | None = None, *, columns: bool = True) -> Project:
-    data = _as_utf8_json(data, path)
+    data = as_utf8_json(data, path)
     try:
         manifest = msgspec.json.decode(data, type=schema.Manifest)
         _require_known_version(manifest.metadata, path)
@@ -40,7 +40,7 @@ def decode_manifest(data: bytes, path: Path, root: Path | None = None, *, column
         raise GovError(f"{path}: the manifest is cut off or is not JSON ({error}). Run `dbt parse` again.") from None
 
 
-def _as_utf8_json(data: bytes, path: Path) -> bytes:
+def as_utf8_json(data: bytes, path: Path) -> bytes:
     if data.startswith(b"\x1f\x8b"):
         import zlib
 

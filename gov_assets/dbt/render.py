@@ -193,7 +193,7 @@ class _Rendering:
 
     def dispatch(self, macro_name: str, macro_namespace: str | None = None) -> Callable[..., Any]:
         variants = (f"{prefix}__{macro_name}" for prefix in (self.renderer.project.adapter, "default"))
-        name = [variant for variant in variants if variant in self.renderer.macros].pop(0)
+        name = next(filter(self.renderer.macros.__contains__, variants), "")
         return self.macro(name, macro_namespace or self.renderer.project.name)
 
     def var(self, name: str, default: Any = _REQUIRED) -> Any:

@@ -14,15 +14,15 @@ _TERM = re.compile(r"(@)?(?:(\d*)(\+))?(?:([\w.]+):)?(.*?)(?:(\+)(\d*))?")
 Fallback = Callable[[str], set[str]]
 
 
-def select(project: Project, selectors: Iterable[str], fallback: Fallback) -> set[str]:
-    """Spaces are a union, commas an intersection."""
+def select(project: Project, selectors: Iterable[str], fallback: Fallback, strict: bool = True) -> set[str]:
+    """Spaces are a union, commas an intersection. If `strict`, a name that matches nothing is an error."""
     selected: set[str] = set()
     for union in " ".join(selectors).split():
-        selected |= set.intersection(*(_term(project, term, fallback) for term in union.split(",")))
+        selected |= set.intersection(*(_term(project, term, fallback, strict) for term in union.split(",")))
     return selected
 
 
-def _term(project: Project, term: str, fallback: Fallback) -> set[str]:
+def _term(project: Project, term: str, fallback: Fallback, strict: bool) -> set[str]:
     parsed = _TERM.fullmatch(term)
     if not parsed or not parsed[5]:
         raise GovError(f"--select: '{term}' is no dbt selector.")
@@ -32,7 +32,7 @@ def _term(project: Project, term: str, fallback: Fallback) -> set[str]:
         value = project.name
     if method in _METHODS:
         found = {node.id for node in project.nodes.values() if _METHODS[method](node, value)}
-        if not found and method in ("fqn", "path", "file", "source", "exposure"):
+        if strict and not found and method in ("fqn", "path", "file", "source", "exposure"):
             raise GovError(f"--select: '{term}' matches nothing in {project.name}.")
     else:
         found = fallback(f"{method}:{value}") & project.nodes.keys()

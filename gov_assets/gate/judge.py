@@ -84,6 +84,8 @@ def _evaluated(project: Project, facts: Facts, codes: set[str], skipped: list[Sk
             code in ("contract-drift", "policy-tag-drift") and node_id not in facts.tables
         ):
             return False
+        if code == "stale-source":
+            return node_id in (facts.freshness or {})
         if code == "wrong-destination":
             return not any(entry.what == "destinations" for entry in skipped)
         if without_sql is None:

@@ -7,17 +7,14 @@ from gov_assets.model.project import Node, Project
 from gov_assets.model.table import Measurement
 from gov_assets.rules.facts import Facts
 
-_ABSENT = Measurement("unmeasured", reason="dbt gave no result for it")
 _REMEDY = "load it, or pass it once with a reason: `allow_stale` in the run config, or `gov build --allow-stale`."
 
 
 def check(project: Project, facts: Facts) -> Iterator[Finding]:
-    if facts.freshness is None:
-        return
-    for source in project.of_kind("source"):
-        measured = facts.freshness.get(source.id, _ABSENT)
-        if source.freshness is None or source.id not in facts.scope or measured.status == "pass":
+    for source_id, measured in (facts.freshness or {}).items():
+        if source_id not in facts.scope or measured.status == "pass":
             continue
+        source = project.nodes[source_id]
         message = _problem(source, measured)
         if measured.status == "warn":
             yield finding("stale-source", source.id, message, "check the job that loads it.", severity="warn")

@@ -1,0 +1,2 @@
+select id as order_id, user_id, status, ordered_on
+from {{ source('raw', 'orders') }}

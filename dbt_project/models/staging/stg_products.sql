@@ -1,0 +1,2 @@
+select id as product_id, name, department, price
+from {{ source('raw', 'products') }}

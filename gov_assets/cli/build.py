@@ -1,0 +1,64 @@
+"""gov build"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gov_assets.cli import options
+from gov_assets.gate.choosing import choose
+from gov_assets.gate.request import Request
+from gov_assets.gate.workspace import Workspace
+from gov_assets.model.errors import GovError
+from gov_assets.report.run_table import print_run
+
+
+def _reasons(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    return {source.strip(): reason for source, _, reason in (entry.partition("=") for entry in given)}
+
+
+@click.command(cls=options.SelectingCommand)
+@options.project_options
+@options.select_option
+@click.option("--exclude", multiple=True, metavar="SELECTOR", help="Nodes to leave out.")
+@options.state_option
+@options.defer_option
+@options.vars_option
+@click.option("--full-refresh", is_flag=True, help="Rebuild incremental models and seeds from nothing.")
+@click.option("--allow-stale", multiple=True, metavar="SOURCE=REASON", callback=_reasons, help="Pass a stale source.")
+@click.option("--alert", is_flag=True, help="Deliver the run's alerts, without a daemon.")
+def build(
+    workspace: Workspace,
+    select: tuple[str, ...],
+    exclude: tuple[str, ...],
+    state: Path | None,
+    defer: bool,
+    variables: dict[str, Any],
+    full_refresh: bool,
+    allow_stale: dict[str, str],
+    alert: bool,
+) -> None:
+    """Build every selected model that breaks no rule, through Dagster."""
+    workspace = workspace.reloaded(state_path=state, defer=defer, variables=variables, full_refresh=full_refresh)
+    # Bad input is refused before Dagster is imported, which takes seconds.
+    _ = workspace.config, workspace.baseline, workspace.dbt_flags
+    click.echo(f"Reading {workspace.root}, target {workspace.target.name}.", err=True)
+    project = workspace.parse()
+    workspace.read_state(project)
+    Request(allow_stale=allow_stale).overrides(project)
+    excluded = choose(workspace, project, exclude)
+    chosen = (choose(workspace, project, select) if select else set(project.nodes)) - excluded
+
+    from gov_assets.orchestration.launch import launch
+
+    finished = launch(workspace, project, chosen, excluded, allow_stale, alert)
+    if finished is None:
+        click.echo("Nothing to build.")
+        return
+    if finished.report and (finished.report.complete or finished.report.built):
+        print_run(finished.report, project.label)
+    for problem in finished.alert_problems:
+        click.echo(f"warning: {problem}", err=True)
+    if finished.problem:
+        raise GovError(finished.problem)
+    click.get_current_context().exit(0 if finished.success else 1)

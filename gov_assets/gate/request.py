@@ -1,0 +1,50 @@
+"""What a run asks the gate for."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+
+from gov_assets.model.errors import GovError, suggestion
+from gov_assets.model.project import Node, Project
+from gov_assets.model.table import Measurement
+
+
+@dataclass(frozen=True)
+class Request:
+    # Models, seeds and snapshots to build.
+    models: Set[str] = frozenset()
+    # dbt tests that are selected as checks.
+    tests: Set[str] = frozenset()
+    # dbt tests that are checks and are not selected, or that the definitions exclude.
+    unwanted_tests: Set[str] = frozenset()
+    # Nodes whose governance checks are selected.
+    checked: Set[str] = frozenset()
+    freshness: Mapping[str, Measurement] = field(default_factory=dict)
+    # The reason for passing a stale source, by its name.
+    allow_stale: Mapping[str, str] = field(default_factory=dict)
+    failed_tests: Set[str] = frozenset()
+
+    def work(self, project: Project) -> set[str]:
+        """All that dbt is to run: the selection, and what belongs to it without being an asset or a check."""
+        if unknown := sorted({*self.models, *self.tests, *self.checked} - project.nodes.keys()):
+            raise GovError(f"the project no longer has {', '.join(unknown[:5])}. Reload the code location.")
+        inputs = {parent for node_id in self.models for parent in project.inlined_parents(node_id)}
+        covered = {*self.models, *(node_id for node_id in inputs if not project.nodes[node_id].is_buildable)}
+        functions = {node_id for node_id in inputs if project.nodes[node_id].kind == "function"}
+        implied = (test for test in project.of_kind("test", "unit_test") if self._implies(test, covered))
+        return {*self.models, *self.tests, *functions, *(test.id for test in implied)}
+
+    def _implies(self, test: Node, covered: Set[str]) -> bool:
+        owners = [test.test.attached_to] if test.test and test.test.attached_to else test.parents
+        if covered.isdisjoint(owners[:1] if test.kind == "unit_test" else owners):
+            return False
+        # Rebuilding what a test failed on only counts as the cure if the test runs again.
+        return test.id in self.failed_tests or test.id not in self.unwanted_tests
+
+    def overrides(self, project: Project) -> dict[str, str]:
+        sources = {name: source.id for source in project.of_kind("source") for name in (source.id, source.label)}
+        for name, reason in self.allow_stale.items():
+            if name not in sources:
+                raise GovError(f"allow_stale: there is no source '{name}'.{suggestion(name, sources)}")
+            if not reason.strip():
+                raise GovError(f"allow_stale: passing {name} needs a reason.")
+        return {sources[name]: reason.strip() for name, reason in self.allow_stale.items()}

@@ -1,0 +1,186 @@
+"""The public Python interface: one dbt project as Dagster definitions, whole or in parts."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from dagster import (
+    AssetsDefinition,
+    AssetSelection,
+    BackfillPolicy,
+    Definitions,
+    PartitionsDefinition,
+    RetryPolicy,
+    SensorDefinition,
+    TimeWindowPartitionsDefinition,
+)
+from dagster_dbt import DagsterDbtTranslator, DbtProject
+
+from gov_assets.dbt.files import read_bytes
+from gov_assets.dbt.fingerprint import project_files
+from gov_assets.dbt.invoke import DbtMissingError
+from gov_assets.dbt.manifest import MAX_MANIFEST_BYTES, as_utf8_json, decode_manifest
+from gov_assets.gate.workspace import MANIFEST, Workspace
+from gov_assets.model.project import Project
+from gov_assets.orchestration import jobs
+from gov_assets.orchestration.assets import OpOptions, one_op, two_ops
+from gov_assets.orchestration.sensor import governance_alerts_sensor
+from gov_assets.orchestration.specs import build_specs
+from gov_assets.orchestration.steps import DbtVars, Steps
+
+PathLike = str | os.PathLike[str]
+
+
+class GovernedProject:
+    """A dbt project behind the gate. Its methods give the parts for a code location that has definitions already.
+
+    `manifest` is a packaged manifest.json, with which the definitions load without dbt.
+    `state_path` is the folder with production's manifest, and `defer` reads unbuilt parents from there.
+    """
+
+    def __init__(
+        self,
+        project_dir: PathLike | DbtProject,
+        *,
+        profiles_dir: PathLike | None = None,
+        target: str | None = None,
+        config: PathLike | None = None,
+        manifest: PathLike | None = None,
+        dbt_executable: PathLike | None = None,
+        state_path: PathLike | None = None,
+        defer: bool = False,
+    ) -> None:
+        given = project_dir if isinstance(project_dir, DbtProject) else None
+        self._workspace = Workspace(
+            project_dir=_path(project_dir.project_dir if isinstance(project_dir, DbtProject) else project_dir),
+            profiles_dir=_path(profiles_dir or (given and _own_profiles_dir(given))),
+            target_name=target or (given.target if given else None),
+            config_file=_path(config),
+            dbt_executable=os.fspath(dbt_executable) if dbt_executable else None,
+            state_path=_path(state_path or (given and given.state_path)),
+            defer=defer,
+        )
+        self._dbt_project = given or DbtProject(self._workspace.root)
+        self._manifest_path = _path(manifest)
+
+    def assets(
+        self,
+        *,
+        name: str | None = None,
+        select: str = "fqn:*",
+        exclude: str = "",
+        selector: str = "",
+        translator: DagsterDbtTranslator | None = None,
+        partitions_def: PartitionsDefinition[str] | None = None,
+        dbt_vars: DbtVars | None = None,
+        backfill_policy: BackfillPolicy | None = None,
+        retry_policy: RetryPolicy | None = None,
+        pool: str | None = None,
+        op_tags: Mapping[str, Any] | None = None,
+        source_checks: bool | None = None,
+        single_op: bool = False,
+    ) -> AssetsDefinition:
+        """The selected models as gated assets. Each further selection of one project needs a `name` of its own.
+
+        `dbt_vars` is a mapping, or a function of the op's context. `single_op` measures freshness inside the build op,
+        which lets a Python asset stand between two of these models.
+        """
+        manifest, project = self._loaded
+        selection = {"select": select, "exclude": exclude, "selector": selector}
+        translator = translator or DagsterDbtTranslator()
+        specs = build_specs(manifest, project, self._dbt_project, translator, selection, source_checks)
+        if backfill_policy is None and isinstance(partitions_def, TimeWindowPartitionsDefinition):
+            backfill_policy = BackfillPolicy.single_run()
+        name = name or f"{project.name}_dbt"
+        options = OpOptions(name, partitions_def, backfill_policy, retry_policy, pool, op_tags or {})
+        return (one_op if single_op else two_ops)(Steps(self._workspace, specs, dbt_vars), options)
+
+    def job(self, *assets: AssetsDefinition, name: str = "governed_build_job", build: bool = True) -> jobs.Job:
+        """The assets with all their checks, those on sources too. Without `build`, the gate's own checks alone."""
+        selection: AssetSelection = jobs.with_checks(assets) if build else jobs.governance_checks(assets)
+        return jobs.job(name, selection, self._loaded[1].name)
+
+    def alerts_sensor(self, *assets: AssetsDefinition, name: str = "governance_alerts") -> SensorDefinition:
+        """One for the project, whatever the number of selections."""
+        keys = {key for definition in assets for key in definition.keys}
+        project = self._loaded[1].name
+        return governance_alerts_sensor(
+            lambda: self._workspace.reloaded().config, project=project, asset_keys=keys, name=name
+        )
+
+    def definitions(self, **options: Any) -> Definitions:
+        """Assets, jobs, schedules and the sensor. `options` are those of `assets`."""
+        assets = self.assets(**{"source_checks": True, **options})
+        build, checks = self.job(assets), self.job(assets, name="governance_checks_job", build=False)
+        schedules = jobs.schedules(build, checks, assets, self._workspace.config.schedule)
+        own = Definitions(
+            assets=[assets], jobs=[build, checks], schedules=schedules, sensors=[self.alerts_sensor(assets)]
+        )
+        return Definitions.merge(own, *jobs.companions(self._workspace))
+
+    @cached_property
+    def _loaded(self) -> tuple[Mapping[str, Any], Project]:
+        """Only the graph comes from here. Each run parses the project again, so an old manifest lets nothing through."""
+        root = self._workspace.root
+        path = self._manifest_path or root / "target" / MANIFEST
+        data = read_bytes(path, MAX_MANIFEST_BYTES) if self._manifest_path else self._current_manifest(path)
+        data = as_utf8_json(data, path)
+        project = decode_manifest(data, path, root)
+        return msgspec.json.decode(data), project
+
+    def _current_manifest(self, packaged: Path) -> bytes:
+        workspace = self._workspace
+        if packaged.is_file():
+            written = packaged.stat().st_mtime
+            files = list(project_files(workspace.root))
+            # A folder changes when a file is taken out of it.
+            folders = {path.parent for path in files} - {workspace.root}
+            if all(path.stat().st_mtime <= written for path in (*files, *folders)):
+                return read_bytes(packaged, MAX_MANIFEST_BYTES)
+        try:
+            return workspace.manifest
+        except DbtMissingError:
+            if not packaged.is_file():
+                raise
+            return read_bytes(packaged, MAX_MANIFEST_BYTES)
+
+
+def build_definitions(
+    project_dir: PathLike | DbtProject,
+    *,
+    profiles_dir: PathLike | None = None,
+    target: str | None = None,
+    config: PathLike | None = None,
+    manifest: PathLike | None = None,
+    dbt_executable: PathLike | None = None,
+    state_path: PathLike | None = None,
+    defer: bool = False,
+    **options: Any,
+) -> Definitions:
+    """A dbt project as gated assets, with jobs, schedules and the sensor `governance_alerts`.
+
+    The named arguments are those of `GovernedProject`, and `options` those of `GovernedProject.assets`.
+    """
+    project = GovernedProject(
+        project_dir,
+        profiles_dir=profiles_dir,
+        target=target,
+        config=config,
+        manifest=manifest,
+        dbt_executable=dbt_executable,
+        state_path=state_path,
+        defer=defer,
+    )
+    return project.definitions(**options)
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return Path(path).expanduser().resolve() if path else None
+
+
+def _own_profiles_dir(project: DbtProject) -> Path | None:
+    """A DbtProject names its own folder when it was given none."""
+    return project.profiles_dir if (project.profiles_dir / "profiles.yml").is_file() else None

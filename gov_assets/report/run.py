@@ -1,0 +1,54 @@
+"""A run in words: what was held, and why."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from gov_assets.model.run import RunReport
+from gov_assets.report.wording import count, one_line
+
+Labeller = Callable[[str], str]
+
+_LISTED = 20
+
+
+def faults(report: RunReport) -> dict[str, str]:
+    """Each node or test that fails the run, with a few words on why."""
+    codes: dict[str, list[str]] = {}
+    for item in report.findings:
+        if item.severity == "error" and item.code not in codes.setdefault(item.node, []):
+            codes[item.node].append(item.code)
+    tests = {test.id: "test failed" for test in report.tests if test.status in ("fail", "error")}
+    return dict.fromkeys(report.failed, "failed in dbt") | tests | {key: ", ".join(own) for key, own in codes.items()}
+
+
+def held_because(report: RunReport, label: Labeller) -> dict[str, str]:
+    found = faults(report)
+    why = {node_id: found.get(cause, "at fault") for node_id, cause in report.held.items()}
+    return {
+        key: why[key] if cause == key else f"held by {label(cause)} ({why[key]})" for key, cause in report.held.items()
+    }
+
+
+def failure_summary(report: RunReport, label: Labeller) -> str | None:
+    """None for a run that succeeded."""
+    found = faults(report)
+    if not found:
+        return None
+    messages = {item.node: item.message for item in reversed(report.findings)} | dict(report.failed)
+    held: dict[str, list[str]] = {}
+    for node_id, cause in report.held.items():
+        held.setdefault(cause, []).append(label(node_id))
+    lines = [f"Built {len(report.built)}, held {len(report.held)}, failed {len(report.failed)}."]
+    for cause, why in list(found.items())[:_LISTED]:
+        below = held.get(cause, [])
+        more = f" and {len(below) - _LISTED} more" if len(below) > _LISTED else ""
+        holds = f" Held: {', '.join(below[:_LISTED])}{more}." if below else ""
+        lines.append(f"{label(cause)}: {why}. {one_line(messages.get(cause, ''))}".rstrip() + holds)
+    if len(found) > _LISTED:
+        lines.append(f"And {count(len(found) - _LISTED, 'more fault')}.")
+    return "\n".join(lines)
+
+
+def totals_of_tests(report: RunReport) -> str:
+    statuses = Counter(test.status for test in report.tests)
+    return f"{statuses['pass']} passed, {statuses['warn']} warned, {statuses['fail'] + statuses['error']} failed"
