@@ -1,6 +1,7 @@
 """The lineage of one model or snapshot."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec.structs import replace
 from sqlglot import exp
@@ -15,8 +16,20 @@ from gov_assets.lineage.script import Piece, Script
 from gov_assets.lineage.stated import stated_row
 from gov_assets.lineage.summary import named, summary
 from gov_assets.lineage.tables import completed, own_row, shared_row
-from gov_assets.lineage.values import CLEAN, Rest, Row, Sources, Unsupported, doubt, merge_by_name, sources_of
-from gov_assets.lineage.writes import target_of, written
+from gov_assets.lineage.values import (
+    CLEAN,
+    FOREIGN,
+    Rest,
+    Row,
+    Sources,
+    Unsupported,
+    Value,
+    doubt,
+    merge,
+    merge_by_name,
+    sources_of,
+)
+from gov_assets.lineage.writes import target_of, variables_set, written
 from gov_assets.model.table import LiveTable
 
 
@@ -29,8 +42,9 @@ class Analysis:
         self.table = table
         # The node's own table, as `{{ this }}` finds it.
         self.own: Row | None = None
-        # Tables that the node's own statements create.
+        # Tables and variables that the node's own statements fill.
         self.scratch: dict[Name, Row] = {}
+        self.variables: dict[str, Value] = {}
         self.keys: list[Sources] = []
         self.selected: Layout | None = None
 
@@ -51,6 +65,7 @@ class Analysis:
 
     def _attempt(self) -> tuple[Row, str | None]:
         try:
+            self._before_model()
             row = own_row(self.node, self.live, self.adapter) if self.node.kind == "seed" else self._built()
             return self._after_hooks(row), None
         except Unsupported as error:
@@ -65,6 +80,9 @@ class Analysis:
 
     def _built(self) -> Row:
         """All renderings together. Those that read the node's own table need the others' columns first."""
+        if self.node.materialized == "copy" and self.node.parents:
+            # Its SQL is only a list of the tables to copy.
+            return self._together([self.table(parent) for parent in self.node.parents])
         pieces = self.script.renderings
         if not pieces:
             raise Unsupported("it has no compiled SQL")
@@ -93,11 +111,14 @@ class Analysis:
             raise Unsupported(piece.problem or "its SQL is empty")
         *before, last = piece.statements
         for statement in before:
-            if target := target_of(statement):
-                self._write(statement, target, piece)
-            elif any(self.script.tables.get(id(node), ((), ()))[1] for node in statement.walk()):
-                raise Unsupported("it is a script that reads tables before its last statement")
+            self._run(statement, piece)
         return named(query(last, self._scope(piece)), self.adapter)
+
+    def _before_model(self) -> None:
+        """Pre-hooks and the SQL header may fill tables and variables that the model reads."""
+        for hook in self.script.hooks:
+            with suppress(Unsupported):
+                self._after_hook(Row(), hook)
 
     def _after_hooks(self, row: Row) -> Row:
         for hook in self.script.hooks:
@@ -106,43 +127,55 @@ class Analysis:
                 row = self._after_hook(row, hook)
             except Unsupported:
                 read = [self.table(node_id) for node_id in sorted(hook.reads) if node_id != self.node.id]
-                if read and self.script.may_write_itself(hook):
+                if read and self.script.may_reach_model(hook):
                     unsure = doubt("a hook that is not understood may write into it", *read)
                     row = Row(row.names, row.values, (*row.rests, Rest(extra=unsure)))
         return row
 
     def _after_hook(self, row: Row, hook: Piece) -> Row:
-        if hook.problem or any(isinstance(statement, exp.Command) for statement in hook.statements):
-            raise Unsupported
+        if hook.problem:
+            raise Unsupported(hook.problem)
         for statement in hook.statements:
-            if (target := target_of(statement)) and (new := self._write(statement, target, hook)):
+            if new := self._run(statement, hook):
                 row = merge_by_name(row, new, structs_by_name=True)
         return row
 
+    def _run(self, statement: exp.Expr, piece: Piece) -> Row | None:
+        """What a statement puts into the node's own table. Other tables and variables are kept for later ones."""
+        if target := target_of(statement):
+            return self._write(statement, target, piece)
+        if isinstance(statement, exp.Declare | exp.Set):
+            for name, value in variables_set(statement, self._scope(piece)):
+                self.variables[name] = merge(self.variables.get(name, value), value, by_name=True)
+        elif not isinstance(statement, exp.Query | exp.Delete) and self._reads_nodes(statement):
+            raise Unsupported("it is a script that reads tables in a statement that is not understood")
+        return None
+
+    def _reads_nodes(self, statement: exp.Expr) -> bool:
+        return any(self.script.tables[id(item)][1] for item in statement.walk() if id(item) in self.script.tables)
+
     def _write(self, statement: exp.Expr, target: exp.Table, piece: Piece) -> Row | None:
-        """What the statement puts into the node's own table. Any other table is kept for later statements."""
         mention = mention_of(target, self.adapter)
         if self.node.id in self.script.resolve(mention):
             return named(written(statement, target, self._row(self.node.id), self._scope(piece)), self.adapter)
         name = self.script.index.name(mention.parts)
-        existing = self.scratch.get(name, Row(rests=(Rest(),)))
+        existing = self.scratch.get(name, FOREIGN)
         new = written(statement, target, existing, self._scope(piece))
         self.scratch[name] = new if isinstance(statement, exp.Create) else merge_by_name(existing, new, True)
         return None
 
     def _scope(self, piece: Piece) -> Scope:
         by_pattern = self.adapter == "duckdb" and "columns" in piece.sql.lower()
-        return Scope(Context(self.adapter, self._read, query, by_pattern, self.keys))
+        scope = Scope(Context(self.adapter, self._read, query, by_pattern, self.keys))
+        scope.variables = self.variables
+        return scope
 
     def _read(self, item: exp.Expr) -> Row | None:
         if id(item) not in self.script.tables:
             return None
         name, nodes = self.script.tables[id(item)]
-        if name in self.scratch:
-            return self.scratch[name]
-        if not nodes:
-            return Row(rests=(Rest(),))
-        return shared_row([self._row(node_id) for node_id in nodes], is_whole=not name[-1].endswith("*"))
+        rows = [self._row(node_id) for node_id in nodes] + ([self.scratch[name]] if name in self.scratch else [])
+        return shared_row(rows, is_whole=not name[-1].endswith("*")) if rows else FOREIGN
 
     def _row(self, node_id: str) -> Row:
         if node_id != self.node.id:

@@ -33,7 +33,7 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
-_encode = msgspec.msgpack.Encoder(enc_hook=repr).encode
+_encode = msgspec.msgpack.Encoder().encode
 
 
 def digest(value: object) -> bytes:

@@ -9,7 +9,7 @@ from gov_assets.lineage.scope import Scope
 from gov_assets.lineage.stars import chosen_columns, modified, star_of
 from gov_assets.lineage.values import (
     CLEAN,
-    Rest,
+    FOREIGN,
     Row,
     Sources,
     Value,
@@ -140,7 +140,7 @@ def _bracket(node: exp.Expr, scope: Scope) -> Value:
     key = node.expressions[0] if node.expressions else None
     if isinstance(value, Row) and not value.repeated and isinstance(key, exp.Literal) and key.is_string:
         return field(value, key.name)
-    if isinstance(value, Row) and not value.repeated and value.known is Known.FULLY:
+    if isinstance(value, Row) and not value.repeated and value.known is not Known.PARTLY:
         # A struct's field by position, or an array within an array.
         return doubt("it takes a struct's field by its position", value)
     return tainted(value if isinstance(key, exp.Slice) else element_of(value), computed(node.expressions, scope))
@@ -154,8 +154,9 @@ def _struct_field(node: exp.Expr, scope: Scope) -> Value:
 
 
 def _struct(node: exp.Expr, scope: Scope) -> Value:
-    row = _packed(node.expressions, scope)
-    return row if scope.context.dialect in ("bigquery", "duckdb") else row.sources
+    if scope.context.dialect in ("bigquery", "duckdb"):
+        return _packed(node.expressions, scope)
+    return _keys_and_values(node, scope)
 
 
 def _packed(members: Iterable[exp.Expr], scope: Scope) -> Row:
@@ -186,8 +187,13 @@ def _struct_with(node: exp.Expr, scope: Scope) -> Value:
 
 
 def _map(node: exp.Expr, scope: Scope) -> Value:
-    """`map {k: v}`, whose keys are values too."""
-    return computed([side for pair in node.this.expressions for side in pair.iter_expressions()], scope)
+    return _keys_and_values(node.this, scope)
+
+
+def _keys_and_values(node: exp.Expr, scope: Scope) -> Value:
+    """DuckDB's `map {k: v}` and Snowflake's `object_construct(k, v)`, whose keys are values too."""
+    keys = [pair.this for pair in node.expressions if isinstance(pair, exp.PropertyEQ)]
+    return computed([*keys, *node.expressions], scope)
 
 
 def _cast(node: exp.Expr, scope: Scope) -> Value:
@@ -345,7 +351,7 @@ def _columns(node: exp.Expr, scope: Scope) -> Value:
 
 def _table(node: exp.Expr, scope: Scope) -> Value:
     """A table as a function's argument."""
-    return scope.context.table(node) or scope.cte(node.name.lower()) or Row(rests=(Rest(),))
+    return scope.context.table(node) or scope.cte(node.name.lower()) or FOREIGN
 
 
 def _named_argument(node: exp.Expr, scope: Scope) -> Value:

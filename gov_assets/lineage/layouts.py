@@ -44,7 +44,7 @@ def table_row(layout: Layout, node_id: str, may_be_stale: bool, prefix: str = ""
 
 def layout_of(row: Row) -> Layout:
     nested = {position: layout_of(value) for position, value in enumerate(row.values) if isinstance(value, Row)}
-    known = min((rest.known for rest in row.rests), default=Known.FULLY)
+    known = min(row.known, Known.PROBABLY) if any(rest.unlikely for rest in row.rests) else row.known
     return Layout(tuple(row.names), known, nested, row.repeated)
 
 

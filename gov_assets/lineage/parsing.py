@@ -6,7 +6,7 @@ from functools import cache
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import ParseError, SqlglotError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from gov_assets.lineage.pipes import without_pipes
 from gov_assets.lineage.respelling import respelled
@@ -66,6 +66,9 @@ def _parse(sql: str, adapter: str) -> list[exp.Expr]:
     except (SqlglotError, ValueError, TypeError, AttributeError, LookupError, AssertionError) as error:
         # sqlglot's function builders trip over arguments that they do not expect.
         raise Unsupported("its SQL does not parse") from error
+    if any(isinstance(s, exp.Condition | exp.Alias) and not isinstance(s, exp.Query) for s in statements):
+        # `selec * frm t` passes for a product with an alias.
+        raise Unsupported("its SQL does not parse")
     return [statement for statement in statements if statement and not isinstance(statement, exp.Semicolon)]
 
 

@@ -45,7 +45,7 @@ def query(node: exp.Expr, outer: Scope) -> Row:
     if isinstance(node, exp.Pivot):
         add_from_item(node.this, scope)
         return pivoted(node, scope)
-    if isinstance(node, exp.Table | exp.Subquery | exp.Unnest):
+    if isinstance(node, exp.Table | exp.Subquery | exp.Unnest | exp.TableFromRows):
         add_from_item(node, scope)
         return scope.star()
     raise Unsupported(f"{node.key.upper()} is not understood as a query")
@@ -66,8 +66,9 @@ def with_ctes(node: exp.Expr, outer: Scope) -> Scope:
     scope = outer.child()
     may_recurse = bool(clause.args.get("recursive")) or scope.context.dialect == "snowflake"
     ctes = [_Cte(definition, scope, may_recurse) for definition in clause.expressions]
+    scope.all_ctes = {cte.name: cte.row for cte in ctes}
     if may_recurse:
-        scope.ctes = {cte.name: cte.row for cte in ctes}
+        scope.ctes = scope.all_ctes
     # In order, so that a chain of CTEs is no chain of calls.
     for cte in ctes:
         cte.row()
@@ -145,7 +146,7 @@ def _matched_by_name(operation: exp.Expr, left: Row, right: Row, structs_by_name
         return row_of([(column.name, field(both, column.name)) for column in listed])
     side, kind = operation.text("side").lower(), operation.text("kind").lower()
     required = [left] if side == "left" else [left, right] if kind == "inner" and not side else []
-    return both.without({name.lower() for name in both.names if any(arm.find(name) is None for arm in required)})
+    return both.without({name.lower() for name in both.names if any(arm.might_hold(name) is None for arm in required)})
 
 
 def _select(node: exp.Expr, scope: Scope) -> Row:

@@ -9,6 +9,7 @@ from gov_assets.lineage.result import Known
 from gov_assets.lineage.scope import Scope
 from gov_assets.lineage.values import (
     CLEAN,
+    FOREIGN,
     Rest,
     Row,
     Unsupported,
@@ -110,9 +111,7 @@ def _adopt(inner: Scope, scope: Scope) -> None:
 
 def _add_table(node: exp.Table, scope: Scope) -> None:
     parts = [part.name for part in node.parts]
-    row = scope.context.table(node) or scope.cte(
-        parts[-1].lower() if parts[0] == "recurring" else ".".join(parts).lower()
-    )
+    row = _table_row(node, parts, scope)
     if row is None:
         # BigQuery's `from t.items`.
         _add_elements(scope.resolve(parts), node.alias or parts[-1], None, scope)
@@ -123,9 +122,20 @@ def _add_table(node: exp.Table, scope: Scope) -> None:
             scope.add_range(".".join(parts[start:]), row)
 
 
+def _table_row(node: exp.Table, parts: list[str], scope: Scope) -> Row | None:
+    row = scope.context.table(node)
+    name = ".".join(parts).lower().removeprefix("recurring.")
+    if row is not FOREIGN:
+        return row or scope.cte(name)
+    # No node has this name, so try what else it could be: an array in a struct column, or a CTE further down.
+    if scope.context.dialect == "bigquery" and len(parts) > 1 and scope.has_column(parts[0]):
+        return None
+    return scope.cte(name, even_later=True) or row
+
+
 def _add_subquery(node: exp.Expr, scope: Scope) -> None:
     inner = node.this
-    is_join = isinstance(inner, exp.Table | exp.Subquery | exp.Unnest)
+    is_join = isinstance(inner, exp.Table | exp.Subquery | exp.Unnest | exp.TableFromRows)
     if is_join and not node.alias:
         grouped = Scope(scope.context, scope.beside())
         add_from_item(inner, grouped)

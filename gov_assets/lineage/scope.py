@@ -13,10 +13,12 @@ from gov_assets.lineage.values import CLEAN, Row, Sources, Value, doubt, field, 
 
 # Words that parse as columns and that no table lists.
 _NOT_COLUMNS = frozenset(
-    """_partitiontime _partitiondate _table_suffix _file_name _change_type _change_timestamp rowid ctid xmin xmax oid
-    tableoid level default current_user session_user user current_role current_schema current_catalog sysdate localtime
-    localtimestamp nanosecond microsecond millisecond second minute hour day dayofweek dayofyear week isoweek month
-    quarter year isoyear date monday tuesday wednesday thursday friday saturday sunday""".split()  # noqa: SIM905
+    """_dbt_max_partition _partitiontime _partitiondate _table_suffix _file_name _change_type
+    _change_timestamp rowid ctid xmin xmax oid tableoid level default current_user session_user user
+    current_role current_schema current_catalog sysdate localtime localtimestamp nanosecond microsecond
+    millisecond second minute hour day dayofweek dayofyear week isoweek month quarter year isoyear date monday
+    tuesday wednesday thursday friday saturday sunday
+    """.split()  # noqa: SIM905
 )
 
 
@@ -41,7 +43,18 @@ class Context:
 
 
 class Scope:
-    __slots__ = ("aliases", "chosen", "context", "ctes", "is_beside", "parent", "ranges", "rows", "variables")
+    __slots__ = (
+        "aliases",
+        "all_ctes",
+        "chosen",
+        "context",
+        "ctes",
+        "is_beside",
+        "parent",
+        "ranges",
+        "rows",
+        "variables",
+    )
 
     def __init__(self, context: Context, parent: Scope | None = None) -> None:
         self.context = context
@@ -52,7 +65,9 @@ class Scope:
         # The SELECT's own earlier aliases, and the parameters of a lambda.
         self.aliases: dict[str, Value] = {}
         self.variables: dict[str, Value] = {}
+        # The CTEs that are defined so far, and all of the same WITH.
         self.ctes: dict[str, Callable[[], Row | None]] = {}
+        self.all_ctes: dict[str, Callable[[], Row | None]] = {}
         # The column that COLUMNS() stands for at the moment.
         self.chosen: Value | None = None
         # The FROM items beside a subquery that is not marked LATERAL, which it seldom means.
@@ -79,11 +94,15 @@ class Scope:
     def star(self) -> Row:
         return side_by_side(next((scope.rows for scope in self.outwards() if scope.rows), []))
 
-    def cte(self, name: str) -> Row | None:
+    def cte(self, name: str, even_later: bool = False) -> Row | None:
         for scope in self.outwards():
-            if name in scope.ctes and (row := scope.ctes[name]()) is not None:
+            ctes = scope.all_ctes if even_later else scope.ctes
+            if name in ctes and (row := ctes[name]()) is not None:
                 return row
         return None
+
+    def has_column(self, name: str) -> bool:
+        return any(name.lower() in row.index for scope in self.outwards() for row in scope.rows)
 
     def resolve(self, parts: Sequence[str]) -> Value:
         """`a`, `t.a`, `t.a.b` or `schema.t.a`. A name that nothing explains could be anything in sight."""
@@ -121,11 +140,14 @@ class Scope:
                 return scope.variables[first], 1
             if first in scope.ranges:
                 return scope.ranges[first], 1
-            for used in range(2, min(len(parts), 4)):
-                if (name := ".".join(parts[:used]).lower()) in scope.ranges:
-                    return scope.ranges[name], used
-            if any(isinstance(row.index.get(first), Row) for row in scope.rows):
+            column = next((row.index[first] for row in scope.rows if first in row.index), None)
+            if isinstance(column, Row) or (column is not None and self.context.dialect == "bigquery"):
                 break
+            for used in range(2, min(len(parts), 4)):
+                # The column may name a schema and a database that FROM leaves out.
+                for start in range(1 if self.context.dialect == "bigquery" else used):
+                    if (name := ".".join(parts[start:used]).lower()) in scope.ranges:
+                        return scope.ranges[name], used
             scope = scope.parent
         return None, 0
 

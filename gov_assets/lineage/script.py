@@ -9,12 +9,13 @@ from sqlglot import exp
 from gov_assets.lineage.ephemerals import EPHEMERAL_SCHEMA, as_reads
 from gov_assets.lineage.names import Name, TableIndex
 from gov_assets.lineage.parsing import parse
-from gov_assets.lineage.reads import table_reads
+from gov_assets.lineage.reads import mention_of, table_reads
 from gov_assets.lineage.result import HiddenRead
 from gov_assets.lineage.text import Mention, is_name, mentions, mentions_in_python, mentions_in_template
 from gov_assets.lineage.values import Unsupported
 from gov_assets.model.project import Node, Project
 
+_DEFINES_FUNCTION = re.compile(r"\bcreate\s+(\w+\s+){0,4}(function|macro)\b", re.IGNORECASE)
 _WRITES = re.compile(r"\b(insert|update|merge)\b", re.IGNORECASE)
 
 
@@ -40,6 +41,7 @@ class Script:
         self.reads = dict.fromkeys(node.parents)
         # The name and the nodes of each FROM item that is a table, by its `id`.
         self.tables: dict[int, tuple[Name, tuple[str, ...]]] = {}
+        self.temporary: set[Name] = set()
         self.renderings = [self._rendering(sql) for sql in _renderings(node)]
         self.hooks = [self._parsed(sql, "hook") for sql in node.hook_sql]
         self.hooks += [self._opaque(template) for template in node.opaque_hooks]
@@ -47,14 +49,17 @@ class Script:
 
     def resolve(self, mention: Mention) -> tuple[str, ...]:
         name = self.index.name(mention.parts)
+        if len(name) == 1 and name in self.temporary:
+            return ()
         if name not in self.lookups:
             self.lookups[name] = self.index.resolve(name, self.node)
         return self.lookups[name]
 
-    def may_write_itself(self, hook: Piece) -> bool:
-        """Whether a hook that is not understood could put values into the node's own table."""
+    def may_reach_model(self, hook: Piece) -> bool:
+        """Whether a hook that is not understood could put values into the node's table, or into a function it calls."""
         own_name = rf"\b(this|{re.escape(self.node.alias or self.node.name)})\b"
-        return bool(_WRITES.search(hook.sql) and re.search(own_name, hook.sql, re.IGNORECASE))
+        writes_itself = _WRITES.search(hook.sql) and re.search(own_name, hook.sql, re.IGNORECASE)
+        return bool(writes_itself or _DEFINES_FUNCTION.search(hook.sql))
 
     def _rendering(self, sql: str) -> Piece:
         if self.node.language == "python":
@@ -85,6 +90,9 @@ class Script:
                 nodes = tuple([node_id for mention in named for node_id in self._read(mention, how)])
                 self.tables[id(item)] = (self.index.name(named[0].parts) if named else (), nodes)
                 piece.reads.update(nodes)
+            if isinstance(statement, exp.Create) and statement.find(exp.TemporaryProperty):
+                created = statement.this.find(exp.Table)
+                self.temporary.update([self.index.name(mention_of(created, "").parts)] if created else ())
         return piece
 
     def _opaque(self, template: str) -> Piece:
@@ -110,15 +118,11 @@ class Script:
         return nodes
 
     def _note_hidden(self, nodes: tuple[str, ...], how: str, written: str) -> None:
-        for node_id in nodes:
-            if node_id != self.node.id and node_id not in self.node.parents and not self._is_twin(node_id, nodes):
+        # A table that is a model's and a source's is one read, of the model.
+        built = [node_id for node_id in nodes if self.project.nodes[node_id].kind != "source"]
+        for node_id in nodes if how == "wildcard" or not built else built:
+            if node_id != self.node.id and node_id not in self.node.parents:
                 self.hidden.setdefault(node_id, HiddenRead(node_id, how, written))
-
-    def _is_twin(self, node_id: str, nodes: tuple[str, ...]) -> bool:
-        """Whether it is a source for a model's table. Reading that table is one read, of the model."""
-        kinds, homes = self.project.nodes, self.index.homes
-        built = [homes[other][:3] for other in nodes if kinds[other].kind != "source"]
-        return kinds[node_id].kind == "source" and homes[node_id][:3] in built
 
     def _match_unread_parents(self) -> None:
         """A macro may point `ref()` at another schema. Then the parent is the unknown table of the same name."""

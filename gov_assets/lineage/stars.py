@@ -69,7 +69,7 @@ def _passes(name: str, condition: exp.Expr) -> bool:
             fold = str.lower if isinstance(condition, exp.ILike) else str
             return _is_like(fold(name), fold(other.name)) != bool(condition.args.get("negate"))
         if isinstance(condition, exp.EQ | exp.NEQ):
-            return (name == other.name) == isinstance(condition, exp.EQ)
+            return (name == str(other.name)) == isinstance(condition, exp.EQ)
         if isinstance(condition, exp.SimilarTo):
             return search(f"^(?:{other.name})$", name) is not None
     raise Unsupported("it chooses columns by a test on their names that could not be evaluated")

@@ -33,6 +33,9 @@ def completed(row: Row, node: Node, live: LiveTable | None, adapter: str) -> Row
         if node.contracted and node.is_stored and row.index.keys() == {name.lower() for name in declared.names}:
             # dbt builds such a table with exactly these columns, in this order.
             row = Row(declared.names, [row.index[name.lower()] for name in declared.names])
+    if any(path.partition(".")[0].lower() not in row.index for path in declared_tags(node)):
+        # SQL that was compiled before its parents were built can lack columns. A reader that names one gets its tag.
+        row = Row(row.names, row.values, (*row.rests, Rest(unlikely=True)))
     return row
 
 

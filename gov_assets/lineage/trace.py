@@ -113,7 +113,7 @@ class _Tracer:
         return digest(
             (
                 (self.round, self.project.adapter, node.id, node.name, node.relation, node.relation_name),
-                (code, node.raw_sql if node.language == "python" else "", ephemerals, node.meta.get("lineage")),
+                (code, node.raw_sql if node.language == "python" else "", ephemerals, repr(node.meta.get("lineage"))),
                 (columns, self._live(node), node.snapshot_columns, node.contracted, node.materialized),
                 [(parent.id, parent.label, parent.relation, parent.relation_name) for parent in parents],
                 self._builders(node) if node.kind == "source" else (),

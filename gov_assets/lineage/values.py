@@ -108,10 +108,14 @@ class Row:
         guesses = self.guesses(name) or self.guesses(name, unlikely=True)
         return merge_all(guesses) if guesses else None
 
+    def might_hold(self, name: str) -> Value | None:
+        """Like `find`, for a name that SQL does not say is here."""
+        return self.index.get(name.lower()) if self.known is Known.FULLY else self.find(name)
+
     def without(self, names: Set[str]) -> Row:
         """The row less some fields, named in lower case."""
         kept = [item for item in self.items() if item[0].lower() not in names]
-        return row_of(kept, tuple(rest._replace(excluded=rest.excluded | names) for rest in self.rests))
+        return row_of(kept, tuple(rest._replace(excluded=rest.excluded.union(names)) for rest in self.rests))
 
     def renamed(self, names: Sequence[str]) -> Row:
         """New names for the first fields, as in `t(a, b)`."""
@@ -122,6 +126,10 @@ class Row:
             return Row([*names, *self.names[len(names) :]], self.values, self.rests, self.repeated)
         unsure = doubt("it names by position the columns of a table whose columns are not all known", self)
         return Row(names, [unsure] * len(names), (Rest(extra=unsure),), self.repeated)
+
+
+# A table that is no node.
+FOREIGN = Row(rests=(Rest(),))
 
 
 def row_of(items: Sequence[tuple[str, Value]], rests: tuple[Rest, ...] = ()) -> Row:
@@ -231,11 +239,11 @@ def merge_all(values: Sequence[Value], by_name: bool = True) -> Value:
 def merge_by_name(a: Row, b: Row, structs_by_name: bool) -> Row:
     items: list[tuple[str, Value]] = []
     for name, value in a.items():
-        other = b.find(name)
+        other = b.might_hold(name)
         items.append((name, value if other is None else merge(value, other, structs_by_name)))
     for name, value in b.items():
         if name.lower() not in a.index:
-            other = a.find(name)
+            other = a.might_hold(name)
             items.append((name, value if other is None else merge(other, value, structs_by_name)))
     return with_repeated(row_of(items, _both_rests(a, b)), a.repeated)
 
@@ -251,8 +259,7 @@ def stack(a: Row, b: Row, structs_by_name: bool) -> Row:
     unsure = doubt("it matches columns by position, and a `*` there covers columns that are not all known", b)
     if a.known is b.known is Known.FULLY:
         unsure = doubt("it matches by position two lists of columns that differ in length", b)
-    likely = [merge(value, b.index.get(name.lower(), value), structs_by_name) for name, value in a.items()]
-    return tainted_row(Row(a.names, likely, a.rests, a.repeated), unsure)
+    return tainted_row(a, unsure)
 
 
 def _positions_agree(a: Row, b: Row) -> bool:
@@ -264,7 +271,8 @@ def _positions_agree(a: Row, b: Row) -> bool:
     pairs = [(left.lower(), right.lower()) for left, right in zip(a.names, b.names, strict=True)]
     if _unknown_columns(a) == _unknown_columns(b):
         # The same `*` on both sides, so it is enough that no shared name has moved.
-        return all(left == right or not right or right not in a.index for left, right in pairs)
+        kept = {left for left, right in pairs if left == right}
+        return all(not right or right in kept or right not in a.index for _, right in pairs)
     same_names = all(left == right or not right for left, right in pairs)
     return same_names and (most is Known.FULLY or least is Known.PROBABLY)
 

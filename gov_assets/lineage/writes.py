@@ -1,17 +1,20 @@
 """What INSERT, UPDATE, MERGE and CREATE TABLE AS put into their table."""
 
+from collections.abc import Iterator
+
 from sqlglot import exp
 
 from gov_assets.lineage.expressions import evaluate
 from gov_assets.lineage.queries import query, select_scope, with_ctes
 from gov_assets.lineage.relations import add_from_item
 from gov_assets.lineage.scope import Scope
-from gov_assets.lineage.values import CLEAN, Row, Unsupported, merge_by_name, nested, row_of, sources, stack
+from gov_assets.lineage.values import CLEAN, Row, Unsupported, Value, merge_by_name, nested, row_of, sources, stack
 
 
 def target_of(statement: exp.Expr) -> exp.Table | None:
     """The table that a statement writes values into."""
-    is_filled = isinstance(statement, exp.Create) and isinstance(statement.expression, exp.Query)
+    is_table = isinstance(statement, exp.Create) and statement.kind in ("TABLE", "VIEW")
+    is_filled = is_table and isinstance(statement.expression, exp.Query)
     if not is_filled and not isinstance(statement, exp.Insert | exp.Update | exp.Merge):
         return None
     target = statement.this.this if isinstance(statement.this, exp.Schema) else statement.this
@@ -41,6 +44,20 @@ def written(statement: exp.Expr, target: exp.Table, existing: Row, outer: Scope)
     for branch in statement.args["whens"].expressions:
         row = merge_by_name(row, _merged(branch.args["then"], existing, incoming, own, scope), structs_by_name=True)
     return row
+
+
+def variables_set(statement: exp.Expr, scope: Scope) -> Iterator[tuple[str, Value]]:
+    """`declare a, b default x` and `set (a, b) = x`."""
+    for item in statement.expressions:
+        if isinstance(item, exp.DeclareItem):
+            names, value = item.this, item.args.get("default")
+        elif isinstance(item.this, exp.EQ):
+            names, value = list(item.this.this.find_all(exp.Identifier)), item.this.expression
+        else:
+            continue
+        for name in names if isinstance(names, list) else [names]:
+            found = evaluate(value, scope) if value else CLEAN
+            yield name.name.lower(), found if isinstance(item, exp.DeclareItem) or len(names) == 1 else sources(found)
 
 
 def _merged(action: exp.Expr, existing: Row, incoming: Row, both: Scope, source: Scope) -> Row:

@@ -110,7 +110,9 @@ class _Table:
         columns = self.facts.shapes.get(node.id)
         if columns is None and lineage and lineage.shape(node.id) is not None:
             return {path.lower(): path for path in lineage.inputs(node.id)}, not node.opaque_hooks
-        if columns := columns or (live.columns if isinstance(live, LiveTable) and node.kind == "seed" else None):
+        if node.kind == "seed" and isinstance(live, LiveTable):
+            columns = live.columns
+        if columns:
             fields = [Field(column.name, parse_type(column.type, "bigquery")) for column in columns]
             return {path.lower(): path for path in (*dict(leaves(fields)), *node.snapshot_columns)}, True
         # A name that came through `*` is spelled as some YAML spells it, which may be wrong.

@@ -166,7 +166,7 @@ class TagFlow:
                 rereads = rereads or parent == node_id
                 if parent in onward and (found := lookup(onward[parent], field)) and found != tags:
                     tags = self.ranking.ordered(tags + found) if tags else found
-            if tags and not (ended and lookup(ended, path)):
+            if tags and (not ended or lookup(ended, path) is None):
                 required[path] = tags
         return required, rereads
 
@@ -188,7 +188,7 @@ class TagFlow:
             return required
         carried, inputs = dict(required), self._lineage.inputs(node_id)
         for declared, tags in own.items():
-            if ended and self._project.nodes[node_id].kind == "source" and lookup(ended, declared):
+            if lookup(ended, declared) is not None and self._project.nodes[node_id].kind == "source":
                 continue
             below = [declared] if declared in inputs else _leaves_at(declared, inputs)
             for path in below:

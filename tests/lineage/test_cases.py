@@ -12,7 +12,9 @@ from gov_assets.rules import policy_tags
 from gov_assets.rules.facts import Facts
 from tests.support.factories import PII, column, model, project, source
 
-FILES = {path.stem: yaml.safe_load(path.read_text()) for path in sorted(Path(__file__).parent.glob("*.yml"))}
+FILES = {
+    path.stem: yaml.load(path.read_text(), yaml.CSafeLoader) for path in sorted(Path(__file__).parent.glob("*.yml"))
+}
 CASES = [
     pytest.param(file, case, id=f"{stem}-{name}")
     for stem, file in FILES.items()
