@@ -94,10 +94,14 @@ class _Splicer:
                 self.must_move.add(name)
             self.anchors[name] = wanted
             self._replace(span, wanted, slot, anchor=f"&{name}")
-        elif isinstance(current, dict) and isinstance(wanted, dict) and current.keys() <= wanted.keys():
-            self._replace(span, {Verbatim("<<"): Verbatim(f"*{name}")} | _beyond(current, wanted), slot)
-        else:
-            self._replace(span, wanted, slot)
+            return
+        is_moving = current is _ABSENT and name in self.moving
+        base = span.value if is_moving else current
+        if isinstance(base, dict) and isinstance(wanted, dict) and base.keys() <= wanted.keys():
+            self.anchors[name] = base
+            merge = f"&{name} {inline(base)}" if is_moving else f"*{name}"
+            wanted = {Verbatim("<<"): Verbatim(merge)} | _beyond(base, wanted)
+        self._replace(span, wanted, slot)
 
     def _mapping(self, span: Span, wanted: dict[Any, Any], slot: _Slot) -> bool:
         """False where it cannot be edited in place."""

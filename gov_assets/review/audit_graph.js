@@ -1,7 +1,7 @@
 // A layered drawing of some of the project's nodes, with pan and zoom.
 "use strict";
 
-const BOX = { width: 176, height: 26, column: 250, row: 34, characters: 26 };
+const BOX = { height: 26, gap: 60, characters: 30, characterWidth: 7 };
 
 function svgElement(name, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", name);
@@ -32,9 +32,10 @@ function layersOf(nodes, edges) {
 }
 
 // A layer that is too tall for the screen's shape is folded into several columns.
-function positionsOf(nodes, edges) {
+function positionsOf(nodes, edges, width) {
   const { layers, state } = layersOf(nodes, edges);
-  const tallest = Math.max(22, Math.ceil(Math.sqrt(nodes.length * 5.5)));
+  const tallest = Math.max(22, Math.ceil(Math.sqrt(nodes.length * width / 32)));
+  const row = nodes.length > 80 ? 34 : 52;
   const positions = new Map();
   let x = 0;
   for (const layer of layers) {
@@ -46,40 +47,45 @@ function positionsOf(nodes, edges) {
     const columns = Math.ceil(layer.length / tallest);
     const rows = Math.ceil(layer.length / columns);
     layer.forEach((node, index) => positions.set(node, {
-      x: x + (index % columns) * (BOX.width + 14),
-      y: (Math.floor(index / columns) - rows / 2) * BOX.row,
+      width,
+      x: x + (index % columns) * (width + 14),
+      y: (Math.floor(index / columns) - rows / 2) * row,
     }));
-    x += (columns - 1) * (BOX.width + 14) + BOX.column;
+    x += (columns - 1) * (width + 14) + width + BOX.gap;
   }
   return positions;
 }
 
 // One path for each kind of edge, since thousands of elements would make panning slow.
-function edgePaths(edges, positions) {
-  return ["plain", "flow", "waived", "denied"].map((kind) => {
+function edgePaths(kinds, edges, positions) {
+  return kinds.map((kind) => {
     const curves = edges.filter((edge) => edge.kind === kind).map((edge) => {
       const from = positions.get(edge.from), to = positions.get(edge.to);
-      const [x1, y1, x2, y2] = [from.x + BOX.width, from.y + BOX.height / 2, to.x, to.y + BOX.height / 2];
-      return `M${x1} ${y1}C${x1 + 45} ${y1} ${x2 - 45} ${y2} ${x2} ${y2}`;
+      const [x1, y1, x2, y2] = [from.x + from.width, from.y + BOX.height / 2, to.x, to.y + BOX.height / 2];
+      // A long edge arches, or it would seem to end in the boxes that it passes.
+      const [reach, arch] = x2 - x1 > from.width ? [60, 42] : [35, 0];
+      return `M${x1} ${y1}C${x1 + reach} ${y1 - arch} ${x2 - reach} ${y2 - arch} ${x2} ${y2}`;
     });
     return svgElement("path", { class: kind, d: curves.join("") });
   });
 }
 
-function nodeBox(node, { x, y }, { classes, href }) {
+function nodeBox(node, { x, y, width }, { classes, href }) {
   const isLong = node.label.length > BOX.characters;
   const label = isLong ? `${node.label.slice(0, 12)}…${node.label.slice(13 - BOX.characters)}` : node.label;
   return svgElement("a", { href, class: classes },
     svgElement("title", {}, node.label),
-    svgElement("rect", { x, y, width: BOX.width, height: BOX.height, rx: 5 }),
+    svgElement("rect", { x, y, width, height: BOX.height, rx: 5 }),
     svgElement("text", { x: x + 8, y: y + 17 }, label));
 }
 
 function drawGraph(svg, nodes, edges, describe) {
-  const positions = positionsOf(nodes, edges);
+  const longest = nodes.reduce((most, node) => Math.max(most, node.label.length), 8);
+  const positions = positionsOf(nodes, edges, Math.min(longest, BOX.characters) * BOX.characterWidth + 18);
   const boxes = nodes.map((node) => nodeBox(node, positions.get(node), describe(node)));
-  const scene = svgElement("g", {}, ...edgePaths(edges, positions));
+  const scene = svgElement("g", {}, ...edgePaths(["plain", "flow"], edges, positions));
   for (const box of boxes) scene.append(box);
+  scene.append(...edgePaths(["waived", "denied"], edges, positions));
   svg.replaceChildren(scene);
   svg.classList.toggle("crowded", edges.length > 300);
 

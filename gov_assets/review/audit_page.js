@@ -145,7 +145,8 @@ function deniedView() {
 
 function tagsView(state) {
   const tag = state.tag ?? tags[0];
-  return listing(audit.tagged.filter((field) => field.tag === tag), {
+  const missingFirst = (a, b) => (b.state === "missing") - (a.state === "missing");
+  return listing(audit.tagged.filter((field) => field.tag === tag).sort(missingFirst), {
     titles: ["Column", "Tag", "Comes from"],
     cells: (field) => [link(fieldName(field), "graph", { node: field.node, show: `tag:${tag}` }), tagPill(field),
       field.inputs.length ? chainOf(field) : "It starts here."],

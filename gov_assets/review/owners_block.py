@@ -31,6 +31,9 @@ def with_block(text: str, name: str, project: str, project_folder: str, owned: O
         *(_line(path, owned.governance) for path in owned.gate_paths),
         f"# END gov codeowners: {project}",
     ]
+    # An editor's trailing spaces or line ends do not make a block stale.
+    if [line.rstrip(" \t") for line in text[start:end].splitlines()] == lines:
+        return text
     return before + newline.join(lines) + (after if start != end else newline)
 
 

@@ -83,7 +83,7 @@ class Author:
         inner = column + (2 if is_item else self.step if shape == "mapping" else self.dash)
         lines = self.mapping(inner, depth - 1) if shape == "mapping" else self.items(inner, depth - 1)
         # PyYAML's releases disagree about a list of merges in which one merges another.
-        anchor = self.anchor("merger" if "<<" in lines[0] else shape)
+        anchor = self.anchor("merger" if lines[0].lstrip().startswith("<<") else shape)
         if is_item and not anchor:
             return [f"{head} {lines[0].lstrip()}", *lines[1:]]
         return [f"{head} {anchor}".rstrip() + self.comment(), *lines]

@@ -80,6 +80,7 @@ def test_the_rest_of_the_file_stays_and_a_second_run_changes_nothing(repository,
     assert first.startswith(before + newline * 2 + "# BEGIN")
     assert first.count("\n") == first.count(newline)
     assert repository.written(first) == first
+    assert repository.written(spaced := first.replace(newline, " \n")) == spaced
     assert repository.written(first.replace("@acme/finance", "@intruder")) == first
     assert owners_of(first, "dbt/models/sources.yml") == "@acme/all"
     assert repository.problems(first) == []
