@@ -14,3 +14,10 @@ schedule:
 # Without a receiver, alerts go to the tick log of the sensor governance_alerts.
 # alerts:
 #   default: ["${DATA_TEAM_URL}"]
+
+# For `gov metadata push`. `make demo-metadata` starts both servers and sets these variables.
+metadata:
+  postgres: "${SHOP_DATABASE_URL}"
+  lake:
+    project: shop-dev
+    connection: {method: oauth-secrets, token: emulator, api_endpoint: "${BIGQUERY_ENDPOINT}"}

@@ -75,7 +75,7 @@ def _missing(table: Definition, name: str, column: Column, config: Config) -> Fi
 
 def _unresolved(item: Unresolved, root: Path | None) -> _Fault:
     if item.is_error:
-        message, advice = f"This file was not checked. {item.reason}.", "correct the statement."
+        message, advice = f"{item.reason}, so columns were not checked.", "correct or simplify the statement."
     else:
         message, advice = f"Columns were not checked: {item.reason}.", "spell the columns out in plain DDL."
     severity: Severity = "error" if item.is_error else "warn"

@@ -1,7 +1,7 @@
 """The statements of a migration, by PostgreSQL's own parser."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +10,11 @@ from typing import Any, NamedTuple
 # The package's type stubs hold a syntax error, which would stop mypy.
 postgast: Any = import_module("postgast")
 pg: Any = postgast.pg_query_pb2
+DecodeError: type[Exception] = import_module("google.protobuf.message").DecodeError
 
+# The parser's library overflows the stack on a far longer chain of operators.
+_MAX_TOKENS = 20_000
+_CHANGES_ROWS = re.compile(r"(insert|update|delete|merge)\b", re.IGNORECASE)
 _COPY_DATA = re.compile(r"^copy\s[^;]*\sfrom\s+stdin[^;]*;.*?^\\\.$", re.IGNORECASE | re.MULTILINE | re.DOTALL)
 _PSQL_COMMAND = re.compile(r"^[ \t]*\\[a-z!].*$", re.MULTILINE)
 _PLACEHOLDER = re.compile(r"\$\{(?:\w+[:.])*(\w+)\}")
@@ -72,22 +76,41 @@ def names(nodes: Any) -> list[str]:
 
 def _parse(text: Text) -> list[Statement | Unresolved]:
     try:
-        statements = postgast.parse(text.sql).stmts
+        pieces = postgast.split(text.sql)
         starts = [token.start for token in postgast.scan(text.sql).tokens if token.token not in _COMMENTS]
     except postgast.PgQueryError as error:
         place = text.place(len(text.sql[: max(error.cursorpos - 1, 0)].encode()))
         return [Unresolved(place, f"PostgreSQL cannot parse it: {error.message.splitlines()[0][:200]}", is_error=True)]
     found: list[Statement | Unresolved] = []
-    for raw in statements:
-        start = starts[bisect_right(starts, raw.stmt_location - 1)]
-        kind, node = unwrap(raw.stmt)
-        found += _do_block(node, text) if kind == "do_stmt" else [Statement(kind, node, text.place(start), text)]
+    data, end = text.sql.encode(), 0
+    for piece in pieces:
+        # From the next token on, because a comment before it may hold the same text.
+        start = data.index(piece.encode(), starts[bisect_left(starts, end + bool(end))])
+        end = start + len(piece.encode())
+        if not _CHANGES_ROWS.match(piece):
+            found += _statement(Text(piece, text.place(start)), bisect_left(starts, end) - bisect_left(starts, start))
     return found
+
+
+def _statement(text: Text, tokens: int) -> Iterator[Statement | Unresolved]:
+    try:
+        tree = postgast.parse(text.sql) if tokens <= _MAX_TOKENS else None
+    except DecodeError:
+        # Protocol buffers nest 100 deep, which is a chain of about 45 operators or unions.
+        tree = None
+    if tree is None:
+        if re.match(r"(create|alter)\s+(\w+\s+)?table\b", text.sql, re.IGNORECASE):
+            yield Unresolved(text.start, "A statement is too long or too deeply nested", is_error=True)
+        return
+    kind, node = unwrap(tree.stmts[0].stmt)
+    yield from _do_block(node, text) if kind == "do_stmt" else [Statement(kind, node, text.start, text)]
 
 
 def _do_block(node: Any, text: Text) -> Iterator[Statement | Unresolved]:
     """Every branch counts as taken."""
     options = {option.def_elem.defname: option.def_elem for option in node.args}
+    if "as" not in options:
+        return
     body, start = options["as"].arg.string.sval, text.place(options["as"].location)
     try:
         tree = postgast.parse_plpgsql("do '" + body.replace("'", "''") + "'")

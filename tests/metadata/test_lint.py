@@ -59,6 +59,7 @@ def columns(findings):
             "t.a t.b",
         ),
         ("\\set ON_ERROR_STOP on\ncreate table ${schema}.t (a text);\ncopy t from stdin;\nit's\n\\.\n", "schema.t.a"),
+        pytest.param(f"{TABLE} select 1{' union select 1' * 200}", "t.a", id="deep"),
         ("", ""),
     ],
 )
@@ -148,6 +149,9 @@ def test_a_policy_on_a_table_is_invalid(run):
     ("sql", "code", "severity"),
     [
         ("select 'é';\ncreate tabel t ()", "unresolved-migration", "error"),
+        pytest.param(f"\ncreate table t as select 1{'+1' * 9_000}", "unresolved-migration", "error", id="deep"),
+        pytest.param(f"\ncreate table t as select 1{'+1' * 50_000}", "unresolved-migration", "error", id="deeper"),
+        ("select 1; -- create table t (like older)\ncreate table t (like older)", "unresolved-migration", "warn"),
         ("\ncreate table t (like older)", "unresolved-migration", "warn"),
         ("\ncreate table t as select * from older", "unresolved-migration", "warn"),
         (
