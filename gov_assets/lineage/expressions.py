@@ -125,7 +125,7 @@ def _dot(node: exp.Expr, scope: Scope) -> Value:
         return field(evaluate(node.this, scope), member.name)
     # `email.lower()` in DuckDB and `(email).lower()` in BigQuery; otherwise what stands before is a dataset.
     is_path = all(isinstance(part, exp.Dot | exp.Identifier) for part in node.this.walk())
-    if is_path and scope.context.dialect != "duckdb":
+    if is_path and isinstance(member, exp.Func) and scope.context.dialect != "duckdb":
         is_count = f"{node.this.name}.{member.name}".lower() in ("hll_count.extract", "hll_count.merge")
         return CLEAN if is_count else computed(_arguments(member), scope)
     return computed([node.this, *_arguments(member)], scope)

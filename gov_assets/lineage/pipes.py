@@ -1,5 +1,7 @@
 """BigQuery's pipe syntax, rewritten as nested queries. sqlglot reads only some steps, and drops table aliases."""
 
+import re
+
 from gov_assets.lineage.text import tokens
 from gov_assets.lineage.values import Unsupported
 
@@ -9,6 +11,7 @@ STEP_ALIAS = "gov__step"
 _SET_OPERATIONS = frozenset({"union", "intersect", "except"})
 _JOIN_WORDS = frozenset({"join", "inner", "left", "right", "full", "cross"})
 _ROW_STEPS = {"where": "select * from {} where {}", "order": "select * from {} order {}"}
+_NUMBER = re.compile(r"[\d.]+([eE][+-]?\d*)?")
 _OPENING = {"(": ")", "[": "]"}
 
 # A word or a sign, or all that stands in a pair of brackets.
@@ -16,9 +19,12 @@ Words = list[str]
 
 
 def without_pipes(sql: str) -> str:
+    found = tokens(sql, "bigquery")
+    if all(token.text != "|>" for token in found):
+        return sql
     levels: list[Words] = [[]]
     end = 0
-    for token in tokens(sql, "bigquery"):
+    for token in found:
         words = levels[-1]
         if token.text in _OPENING:
             levels.append([token.text])
@@ -34,7 +40,9 @@ def without_pipes(sql: str) -> str:
 
 
 def _is_one_word(before: str, text: str, kind: str) -> bool:
-    """`>=`, `r'...'` and `@name` must not be spaced out."""
+    """`>=`, `1e-3`, `r'...'` and `@name` must not be spaced out."""
+    if _NUMBER.fullmatch(before + text):
+        return True
     is_sign = before + text in ("<=", ">=", "<>", "!=", "||", "=>", "->", "<<", ">>", "@@")
     return is_sign or before.endswith("@") or (kind == "string" and before.lower() in ("r", "b", "rb", "br"))
 

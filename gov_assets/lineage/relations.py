@@ -26,7 +26,6 @@ from gov_assets.lineage.values import (
 )
 
 _NO_STRUCTS = (
-    exp.Array,
     exp.Split,
     exp.GenerateSeries,
     exp.GenerateDateArray,
@@ -173,7 +172,7 @@ def _add_elements(array: Value, alias: str, written: exp.Expr | None, scope: Sco
     element = element_of(array)
     if isinstance(element, Row):
         scope.rows.append(element)
-    elif isinstance(written, _NO_STRUCTS):
+    elif isinstance(written, _NO_STRUCTS) or _is_list_of_scalars(written):
         scope.rows.append(row_of([(alias, element)]))
     elif alias:
         is_opaque = isinstance(written, exp.Anonymous | exp.Dot) and not implicit_name(written, "bigquery")
@@ -184,6 +183,12 @@ def _add_elements(array: Value, alias: str, written: exp.Expr | None, scope: Sco
         scope.rows.append(as_row(element))
     if alias:
         scope.add_range(alias, element)
+
+
+def _is_list_of_scalars(written: exp.Expr | None) -> bool:
+    return isinstance(written, exp.Array) and any(
+        isinstance(item, exp.Literal | exp.Cast) for item in written.expressions
+    )
 
 
 def _add_function(node: exp.Expr, scope: Scope) -> None:
@@ -200,11 +205,23 @@ def _add_function(node: exp.Expr, scope: Scope) -> None:
     elif isinstance(call, exp.GenerateSeries | exp.ExplodingGenerateSeries):
         row = Row(columns or [node.alias or "generate_series"], [given] * (len(columns) or 1), (_unlikely(given),))
     else:
+        columns = columns or _usual_columns(call.name.lower(), node.alias)
         row = Row(columns, [given] * len(columns), (_unlikely(given) if columns else Rest(extra=given),))
     if node.args.get("ordinality") and not columns:
         row = side_by_side([row, row_of([("ordinality", CLEAN)])])
     scope.rows.append(row)
-    scope.add_range(node.alias or call.name or call.key, row if row.names else given)
+    scope.add_range(
+        node.alias or call.name or call.key, row if len(row.names) > 1 or node.alias_column_names else given
+    )
+
+
+def _usual_columns(function: str, alias: str) -> list[str]:
+    """Without these, any name that is not known could be one of the function's columns."""
+    if function in ("json_each", "jsonb_each", "json_each_text", "jsonb_each_text", "json_tree"):
+        return ["key", "value"]
+    if "_array_elements" in function or function in ("split_to_table", "strtok_split_to_table"):
+        return ["value"]
+    return [alias or function] if function.endswith(("_to_table", "_object_keys", "regexp_matches")) else []
 
 
 def _unlikely(value: Value) -> Rest:

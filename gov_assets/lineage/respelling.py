@@ -8,6 +8,13 @@ from gov_assets.lineage.text import Token, closing, tokens
 Edit = tuple[int, int, str]
 
 _PRIVACY_CLAUSES = ("aggregation_threshold", "differential_privacy", "anonymization")
+# sqlglot takes these for keywords, which in a BigQuery query they are not.
+_PLAIN_NAMES = frozenset(
+    {"alter", "connect_by_root", "drop", "glob", "ilike", "insert", "lock", "notnull", "partitioned_by", "regexp"}
+    | {"returning", "revoke", "rlike", "rollback", "uncache", "xor"}
+)
+_STARTS_STATEMENT = frozenset({";", "begin", "then", "else", "do"})
+_STARTS_QUERY = frozenset({"select", "with", "from", "("})
 
 
 def respelled(sql: str) -> str:
@@ -36,6 +43,33 @@ def _edits(found: list[Token], words: list[str], at: int) -> Iterator[Edit]:
         yield token.start, found[end or at + 1].end, ""
     elif token.kind == "name" and "." in word and before in ("from", "join", ",") and _has_offset(words, at):
         yield token.start, token.end, f"unnest({token.text})"
+    elif word == "(" and found[at - 1].kind == "name" and after not in _STARTS_QUERY:
+        yield from _clauses_in_aggregate(found, words, at)
+    elif word in ("rb", "br") and following.kind == "string":
+        yield token.start, token.end, "r"
+    elif word == "some" and before == "like":
+        yield token.start, token.end, "any"
+    elif _is_plain_name(before, word):
+        first = token.text.partition(".")[0]
+        yield token.start, token.start + len(first), f"`{first}`"
+
+
+def _is_plain_name(before: str, word: str) -> bool:
+    if word == "offset":
+        return before in ("by", ",", "where", "and", "or")
+    is_statement = before in _STARTS_STATEMENT and word in ("alter", "drop", "insert", "revoke", "rollback")
+    return word.partition(".")[0] in _PLAIN_NAMES and not is_statement
+
+
+def _clauses_in_aggregate(found: list[Token], words: list[str], opening: int) -> Iterator[Edit]:
+    """In `sum(a where b group by c)` the clauses pass nothing on, just like an ORDER BY."""
+    depth, replacement = 0, "order by"
+    for position in range(opening, closing(found, opening) or opening):
+        depth += (words[position] == "(") - (words[position] == ")")
+        is_clause = words[position] == "where" or words[position : position + 2] in (["group", "by"], ["order", "by"])
+        if depth == 1 and is_clause:
+            yield found[position].start, found[position + (words[position] != "where")].end, replacement
+            replacement = ","
 
 
 def _has_offset(words: list[str], at: int) -> bool:

@@ -104,17 +104,18 @@ class _Table:
 
     @cached_property
     def _leaves(self) -> tuple[dict[str, str], bool]:
-        """The leaf fields whose spelling is certain, by path in lower case, and whether they are all."""
+        """The leaf fields whose spelling is certain, by path in lower case, and whether they are all.
+
+        A post-hook runs before dbt applies tags, and may add a column.
+        """
         node, lineage = self.node, self.facts.lineage
-        live = self.facts.tables.get(node.id)
-        columns = self.facts.shapes.get(node.id)
-        if columns is None and lineage and lineage.shape(node.id) is not None:
-            return {path.lower(): path for path in lineage.inputs(node.id)}, not node.opaque_hooks
-        if node.kind == "seed" and isinstance(live, LiveTable):
-            columns = live.columns
-        if columns:
-            fields = [Field(column.name, parse_type(column.type, "bigquery")) for column in columns]
-            return {path.lower(): path for path in (*dict(leaves(fields)), *node.snapshot_columns)}, True
+        is_whole = not any("alter" in hook.lower() for hook in (*node.hook_sql, *node.opaque_hooks))
+        if lineage and lineage.shape(node.id) is not None:
+            return {path.lower(): path for path in lineage.inputs(node.id)}, is_whole
+        table = (self.facts.tables if node.kind == "seed" else self.facts.shapes).get(node.id)
+        if isinstance(table, LiveTable) and table.columns:
+            fields = [Field(column.name, parse_type(column.type, "bigquery")) for column in table.columns]
+            return {path.lower(): path for path in (*dict(leaves(fields)), *node.snapshot_columns)}, is_whole
         # A name that came through `*` is spelled as some YAML spells it, which may be wrong.
         inputs = lineage.inputs(node.id) if lineage and not lineage.problem(node.id) else {}
         return {path.lower(): path for path, refs in inputs.items() if all(ref.path != path for ref in refs)}, False

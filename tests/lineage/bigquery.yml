@@ -109,6 +109,14 @@ cases:
   no_sql:
     sql: selec email frm raw.users
     unresolved: true
+  names_that_are_keywords_elsewhere:
+    sql: >
+      select returning, drop.xor as x from (select email as returning, struct(email as xor) as drop from
+      raw.users) group by 1, offset
+    tagged: [returning, x]
+  raw_bytes:
+    sql: select regexp_contains(cast(email as bytes), rb'\d') as a, country like some ('x') as b from raw.users
+    tagged: [a]
   # CTEs
   nested_cte:
     sql: with a as (with b as (select email as x from raw.users) select x as y from b) select y as z from a
@@ -523,6 +531,11 @@ cases:
       select string_agg(distinct nickname, ',' order by email limit 2) as a, array_agg(id ignore nulls order by
       email) as b from raw.users
     tagged: []
+  aggregate_clauses:
+    sql: >
+      select sum(id where email = '') as a, max(min(email) group by id) as b, array_agg(id where true order by
+      email) as c from raw.users
+    tagged: [b]
   tagged_separator:
     sql: select string_agg(nickname, email) as a from raw.users
     tagged: [a]
@@ -722,3 +735,6 @@ cases:
   pipe_in_a_string:
     sql: select '|> drop email' as a, email from raw.users where id >= 1 and nickname != r'\d'
     tagged: [email]
+  pipe_numbers:
+    sql: from raw.orders |> select amount * 1e-3 + .5 as a, ship_to
+    tagged: [ship_to]

@@ -92,7 +92,7 @@ def test_an_unresolved_model_says_why():
 UNAPPLIED = {
     "persist_docs": tagged(persists_column_docs=False),
     "does not inherit": node("snapshot", "out", compiled_sql="select 1 as a", columns=[column("a", tag=PII)]),
-    "copy materialization": tagged(materialized="copy"),
+    "copy materialization": model("out", materialized="copy", columns=[column("a", tag=PII)]),
     "spelled Email": out("select 1 as Email", column("email", tag=PII)),
     "spelled s.Zip": out("select struct(1 as Zip) as s", column("s.zip", tag=PII)),
     "spelled Key": out("select * except (email, ssn), 1 as Key from raw.users", column("key", tag=PII)),
