@@ -1,5 +1,6 @@
 """From a run's reports to alerts: one for each cause, however much it holds."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
@@ -14,6 +15,8 @@ from gov_assets.model.finding import DBT_TEST, SOURCE_FRESHNESS, Finding, Severi
 from gov_assets.model.run import NodeSummary, RunReport, TestResult
 
 _NAMES_KEPT = 5
+# The one finding that ends in the error of a query over rows, which can quote them.
+_FRESHNESS_ERROR = re.compile(r"(?<=could not be measured):.*", re.DOTALL)
 
 
 def collect(reports: Sequence[RunReport]) -> tuple[list[Alert], set[str]]:
@@ -28,6 +31,16 @@ def collect(reports: Sequence[RunReport]) -> tuple[list[Alert], set[str]]:
         for alert in sorted(_alerts(report), key=lambda alert: alert.severity == "error"):
             alerts[alert.key] = alert
     return list(alerts.values()), evaluated
+
+
+def tested_nodes(test_id: str, parents: Sequence[str], column: str | None) -> Sequence[str]:
+    """Whose test it is. `parents` starts with the node that it is attached to."""
+    if not (column or test_id.startswith("unit_test.")):
+        return parents
+    # The other parents are only what it compares with. But dbt does not say which source a test is attached to.
+    if parents and parents[0].startswith("source."):
+        return [parent for parent in parents if parent.startswith("source.")]
+    return parents[:1]
 
 
 def finished(job: str) -> str:
@@ -124,8 +137,9 @@ def _faults(report: RunReport) -> Iterator[tuple[str, Alert]]:
 def _finding_alert(report: RunReport, item: Finding) -> Alert:
     cleared_by = _judged(report, item.check, item.node)
     place = {"related": item.related, "column": item.column, "path": item.path, "line": item.line}
+    message = _FRESHNESS_ERROR.sub(". dbt's error is in the run's log.", item.message)
     return _alert(
-        report, item.code, item.severity, [item.node], item.identity, cleared_by, item.message, help=item.help, **place
+        report, item.code, item.severity, [item.node], item.identity, cleared_by, message, help=item.help, **place
     )
 
 
@@ -140,8 +154,7 @@ def _test_alert(report: RunReport, test: TestResult) -> Alert:
         message = f"The test {test.name} did not pass."
     else:
         message = f"The test {test.name} found {rows:,} failing row{'' if rows == 1 else 's'}."
-    # The other parents of a column's test, or of a unit test, are only what it compares with.
-    nodes = test.nodes[:1] if test.column or is_unit_test else test.nodes
+    nodes = tested_nodes(test.id, test.nodes, test.column)
     return _alert(
         report,
         "test-result",
@@ -151,7 +164,7 @@ def _test_alert(report: RunReport, test: TestResult) -> Alert:
         _judged(report, DBT_TEST, test.id),
         message,
         test=test.name,
-        column=test.column,
+        column=test.column if len(nodes) == 1 else None,
         path=test.path,
         failing_rows=rows,
         failures_query=f"select * from {test.stored_failures}" if test.stored_failures and rows is not None else None,

@@ -63,13 +63,14 @@ def subject_for(
     project: Project, node_id: str, check: str, severity: Severity, *, code: str = "", test: str | None = None
 ) -> Subject:
     node = project.nodes[node_id]
-    group = project.groups.get(node.group or "")
+    # A source has no group of its own, so it may name one in `meta`.
+    group = project.groups.get(node.group or str(node.meta.get("group", "")))
     return Subject(
         check=check,
         severity=severity,
         code=code,
         names=(node.label, node.id, *listed(test)),
-        group=node.group,
+        group=group.name if group else node.group,
         owner_name=group.owner_name if group else None,
         owner_emails=group.owner_emails if group else (),
         tags=node.tags,

@@ -3,17 +3,19 @@
 import logging
 import os
 import time
+from collections.abc import Sequence
 
 import click
 
 from gov_assets.alerts.alert import Alert, Message, Notice
+from gov_assets.alerts.collect import tested_nodes
 from gov_assets.alerts.routing import Subject, receivers_for, silence_for, subject_for, unreachable_owner
 from gov_assets.cli.options import project_options
 from gov_assets.gate.workspace import Workspace
-from gov_assets.model.alert_config import ALERT_CODES, AlertsConfig
+from gov_assets.model.alert_config import ALERT_CODES, AlertsConfig, listed
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.finding import Severity
-from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Node, Project
+from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Node, Project, TestSettings
 
 # The first code of each check stands for it.
 _USUAL_CODES = {check: code for code, check in reversed(ALERT_CODES.items())} | {"dbt_test": "test-result"}
@@ -47,6 +49,7 @@ def test(
     project = workspace.parse()
     sample = _sample(project, _find(project, node), code, severity)
     click.echo(f"{severity}[{code}] {sample.label}, owner: {'; '.join(sample.owners) or 'none'}")
+    _show_unknown_groups(config, project)
     _show_obstacles(config, sample)
     if not _try_receivers(project.name, config, sample, dry_run):
         click.get_current_context().exit(1)
@@ -64,11 +67,11 @@ def _find(project: Project, name: str) -> Node:
 
 
 def _subjects(project: Project, node: Node, code: str, severity: Severity) -> tuple[Subject, ...]:
-    about: tuple[str, ...] = (node.id,)
+    about: Sequence[str] = (node.id,)
     if node.kind in TEST_KINDS and node.parents:
-        is_narrow = node.kind == "unit_test" or (node.test and node.test.column)
-        attached = node.test.attached_to if node.test else None
-        about = (attached or node.parents[0],) if is_narrow else node.parents
+        settings = node.test or TestSettings()
+        parents = sorted(node.parents, key=lambda parent: parent != settings.attached_to)
+        about = tested_nodes(node.id, parents, settings.column)
     test = node.name if node.kind in TEST_KINDS else None
     return tuple(subject_for(project, each, ALERT_CODES[code], severity, code=code, test=test) for each in about)
 
@@ -84,6 +87,17 @@ def _sample(project: Project, node: Node, code: str, severity: Severity) -> Aler
         message="This is a sample from 'gov alerts test'. Nothing is wrong.",
         subjects=_subjects(project, node, code, severity),
     )
+
+
+def _show_unknown_groups(config: AlertsConfig, project: Project) -> None:
+    known = {name.casefold() for name in project.groups}
+    for index, route in enumerate(config.routes):
+        for group in listed(route.match.group):
+            if group.casefold() not in known:
+                hint = suggestion(group, project.groups)
+                click.echo(
+                    f"  note: alerts.routes[{index}] matches the group '{group}', which dbt does not have.{hint}"
+                )
 
 
 def _show_obstacles(config: AlertsConfig, sample: Alert) -> None:

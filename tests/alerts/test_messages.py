@@ -3,7 +3,11 @@ import pytest
 from gov_assets.alerts.collect import collect
 from gov_assets.alerts.message import Letter
 from gov_assets.model.finding import finding
+from gov_assets.model.table import Measurement
+from gov_assets.rules import freshness
+from gov_assets.rules.facts import Facts
 from tests.alerts.reports import ORDERS, RAW, USERS, message, report, result
+from tests.support.factories import project, source
 
 
 def letter(run_report):
@@ -50,6 +54,27 @@ def test_dbts_error_text_is_never_passed_on():
     sent = letter(report(failed={ORDERS: "Could not convert 'ada@example.com'"}, held={USERS: ORDERS}))
     assert "dbt failed to build orders" in sent.body(1000)
     assert "ada@" not in sent.body(1000) + str(sent.payload())
+
+
+def test_the_error_of_a_freshness_query_is_not_passed_on_either():
+    facts = Facts({RAW}, freshness={RAW: Measurement("unmeasured", reason="Invalid timestamp: 'ada@example.com'")})
+    sent = letter(report(findings=tuple(freshness.check(project(source("events")), facts))))
+    assert "raw.events could not be measured." in sent.body(1000)
+    assert "ada@" not in sent.body(1000) + str(sent.payload())
+
+
+@pytest.mark.parametrize(
+    ("nodes", "column", "label"),
+    [
+        ((ORDERS, USERS), "user_id", "orders"),
+        ((ORDERS, USERS), None, "orders, users"),
+        ((RAW, USERS), "user_id", "raw.events"),
+        (("source.shop.raw.users", RAW), "user_id", "raw.users, raw.events"),
+    ],
+)
+def test_a_test_of_several_nodes_is_one_alert_for_those_it_may_belong_to(nodes, column, label):
+    (alert,), _ = collect([report(result(nodes=nodes, column=column))])
+    assert alert.label == label
 
 
 def test_an_override_arrives_with_its_reason():
