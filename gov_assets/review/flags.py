@@ -41,7 +41,8 @@ FLAGS = {
     ),
     "missing-freshness": FlagKind("A source without freshness", "Set freshness.error_after and loaded_at_field."),
     "data-dependent-columns": FlagKind(
-        "Columns that depend on the data", "List the columns in SQL, or enforce a contract."
+        "Columns that depend on the data",
+        "List the columns in SQL. A contract only turns a change into a failed build.",
     ),
     "placeholder-owner": FlagKind("A placeholder for an owner", "Name the team, and an address that it reads."),
     "missing-owner": FlagKind("No owner", "Put the node in a dbt group that has an owner."),
