@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 
 from sqlglot import exp
 
+from gov_assets.lineage.casts import as_type
+from gov_assets.lineage.column_names import implicit_name
 from gov_assets.lineage.result import Known
 from gov_assets.lineage.scope import Scope
 from gov_assets.lineage.stars import chosen_columns, modified, star_of
@@ -62,31 +64,16 @@ def expand_star(node: exp.Expr, scope: Scope) -> Row | None:
     return modified(row, star, scope, evaluate)
 
 
-def implicit_name(node: exp.Expr, dialect: str) -> str:
-    """The name of a column or a struct's field that has no alias. Empty where it gets none."""
-    if isinstance(node, exp.Column | exp.Identifier):
-        return node.name
-    if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
-        return node.expression.name
-    if isinstance(node, exp.Paren):
-        return implicit_name(node.this, dialect)
-    if dialect == "postgres" and isinstance(node, exp.Cast | exp.Window | exp.Filter | exp.Bracket):
-        return implicit_name(node.this, dialect)
-    if dialect == "postgres" and isinstance(node, exp.Func):
-        call = node.sql(dialect="postgres").partition("(")[0]
-        return call.lower() if call.isidentifier() else ""
-    return ""
-
-
 def _parts(column: exp.Expr) -> list[str]:
     args = column.args
     return [part.name for key in ("catalog", "db", "table", "this") if (part := args.get(key))]
 
 
 def _column(node: exp.Expr, scope: Scope) -> Value:
-    if isinstance(node.this, exp.Identifier):
-        return scope.resolve(_parts(node))
-    return _star(node, scope) if isinstance(node.this, exp.Star) else _by_position(node, scope)
+    name = node.this
+    if isinstance(name, exp.Identifier):
+        return scope.resolve(_parts(node) if node.args.get("table") else (name.this,))
+    return _star(node, scope) if isinstance(name, exp.Star) else _by_position(node, scope)
 
 
 def _identifier(node: exp.Expr, scope: Scope) -> Value:
@@ -197,30 +184,8 @@ def _keys_and_values(node: exp.Expr, scope: Scope) -> Value:
 
 
 def _cast(node: exp.Expr, scope: Scope) -> Value:
-    value = _as_type(evaluate(node.this, scope), node.args.get("to"), scope.context.structs_by_name)
+    value = as_type(evaluate(node.this, scope), node.args.get("to"), scope.context.structs_by_name)
     return tainted(value, computed(_some(node, "format", "default"), scope))
-
-
-def _as_type(value: Value, kind: exp.Expr | None, by_name: bool) -> Value:
-    if not isinstance(kind, exp.DataType) or not kind.expressions:
-        return sources(value)
-    if kind.this in (exp.DType.ARRAY, exp.DType.LIST):
-        return array_of(_as_type(value, kind.expressions[0], by_name))
-    if kind.this != exp.DType.STRUCT:
-        return sources(value)
-    names = [member.name if isinstance(member, exp.ColumnDef) else "" for member in kind.expressions]
-    kinds = [member.args.get("kind") if isinstance(member, exp.ColumnDef) else member for member in kind.expressions]
-    values = _fields_for(value, names, by_name)
-    return Row(names, [_as_type(inner, kind, by_name) for inner, kind in zip(values, kinds, strict=True)])
-
-
-def _fields_for(value: Value, names: list[str], by_name: bool) -> list[Value]:
-    if not isinstance(value, Row):
-        return [value] * len(names)
-    if by_name and any(name.lower() in value.index for name in names):
-        return [value.find(name) or CLEAN for name in names]
-    renamed = value.renamed(names)
-    return list(renamed.values) if len(renamed.values) == len(names) else [value.sources] * len(names)
 
 
 def _array(node: exp.Expr, scope: Scope) -> Value:

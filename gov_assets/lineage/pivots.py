@@ -4,7 +4,8 @@ from itertools import product
 
 from sqlglot import exp
 
-from gov_assets.lineage.expressions import evaluate, implicit_name
+from gov_assets.lineage.column_names import implicit_name
+from gov_assets.lineage.expressions import evaluate
 from gov_assets.lineage.scope import Scope
 from gov_assets.lineage.values import (
     CLEAN,

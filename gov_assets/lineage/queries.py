@@ -4,7 +4,8 @@ import re
 
 from sqlglot import exp
 
-from gov_assets.lineage.expressions import computed, evaluate, expand_star, implicit_name
+from gov_assets.lineage.column_names import column_name, numbered_twins
+from gov_assets.lineage.expressions import computed, evaluate, expand_star
 from gov_assets.lineage.pivots import pivoted
 from gov_assets.lineage.relations import add_from_item, add_joins, values_row
 from gov_assets.lineage.result import Known
@@ -161,7 +162,7 @@ def _select(node: exp.Expr, scope: Scope) -> Row:
     scope.context.last_ranges = scope.ranges
     if kind := node.args.get("kind"):
         return _value_table(row if str(kind).upper() == "STRUCT" else _single(row))
-    return _numbered_twins(row) if scope.context.dialect == "duckdb" else row
+    return numbered_twins(row) if scope.context.dialect == "duckdb" else row
 
 
 def _value_table(value: Value) -> Row:
@@ -178,7 +179,7 @@ def _select_list(items: list[exp.Expr], scope: Scope) -> Row:
         expanded = _expanded(item, scope)
         if expanded is None:
             is_aliased = isinstance(item, exp.Alias)
-            names.append(item.alias if is_aliased else implicit_name(item, scope.context.dialect))
+            names.append(item.alias if is_aliased else column_name(item, scope))
             values.append(evaluate(item.this if is_aliased else item, scope))
             if is_aliased:
                 scope.aliases[names[-1].lower()] = values[-1]
@@ -195,7 +196,14 @@ def _expanded(item: exp.Expr, scope: Scope) -> Row | None:
     """The columns of an item that stands for any number of them."""
     if scope.context.selects_by_pattern and (pattern := _pattern_in(item)):
         return _for_each_column(item, pattern, scope)
-    if isinstance(item, exp.Alias):
+    if isinstance(item, exp.Alias) and isinstance(item.this, exp.Explode) and scope.context.dialect == "duckdb":
+        # The alias only counts where the result is one column.
+        value = evaluate(item.this.this, scope)
+        is_spread = isinstance(value, Row) and (
+            item.this.expressions or not (value.repeated or value.known is Known.PARTLY)
+        )
+        return _unnested_struct(item.this, scope) if is_spread else None
+    if isinstance(item, exp.Alias) or (isinstance(item, exp.Column) and isinstance(item.this, exp.Identifier)):
         return None
     if isinstance(item, exp.Explode) and scope.context.dialect == "duckdb":
         return _unnested_struct(item, scope)
@@ -248,20 +256,6 @@ def _flattened(row: Row) -> Row:
         items += inner.items()
         rests += inner.rests
     return row_of(items, rests)
-
-
-def _numbered_twins(row: Row) -> Row:
-    """DuckDB calls a second `id` `id_1`."""
-    if len(row.index) == len(row.names):
-        return row
-    names: dict[str, str] = {}
-    for position, name in enumerate(row.names):
-        unique, number = name, 0
-        while name and unique.lower() in names:
-            number += 1
-            unique = f"{name}_{number}"
-        names[unique.lower() or f" {position}"] = unique
-    return Row(list(names.values()), row.values, row.rests)
 
 
 def _note_grouping(group: exp.Expr, items: list[exp.Expr], row: Row, scope: Scope) -> None:

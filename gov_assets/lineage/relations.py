@@ -2,7 +2,8 @@
 
 from sqlglot import exp
 
-from gov_assets.lineage.expressions import computed, evaluate, implicit_name
+from gov_assets.lineage.column_names import implicit_name
+from gov_assets.lineage.expressions import computed, evaluate
 from gov_assets.lineage.pipes import STEP_ALIAS
 from gov_assets.lineage.pivots import pivoted
 from gov_assets.lineage.result import Known
@@ -126,8 +127,8 @@ def _table_row(node: exp.Table, parts: list[str], scope: Scope) -> Row | None:
     name = ".".join(parts).lower().removeprefix("recurring.")
     if row is not FOREIGN:
         return row or scope.cte(name)
-    # No node has this name, so try what else it could be: an array in a struct column, or a CTE further down.
-    if scope.context.dialect == "bigquery" and len(parts) > 1 and scope.has_column(parts[0]):
+    # No node has this name, so try what else it could be: a path to an array, or a CTE further down.
+    if scope.context.dialect == "bigquery" and len(parts) > 1 and scope.knows(parts[0]):
         return None
     return scope.cte(name, even_later=True) or row
 
@@ -154,8 +155,7 @@ def _add_unnest(node: exp.Expr, named: exp.Expr, scope: Scope) -> None:
     if scope.context.dialect == "bigquery":
         _add_elements(values[0], columns[0] if columns else named.alias, arrays[0], scope)
     else:
-        default = named.alias if scope.context.dialect != "duckdb" and named.alias else "unnest"
-        row = row_of([(default, element_of(value)) for value in values])
+        row = row_of([(named.alias or "unnest", element_of(value)) for value in values])
         if len(arrays) < len(node.expressions):
             row = side_by_side([as_row(value) for value in values])
         # The elements may be structs, whose fields some warehouses make columns.

@@ -101,8 +101,8 @@ class Scope:
                 return row
         return None
 
-    def has_column(self, name: str) -> bool:
-        return any(name.lower() in row.index for scope in self.outwards() for row in scope.rows)
+    def knows(self, name: str) -> bool:
+        return any(scope._known(name.lower()) is not None for scope in self.outwards())
 
     def resolve(self, parts: Sequence[str]) -> Value:
         """`a`, `t.a`, `t.a.b` or `schema.t.a`. A name that nothing explains could be anything in sight."""
@@ -162,7 +162,7 @@ class Scope:
                 if known is not None:
                     return merge_all([known, *found]) if found else known
                 found += [guess for row in scope.rows if row.known is not Known.FULLY for guess in row.guesses(name)]
-                if key in scope.aliases and (not found or scope._may_mean_alias()):
+                if key in scope.aliases and (not found or self._may_mean_alias(scope)):
                     return merge_all([scope.aliases[key], *found])
             scope = scope.parent
         if not found:
@@ -183,8 +183,8 @@ class Scope:
             return merge_all(columns)
         return None if dialect == "snowflake" else self.ranges.get(key)
 
-    def _may_mean_alias(self) -> bool:
+    def _may_mean_alias(self, owner: Scope) -> bool:
         """BigQuery and PostgreSQL cannot reuse an alias, so there it is a column if any table could hold it."""
         if self.context.dialect not in ("bigquery", "postgres"):
             return True
-        return all(row.known is not Known.PARTLY for row in self.rows)
+        return owner is self and all(row.known is not Known.PARTLY for row in self.rows)

@@ -706,6 +706,9 @@ cases:
   pipe_join_unnest:
     sql: from raw.users |> cross join unnest(aliases) as a |> select id, a
     tagged: [a]
+  pipe_array_path:
+    sql: from raw.users u |> where true |> join u.aliases a |> select a
+    tagged: [a]
   pipe_as:
     sql: select id, email as e from raw.users |> as t |> select to_json_string(t) as j, t.id
     tagged: [j]

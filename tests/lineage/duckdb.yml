@@ -135,6 +135,15 @@ cases:
   unnest_in_from:
     sql: select v.ip, t.v.page from raw.users, unnest(visits) t(v)
     tagged: [ip]
+  unnest_alias:
+    sql: select x from raw.users, unnest(visits) x
+    tagged: [x.ip]
+  unnest_ignores_alias:
+    sql: select unnest(profile) as p from raw.users
+    tagged: [phone]
+  spelled_as_in_the_table:
+    sql: select EMAIL from raw.users
+    tagged: [email]
   unnest_default_name:
     sql: select unnest as e, id from raw.users, unnest([email])
     tagged: [e]
@@ -236,7 +245,7 @@ cases:
     sql: unpivot raw.orders on status, ship_to into name k value v
     tagged: [v]
   unpivot_columns:
-    sql: from (unpivot raw.orders on columns(* exclude (id)))
+    sql: from (unpivot raw.orders on columns(* exclude (id, amount)))
     tagged: [value]
   recursive:
     sql: with recursive r(a, b) as (select email, '' from raw.users union select '', a from r) select b from r

@@ -38,6 +38,9 @@ cases:
   outer_name:
     sql: select (select max(email) from raw.events) as e from raw.users
     tagged: [e]
+  outer_alias:
+    sql: with u as (select email, items from raw.users) select email as v, (select v from unnest(items)) as w from u
+    tagged: [v]
   subquery_beside:
     sql: select s.email as e from raw.users, (select email from raw.events) s
     tagged: []

@@ -1,0 +1,45 @@
+"""What a warehouse calls a column that has no alias."""
+
+from sqlglot import exp
+
+from gov_assets.lineage.scope import Scope
+from gov_assets.lineage.values import Row
+
+
+def column_name(item: exp.Expr, scope: Scope) -> str:
+    """DuckDB spells a column as its table does, the others as the query does."""
+    name = implicit_name(item, scope.context.dialect)
+    if scope.context.dialect != "duckdb" or any(name in row.names for row in scope.rows):
+        return name
+    rows = [row for row in scope.rows if name.lower() in row.index]
+    return next((known for row in rows for known in row.names if known.lower() == name.lower()), name)
+
+
+def implicit_name(node: exp.Expr, dialect: str) -> str:
+    """The name of a column or a struct's field that has no alias. Empty where it gets none."""
+    if isinstance(node, exp.Column | exp.Identifier):
+        return node.name
+    if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
+        return node.expression.name
+    if isinstance(node, exp.Paren):
+        return implicit_name(node.this, dialect)
+    if dialect == "postgres" and isinstance(node, exp.Cast | exp.Window | exp.Filter | exp.Bracket):
+        return implicit_name(node.this, dialect)
+    if dialect == "postgres" and isinstance(node, exp.Func):
+        call = node.sql(dialect="postgres").partition("(")[0]
+        return call.lower() if call.isidentifier() else ""
+    return ""
+
+
+def numbered_twins(row: Row) -> Row:
+    """DuckDB calls a second `id` `id_1`."""
+    if len(row.index) == len(row.names):
+        return row
+    names: dict[str, str] = {}
+    for position, name in enumerate(row.names):
+        unique, number = name, 0
+        while name and unique.lower() in names:
+            number += 1
+            unique = f"{name}_{number}"
+        names[unique.lower() or f" {position}"] = unique
+    return Row(list(names.values()), row.values, row.rests)
