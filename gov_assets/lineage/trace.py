@@ -18,6 +18,7 @@ from gov_assets.lineage.tables import completed, own_row, shared_row
 from gov_assets.lineage.values import Row
 from gov_assets.model.project import BUILT_KINDS, Node, Project
 from gov_assets.model.table import LiveTable, TableState
+from gov_assets.model.tags import sources_with_shared_tags
 
 _MAX_ROUNDS = 6
 _PARSES_PER_COLLECTION = 20
@@ -61,6 +62,7 @@ class _Tracer:
         self.tables = tables
         self.cache = cache
         self.index = TableIndex(project)
+        self.twins = sources_with_shared_tags(project)
         self.round = 1
         self.parses = 0
         self.done: dict[str, Entry] = {}
@@ -87,6 +89,7 @@ class _Tracer:
 
     def _visit(self, node: Node) -> Visit:
         yield node.parents
+        node = self.twins.get(node.id, node)
         if node.kind not in BUILT_KINDS and node.kind != "source" and not self._may_hide_reads(node):
             self.done[node.id] = Entry(NodeLineage(reads=node.parents), _NO_COLUMNS, (), ())
             return

@@ -5,8 +5,10 @@ from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from gov_assets.model.config import PolicyTagsConfig
-from gov_assets.model.project import Column, Node
+from gov_assets.model.project import Column, Node, Project
 from gov_assets.model.types import unquote
 
 _TAG = re.compile(r"projects/[^/\s]+/locations/([^/\s]+)/taxonomies/([^/\s]+)/policyTags/([^/\s]+)")
@@ -35,6 +37,23 @@ def declared_tags(node: Node) -> dict[str, str]:
         for column in node.columns
         if column.policy_tags and (tags := listed_tags(column.policy_tags))
     }
+
+
+def sources_with_shared_tags(project: Project) -> dict[str, Node]:
+    """The sources that share a table with another, each with the tagged columns of all. It is one table."""
+    by_table: dict[str, list[Node]] = {}
+    for source in project.of_kind("source"):
+        by_table.setdefault(str(source.relation).lower(), []).append(source)
+    shared = {}
+    for twins in by_table.values():
+        for source in twins if len(twins) > 1 else ():
+            own = {path.lower() for path in declared_tags(source)}
+            tagged = [column for twin in twins for column in twin.columns if column.policy_tags]
+            added = {path: column for column in tagged if (path := column_path(column).lower()) not in own}
+            kept = [column for column in source.columns if column_path(column).lower() not in added]
+            # What another source adds says nothing of this list's order or completeness.
+            shared[source.id] = replace(source, columns=(*kept, *(replace(c, data_type=None) for c in added.values())))
+    return shared
 
 
 def listed_tags(value: Any) -> list[str]:

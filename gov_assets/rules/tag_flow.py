@@ -8,7 +8,7 @@ from gov_assets.lineage.result import FieldRef, Lineage
 from gov_assets.model.config import PolicyTagsConfig
 from gov_assets.model.project import READABLE_KINDS, Node, Project
 from gov_assets.model.table import LiveTable
-from gov_assets.model.tags import column_path, declared_tags, tag_key
+from gov_assets.model.tags import column_path, declared_tags, sources_with_shared_tags, tag_key
 from gov_assets.rules.facts import Facts
 
 Tags = tuple[str, ...]
@@ -62,6 +62,7 @@ class TagFlow:
         self._project = project
         self._facts = facts
         self._lineage = lineage
+        self._twins = sources_with_shared_tags(project)
         self._required: dict[str, dict[str, Tags]] = {}
         self._carried: dict[str, dict[str, Tags]] = {}
         # The same by path in lower case, for the nodes that carry any.
@@ -171,7 +172,8 @@ class TagFlow:
         return required, rereads
 
     def _own_tags(self, node: Node) -> dict[str, Tags]:
-        own: dict[str, Tags] = {path: (tag,) for path, tag in declared_tags(node).items()}
+        declared = declared_tags(self._twins.get(node.id, node))
+        own: dict[str, Tags] = {path: (tag,) for path, tag in declared.items()}
         table = self._facts.tables.get(node.id)
         if node.kind == "source" and isinstance(table, LiveTable):
             spelled = {path.lower(): path for path in own}

@@ -116,6 +116,11 @@ def test_tags_flow_through_a_source_that_is_a_models_table():
     assert flow(staged, twin, out("select * from main.staged", ["twin"])).required(OUT) == {"e": (PII,)}
 
 
+def test_two_sources_on_one_table_share_their_tags():
+    again = source("again", alias="users", columns=["email"])
+    assert list(flow(again, out("select * from raw.users", ["again"])).required(OUT)) == ["email", "ssn"]
+
+
 def test_an_incremental_model_may_move_a_tag_between_its_own_columns():
     first = "select email as a, '' as b, '' as c from raw.users"
     result = flow(out(first, branch_sql=("select u.email as a, t.a as b, t.b as c from raw.users u, main.out t",)))
