@@ -15,6 +15,14 @@ schedule:
 # alerts:
 #   default: ["${DATA_TEAM_URL}"]
 
+codeowners:
+  governance: "@example/data-platform"
+  groups:
+    platform: "@example/data-platform"
+    sales: "@example/sales"
+    finance: "@example/finance"
+    marketing: "@example/marketing"
+
 # For `gov metadata push`. `make demo-metadata` starts both servers and sets these variables.
 metadata:
   postgres: "${SHOP_DATABASE_URL}"

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import msgspec.inspect
@@ -16,10 +16,19 @@ from gov_assets.model.section import expand_variables
 
 CONFIG_NAME = "governance.yml"
 _EXPANDED_ON_USE = ("alerts", "metadata")
-_STEP = re.compile(r"\.(\w+)|\[(\d+)\]|\[\.\.\.\]")
-_WORDS = {"`str`": "text", "`array`": "a list", "`object`": "a mapping", "`bool`": "true or false", "`null`": "nothing"}
+_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
+_WORDS = {
+    "`str`": "text",
+    "`array`": "a list",
+    "`object`": "a mapping",
+    "`bool`": "true or false",
+    "`null`": "nothing",
+    "Object missing required field": "this needs the key",
+    "Invalid RFC3339 encoded date": "write it as YYYY-MM-DD",
+}
 
 Place = tuple[str | int, ...]
+Section = TypeVar("Section")
 
 
 class _InvalidError(Exception):
@@ -52,20 +61,18 @@ def load_config(path: Path | None, environ: Mapping[str, str] = os.environ) -> C
 def _convert(data: Any, environ: Mapping[str, str]) -> Config:
     if isinstance(data, dict) and data.get("version", 1) not in (1, "1"):
         raise _InvalidError(("version",), "this release reads version 1. Upgrade gov_assets.")
-    data = _prepare(data, msgspec.inspect.type_info(Config), (), environ)
+    return _section(_prepare(data, msgspec.inspect.type_info(Config), (), environ), Config, ())
+
+
+def _section(data: Any, kind: type[Section], place: Place) -> Section:
     try:
-        return msgspec.convert(data, Config, strict=False)
+        return msgspec.convert(data, kind, strict=False)
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$")
-        place: Place = ()
-        for step in _STEP.finditer(where):
-            if not (step[1] or step[2]):
-                break
-            place += (step[1] or int(step[2]),)
+        place += tuple(name or int(index) for name, index in _STEP.findall(where.partition("[...]")[0]))
         for word, plain in _WORDS.items():
             problem = problem.replace(word, plain)
-        problem = problem.replace("Object missing required field", "this needs the key")
-        raise _InvalidError(place, problem.replace("Invalid RFC3339 encoded date", "write it as YYYY-MM-DD")) from None
+        raise _InvalidError(place, problem) from None
 
 
 def _prepare(value: Any, kind: msgspec.inspect.Type, place: Place, environ: Mapping[str, str]) -> Any:
@@ -83,7 +90,8 @@ def _prepare(value: Any, kind: msgspec.inspect.Type, place: Place, environ: Mapp
                 raise _InvalidError((*place, str(key)), f"unknown key.{hint}")
         # A key with nothing after it is a section that was commented out.
         present = {key: item for key, item in value.items() if item is not None}
-        return {key: _prepare(item, fields[key], (*place, key), environ) for key, item in present.items()}
+        prepared = {key: _prepare(item, fields[key], (*place, key), environ) for key, item in present.items()}
+        return _section(prepared, kind.cls, place)
     if isinstance(value, dict) and isinstance(kind, types.DictType):
         return {str(key): _prepare(item, kind.value_type, (*place, str(key)), environ) for key, item in value.items()}
     if isinstance(kind, types.VarTupleType | types.ListType):

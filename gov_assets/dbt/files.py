@@ -73,9 +73,17 @@ def compose_yaml(text: str, path: Path) -> "yaml.Node | None":
 def construct_yaml(tree: "yaml.Node | None", path: Path) -> Any:
     import yaml
 
+    class Constructor(yaml.constructor.SafeConstructor):
+        def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+            try:
+                return super().construct_object(node, deep)
+            except ValueError as error:
+                # A date such as 2027-02-30 fails without a place.
+                raise yaml.MarkedYAMLError(problem=str(error), problem_mark=node.start_mark) from None
+
     try:
-        return tree and yaml.constructor.SafeConstructor().construct_document(tree)
-    except (yaml.YAMLError, ValueError) as error:
+        return tree and Constructor().construct_document(tree)
+    except yaml.YAMLError as error:
         raise _yaml_error(error, path) from None
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gov_assets.dbt.files import replace_file
+from gov_assets.dbt.manifest import MANIFEST
 from gov_assets.dbt.profile import Target
 from gov_assets.model.errors import GovError
 
@@ -111,22 +112,32 @@ class Dbt:
     variables: Mapping[str, Any]
     cache_dir: Path
 
+    @property
+    def _kept_parse(self) -> Path:
+        return self.cache_dir / f"{self.target.name.encode().hex()}.{_PARTIAL_PARSE}"
+
+    def parse(self) -> bytes:
+        """The manifest. dbt's partial parsing refuses some valid edits, so a failure is tried again without it."""
+        for arguments in ([], ["--no-partial-parse"]) if self._kept_parse.exists() else ([],):
+            with self.run("parse", *arguments) as parse:
+                if parse.finish() == 0 and parse.path(MANIFEST).exists():
+                    with contextlib.suppress(OSError):
+                        replace_file(self._kept_parse, parse.path(_PARTIAL_PARSE).read_bytes())
+                    return parse.path(MANIFEST).read_bytes()
+        raise parse.failure()
+
     @contextlib.contextmanager
     def run(self, command: str, *arguments: str) -> Iterator[Invocation]:
         """dbt is stopped when the block is left, however that happens."""
-        kept_parse = self.cache_dir / f"{self.target.name.encode().hex()}.{_PARTIAL_PARSE}"
         with tempfile.TemporaryDirectory(prefix="gov-dbt-", ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch)
             with contextlib.suppress(OSError):
-                shutil.copy(kept_parse, folder / _PARTIAL_PARSE)
+                shutil.copy(self._kept_parse, folder / _PARTIAL_PARSE)
             process = self._start([*command.split(), *arguments], folder)
             try:
                 yield Invocation(command, process, folder, list(_secrets(self.target.settings)))
             finally:
                 _stop(process)
-            if command == "parse":
-                with contextlib.suppress(OSError):
-                    replace_file(kept_parse, (folder / _PARTIAL_PARSE).read_bytes())
 
     def _start(self, arguments: list[str], folder: Path) -> subprocess.Popen[bytes]:
         places = ["--project-dir", str(self.root), "--profiles-dir", str(self.profiles_dir)]

@@ -109,8 +109,8 @@ class Locator:
     def _declared_place(self, node: Node, column: str | None) -> Place:
         if not node.yaml_path:
             return node.path, 1
-        if node.test and node.test.attached_to in self._project.nodes:
-            return node.yaml_path, self.yaml_line(self._project.nodes[node.test.attached_to], node.test.column)
+        if node.test and (tested := self._project.nodes.get(node.test.attached_to or "")):
+            return node.yaml_path, self.yaml_line(tested, node.test.column)
         return node.yaml_path, self.yaml_line(node, column)
 
     def _key_place(self, node: Node, key: str) -> Place:

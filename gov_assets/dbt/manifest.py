@@ -14,6 +14,7 @@ from gov_assets.dbt.project_file import ProjectFile, read_project_file
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Column, Freshness, Group, Macro, Node, Project, TestSettings
 
+MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 2 * 2**30
 SCHEMA_VERSIONS = ("v11", "v12")
 _SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
@@ -192,11 +193,19 @@ def _freshness(raw: schema.RawNode) -> Freshness | None:
 def _test(raw: schema.RawNode, config: schema.NodeConfig) -> TestSettings:
     return TestSettings(
         severity=(config.severity or "error").lower(),
-        attached_to=raw.attached_node,
+        attached_to=raw.attached_node or _tested_source(raw),
         column=raw.column_name,
         generic_name=raw.test_metadata.name if raw.test_metadata else None,
         stores_failures=bool(config.store_failures) or config.store_failures_as in ("table", "view"),
     )
+
+
+def _tested_source(raw: schema.RawNode) -> str | None:
+    """dbt attaches no test to a source, but passes the source to it as `model`."""
+    tested = raw.test_metadata.kwargs.model if raw.test_metadata and raw.test_metadata.kwargs else None
+    named = re.search(r"source\('(.*?)', '(.*?)'\)", str(tested))
+    parents = (raw.depends_on.nodes if raw.depends_on else None) or ()
+    return next((parent for parent in parents if named and parent.endswith(f".{named[1]}.{named[2]}")), None)
 
 
 def _group(raw: schema.RawGroup) -> Group:

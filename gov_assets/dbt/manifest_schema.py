@@ -57,8 +57,13 @@ class NodeConfig(Struct, gc=False):
     hard_deletes: str | None = None
 
 
+class TestArguments(Struct, gc=False):
+    model: Any = None
+
+
 class TestMetadata(Struct, gc=False):
     name: str | None = None
+    kwargs: TestArguments | None = None
 
 
 class RawNode(Struct, gc=False):

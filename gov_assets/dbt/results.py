@@ -51,7 +51,9 @@ def _decoded(path: Path, kind: type[Artifact]) -> Artifact | None:
 def read_run_results(path: Path) -> list[NodeResult] | None:
     """None where dbt did not get as far as writing them. Statuses come in either letter case."""
     written = _decoded(path, _RunResults)
-    return written and [msgspec.structs.replace(result, status=result.status.lower()) for result in written.results]
+    if written is None:
+        return None
+    return [msgspec.structs.replace(result, status=result.status.lower()) for result in written.results]
 
 
 def read_freshness(path: Path) -> dict[str, Measurement]:

@@ -65,11 +65,11 @@ def _fqn(node: Node, value: str) -> bool:
 
 def _path(node: Node, value: str) -> bool:
     path, pattern = PurePosixPath(node.path), PurePosixPath("/", value)
-    places = (path, *path.parents, *([node.yaml_path] if node.yaml_path else []))
+    places = [path, *path.parents, PurePosixPath(node.yaml_path or path)]
     return any(PurePosixPath("/", place) == pattern or _globs(place, pattern) for place in places)
 
 
-def _globs(place: PurePosixPath | str, pattern: PurePosixPath) -> bool:
+def _globs(place: PurePosixPath, pattern: PurePosixPath) -> bool:
     if "**" in pattern.parts:
         return any(fnmatchcase(f"/{place}", str(pattern).replace("/**", deep)) for deep in ("", "/*"))
     return PurePosixPath("/", place).match(str(pattern))

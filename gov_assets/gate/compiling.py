@@ -6,11 +6,11 @@ from collections.abc import Iterable
 import msgspec
 
 from gov_assets.dbt.invoke import Invocation
-from gov_assets.dbt.manifest import read_manifest
+from gov_assets.dbt.manifest import MANIFEST, read_manifest
 from gov_assets.dbt.render import Renderer
 from gov_assets.dbt.selectors import COMPILE_KINDS, Selectors
 from gov_assets.gate.batches import within_command_line
-from gov_assets.gate.workspace import MANIFEST, Workspace
+from gov_assets.gate.workspace import Workspace
 from gov_assets.model.project import Node, Project, reachable
 
 # SQL that can differ between two compiles of one project.

@@ -14,7 +14,7 @@ from gov_assets.rules import exemptions
 from gov_assets.rules.facts import Facts
 
 # The names that `--only` takes, with their modules in `rules` and the codes that those give.
-GROUPS = {
+GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "authorization": {"authorization": ("unauthorized-reference", "invalid-rule", "hidden-reference")},
     "contract": {"contract": ("contract-drift", "missing-contract"), "breaking": ("breaking-change",)},
     "policy_tags": {

@@ -8,7 +8,7 @@ from gov_assets.dbt.locate import Locator
 from gov_assets.dbt.results import NodeResult
 from gov_assets.model import finding
 from gov_assets.model.finding import Report
-from gov_assets.model.project import Node, Project
+from gov_assets.model.project import Node, Project, TestSettings
 from gov_assets.model.run import NodeSummary, RunReport, TestResult, TestStatus
 from gov_assets.rules.facts import Facts
 
@@ -40,16 +40,15 @@ class Outcome:
         self._refused.add(node_id)
 
     def tested(self, test: Node, result: NodeResult) -> None:
-        attached = test.test and test.test.attached_to
-        stores = test.test and test.test.stores_failures
+        settings = test.test or TestSettings()
         self.tests[test.id] = TestResult(
             id=test.id,
             name=test.name,
             status=_TEST_STATUSES.get(result.status, "error"),
-            nodes=tuple(sorted(test.parents, key=lambda parent: parent != attached)),
-            column=test.test and test.test.column,
+            nodes=tuple(sorted(test.parents, key=lambda parent: parent != settings.attached_to)),
+            column=settings.column,
             failures=result.failures if test.kind == "test" else None,
-            stored_failures=(test.relation_name or str(test.relation)) if stores else None,
+            stored_failures=(test.relation_name or str(test.relation)) if settings.stores_failures else None,
             path=Locator(self.project).shown(test.path),
         )
 
@@ -104,7 +103,7 @@ class Outcome:
         return NodeSummary(
             label=node.label,
             group=group.name if group else node.group,
-            owner_name=group and group.owner_name,
+            owner_name=group.owner_name if group else None,
             owner_emails=group.owner_emails if group else (),
             tags=node.tags,
             downstream=tuple(map(project.label, islice(nearest, _NEAREST))),

@@ -59,7 +59,7 @@ class Stage:
         yield from (result for node_id, result in final.items() if node_id not in wanted)
 
     def _early_result(self, event: Event, waiting: Set[str]) -> NodeResult | None:
-        node_id, status = event.node.get("unique_id"), str(event.node.get("node_status", "")).lower()
+        node_id, status = str(event.node.get("unique_id")), str(event.node.get("node_status", "")).lower()
         if event.name not in _RESULT_EVENTS or node_id not in waiting:
             return None
         node = self._project.nodes[node_id]

@@ -36,8 +36,8 @@ def survey(
 ) -> tuple[Project, Facts]:
     """With `manifest`, dbt is not run, and the warehouse is asked only if `live`."""
     config = workspace.config
+    needs_columns = bool(only & {"contract", "policy_tags"} or workspace.state_path)
     if manifest:
-        needs_columns = bool(only & {"contract", "policy_tags"} or workspace.state_path)
         project = read_manifest(manifest, workspace.found_root, columns=needs_columns)
         target = workspace.target.name if live else workspace.target_name or os.environ.get("DBT_TARGET")
     else:
@@ -49,7 +49,7 @@ def survey(
     sight = _Sight(evidence, catalog, live)
     scope, lineage = project.with_ancestors(selected), None
     if only != {"destination"}:
-        lineage = sight.lineage(scope, readers)
+        lineage = sight.lineage(scope if needs_columns or not manifest else _with_code(project, scope), readers)
         scope = upstream(evidence.project, lineage, scope) if select else scope
     if live and "contract" in only:
         sight.dry_run(scope)
@@ -65,6 +65,12 @@ def survey(
         events=sight.live.repairs if sight.live else (),
     )
     return evidence.project, facts
+
+
+def _with_code(project: Project, scope: set[str]) -> set[str]:
+    """The part of the scope that can hide a read, which is little of a parsed manifest."""
+    nodes = map(project.nodes.__getitem__, scope)
+    return project.with_ancestors(n.id for n in nodes if n.compiled_sql or n.raw_hooks or n.kind == "source")
 
 
 def _selection(evidence: Evidence, selectors: Sequence[str]) -> tuple[set[str], set[str]]:

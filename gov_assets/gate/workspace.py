@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from gov_assets.dbt.baseline_file import read_baseline
 from gov_assets.dbt.config_file import find_config, load_config
 from gov_assets.dbt.files import replace_file
-from gov_assets.dbt.manifest import decode_manifest, read_manifest
+from gov_assets.dbt.manifest import MANIFEST, decode_manifest, read_manifest
 from gov_assets.dbt.profile import Target, find_profiles_dir, load_target
 from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.model.baseline import BASELINE_NAME, Baseline
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from gov_assets.dbt.invoke import Dbt
     from gov_assets.warehouse.base import Warehouse
 
-MANIFEST = "manifest.json"
 _KEPT_PER_KIND = 4
 
 
@@ -131,10 +130,7 @@ class Workspace:
         before = self.fingerprint
         if (cached := self.cached("manifest")) is not None:
             return cached
-        with self.dbt.run("parse") as parse:
-            if parse.finish() != 0 or not parse.path(MANIFEST).exists():
-                raise parse.failure()
-            manifest = parse.path(MANIFEST).read_bytes()
+        manifest = self.dbt.parse()
         if self.reloaded().fingerprint == before:
             self.keep("manifest", manifest)
         return manifest

@@ -11,6 +11,8 @@ from gov_assets.model.finding import CODES
 from gov_assets.model.metadata_config import MetadataConfig
 from gov_assets.model.section import Section
 
+_CRON = re.compile(r"@\w+|\S+(\s+\S+){4}")
+
 
 def _require_code(code: str) -> None:
     if code not in CODES:
@@ -62,6 +64,16 @@ class ScheduleConfig(Section, frozen=True):
     cron: str = "0 5 * * *"
     timezone: str = "UTC"
     checks_cron: str = "0 */6 * * *"
+
+    def __post_init__(self) -> None:
+        for cron in (self.cron, self.checks_cron):
+            if not _CRON.fullmatch(cron.strip()):
+                raise ValueError(f"'{cron}' is no cron expression. It needs five fields, such as '0 5 * * *'")
+        if self.timezone != "UTC":
+            import zoneinfo
+
+            if self.timezone not in zoneinfo.available_timezones():
+                raise ValueError(f"'{self.timezone}' is no time zone. Write one such as Europe/Paris")
 
 
 class TestsConfig(Section, frozen=True):

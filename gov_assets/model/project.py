@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
+
+Vertex = TypeVar("Vertex")
 
 BUILT_KINDS = frozenset({"model", "seed", "snapshot"})
 READABLE_KINDS = BUILT_KINDS | {"source"}
@@ -210,7 +212,7 @@ class Project:
         return reachable(node_ids, self.children.__getitem__)
 
 
-def reachable(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+def reachable(start: Iterable[Vertex], neighbours: Callable[[Vertex], Iterable[Vertex]]) -> set[Vertex]:
     """The start and everything that can be reached from it."""
     seen = set(start)
     pending = list(seen)

@@ -1,5 +1,6 @@
 """The two ops as one subsettable assets definition."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -143,7 +144,8 @@ def _inputs(steps: Steps) -> set[AssetKey]:
 def _named(items: Iterable[tuple[str, Item]], taken: set[str]) -> dict[str, Item]:
     """Keys that differ only in punctuation have one identifier, and each needs its own."""
     named = {}
-    for name, item in items:
+    for identifier, item in items:
+        name = re.sub(r"\W", "_", identifier, flags=re.ASCII)
         while name in taken:
             name += "_"
         taken.add(name)

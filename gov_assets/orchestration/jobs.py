@@ -50,8 +50,8 @@ def schedules(build: Job, checks: Job, assets: AssetsDefinition, config: Schedul
         partitions = next((spec.partitions_def for spec in assets.specs if spec.partitions_def), None)
         if partitions is None:
             return RunRequest()
-        latest = partitions.get_last_partition_key(context.scheduled_execution_time, context.instance)
-        return RunRequest(partition_key=latest) if latest else SkipReason("There is no partition yet.")
+        keys = partitions.get_partition_keys(context.scheduled_execution_time, context.instance)
+        return RunRequest(partition_key=keys[-1]) if keys else SkipReason("There is no partition yet.")
 
     def schedule(name: str, scheduled: Job, cron: str) -> ScheduleDefinition:
         try:

@@ -22,8 +22,8 @@ from dagster_dbt import DagsterDbtTranslator, DbtProject
 from gov_assets.dbt.files import read_bytes
 from gov_assets.dbt.fingerprint import project_files
 from gov_assets.dbt.invoke import DbtMissingError
-from gov_assets.dbt.manifest import MAX_MANIFEST_BYTES, as_utf8_json, decode_manifest
-from gov_assets.gate.workspace import MANIFEST, Workspace
+from gov_assets.dbt.manifest import MANIFEST, MAX_MANIFEST_BYTES, as_utf8_json, decode_manifest
+from gov_assets.gate.workspace import Workspace
 from gov_assets.model.project import Project
 from gov_assets.orchestration import jobs
 from gov_assets.orchestration.assets import OpOptions, one_op, two_ops
@@ -56,11 +56,11 @@ class GovernedProject:
         given = project_dir if isinstance(project_dir, DbtProject) else None
         self._workspace = Workspace(
             project_dir=_path(project_dir.project_dir if isinstance(project_dir, DbtProject) else project_dir),
-            profiles_dir=_path(profiles_dir or (given and _own_profiles_dir(given))),
+            profiles_dir=_path(profiles_dir or (_own_profiles_dir(given) if given else None)),
             target_name=target or (given.target if given else None),
             config_file=_path(config),
             dbt_executable=os.fspath(dbt_executable) if dbt_executable else None,
-            state_path=_path(state_path or (given and given.state_path)),
+            state_path=_path(state_path or (given.state_path if given else None)),
             defer=defer,
         )
         self._dbt_project = given or DbtProject(self._workspace.root)
@@ -123,7 +123,7 @@ class GovernedProject:
 
     @cached_property
     def _loaded(self) -> tuple[Mapping[str, Any], Project]:
-        """Only the graph comes from here. Each run parses the project again, so an old manifest lets nothing through."""
+        """Only the graph comes from here. Each run parses the project again, so an old manifest opens no door."""
         root = self._workspace.root
         path = self._manifest_path or root / "target" / MANIFEST
         data = read_bytes(path, MAX_MANIFEST_BYTES) if self._manifest_path else self._current_manifest(path)

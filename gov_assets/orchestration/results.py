@@ -30,12 +30,13 @@ _LOGGED = 50
 
 
 class Results:
+    """`specs` are those that the run has selected."""
+
     def __init__(self, context: OpExecutionContext, specs: Specs, build: GovernedBuild) -> None:
         self._context = context
         self._specs = specs
         self._build = build
-        self._selected = context.selected_asset_check_keys
-        self._check_by_test = {test: key for key, test in specs.test_by_check.items() if key in self._selected}
+        self._check_by_test = {test: key for key, test in specs.test_by_check.items()}
         self._outputs = {key: name for name, key in context.assets_def.keys_by_output_name.items()}
 
     @property
@@ -105,7 +106,7 @@ class Results:
             items = [item for node_id in node_ids for item in found.get((node_id, key.name), ())]
             findings = tuple(item for item in items if not isinstance(item, Waived))
             # A check that was not evaluated gets no result, rather than a green one.
-            if key not in self._selected or not (findings or evaluated[key.name].issuperset(node_ids)):
+            if not (findings or evaluated[key.name].issuperset(node_ids)):
                 continue
             own = Report(
                 findings=findings,

@@ -1,19 +1,25 @@
 """Assets and checks for a selection of a dbt project, and the dbt nodes behind each."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from dagster import AssetCheckKey, AssetCheckSpec, AssetKey, AssetSpec
+from dagster import AssetCheckKey, AssetCheckSpec, AssetDep, AssetKey, AssetsDefinition, AssetSpec
 from dagster_dbt import DagsterDbtTranslator, DbtProject
 from dagster_dbt.asset_utils import DAGSTER_DBT_UNIQUE_ID_METADATA_KEY, build_dbt_specs
 
 from gov_assets.dbt.selection import select as select_nodes
 from gov_assets.gate.holding import build_order
 from gov_assets.model.finding import AUTHORIZATION, CONTRACT_DRIFT, POLICY_TAG_PARITY, SOURCE_FRESHNESS
-from gov_assets.model.project import READABLE_KINDS, Project
+from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Project
 from gov_assets.rules import contract
 
+_NODE = DAGSTER_DBT_UNIQUE_ID_METADATA_KEY
+_CHECKED = "gov_assets/nodes"
+_TABLE_NAME = "dagster/table_name"
+_NAME = re.compile(r"\w+", re.ASCII)
 _DESCRIPTIONS = {
     AUTHORIZATION: "Everything that it reads admits it, and it lands where this target may write.",
     CONTRACT_DRIFT: "Its columns and types are those in its YAML.",
@@ -27,13 +33,31 @@ class Specs:
     project: Project
     assets: Sequence[AssetSpec]
     checks: Sequence[AssetCheckSpec]
-    # Of every node that is an asset here, or that one of them reads.
-    keys: Mapping[str, AssetKey]
-    node_by_asset: Mapping[AssetKey, str]
-    test_by_check: Mapping[AssetCheckKey, str]
-    # Several sources may share one asset key.
-    nodes_by_check: Mapping[AssetCheckKey, Sequence[str]]
+    # Of every node above the assets.
+    upstream_keys: Mapping[str, AssetKey]
     excluded_tests: frozenset[str]
+
+    @cached_property
+    def node_by_asset(self) -> dict[AssetKey, str]:
+        return {spec.key: spec.metadata[_NODE] for spec in self.assets}
+
+    @cached_property
+    def keys(self) -> dict[str, AssetKey]:
+        return {**self.upstream_keys, **{node_id: key for key, node_id in self.node_by_asset.items()}}
+
+    @cached_property
+    def test_by_check(self) -> dict[AssetCheckKey, str]:
+        return {spec.key: spec.metadata[_NODE] for spec in self.checks if _NODE in spec.metadata}
+
+    @cached_property
+    def nodes_by_check(self) -> dict[AssetCheckKey, list[str]]:
+        """Several sources may share one asset key."""
+        return {spec.key: spec.metadata[_CHECKED].splitlines() for spec in self.checks if _CHECKED in spec.metadata}
+
+    def selected_in(self, definition: AssetsDefinition) -> "Specs":
+        """What a run has selected, under the keys that it has by then: Dagster and users may rename them."""
+        assets = [definition.specs_by_key[key] for key in definition.keys]
+        return replace(self, assets=assets, checks=list(definition.check_specs))
 
 
 def build_specs(
@@ -48,30 +72,41 @@ def build_specs(
     assets, tests = build_dbt_specs(
         translator=translator, manifest=manifest, io_manager_key=None, project=dbt_project, **selection
     )
-    node_by_asset = {spec.key: spec.metadata[DAGSTER_DBT_UNIQUE_ID_METADATA_KEY] for spec in assets}
-    own = set(node_by_asset.values())
+    own = {spec.metadata[_NODE] for spec in assets}
     known = (node_id for node_id in project.with_ancestors(own) if project.nodes[node_id].kind in READABLE_KINDS)
     keys = {node_id: translator.get_asset_spec(manifest, node_id, dbt_project).key for node_id in known}
-    nodes_by_check: dict[AssetCheckKey, list[str]] = {}
+    checked: dict[AssetCheckKey, list[str]] = {}
     for node_id, name in sorted(_governance_checks(project, own, source_checks)):
-        nodes_by_check.setdefault(AssetCheckKey(keys[node_id], name), []).append(node_id)
-    # A dbt test that has the name of one of these still runs, but is no check.
-    tests = [spec for spec in tests if spec.key not in nodes_by_check]
+        checked.setdefault(AssetCheckKey(keys[node_id], name), []).append(node_id)
+    # A dbt test that has the name of one of these, or one that Dagster refuses, still runs but is no check.
+    tests = [spec for spec in tests if spec.key not in checked and _NAME.fullmatch(spec.get_python_identifier())]
     checks = [
-        AssetCheckSpec(key.name, asset=key.asset_key, description=_DESCRIPTIONS[key.name], blocking=True)
-        for key in nodes_by_check
+        AssetCheckSpec(
+            key.name,
+            asset=key.asset_key,
+            description=_DESCRIPTIONS[key.name],
+            blocking=True,
+            metadata={_CHECKED: "\n".join(node_ids)},
+        )
+        for key, node_ids in checked.items()
     ]
     excluded = select_nodes(project, [selection["exclude"]], lambda _term: set(), strict=False)
-    return Specs(
-        project=project,
-        assets=assets,
-        checks=[*checks, *tests],
-        keys=keys,
-        node_by_asset=node_by_asset,
-        test_by_check={spec.key: spec.metadata[DAGSTER_DBT_UNIQUE_ID_METADATA_KEY] for spec in tests},
-        nodes_by_check=nodes_by_check,
-        excluded_tests=frozenset(node_id for node_id in excluded if project.nodes[node_id].test),
-    )
+    tables = {str(node.relation) for node in project.of_kind(*BUILT_KINDS)}
+    assets = [_keeping_sources_apart(spec, tables) for spec in assets]
+    return Specs(project, assets, [*checks, *tests], keys, frozenset(excluded))
+
+
+def _keeping_sources_apart(spec: AssetSpec, tables: set[str]) -> AssetSpec:
+    """Dagster takes a source with a model's table name for that model, which can make a cycle that does not load."""
+    if not any(dep.metadata.get(_TABLE_NAME) in tables for dep in spec.deps):
+        return spec
+    deps = [
+        AssetDep(dep.asset_key, partition_mapping=dep.partition_mapping)
+        if dep.metadata.get(_TABLE_NAME) in tables
+        else dep
+        for dep in spec.deps
+    ]
+    return spec.replace_attributes(deps=deps)
 
 
 def _governance_checks(project: Project, own: set[str], source_checks: bool | None) -> Iterator[tuple[str, str]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
-from dagster import DagsterEventType, Failure, Field, Map, MetadataValue, OpExecutionContext, Output
+from dagster import DagsterEventType, Failure, Field, MetadataValue, OpExecutionContext, Output
 
 from gov_assets.gate.build import GovernedBuild, measured_sources
 from gov_assets.gate.freshness import measure
@@ -26,7 +26,7 @@ DbtVars = Mapping[str, Any] | Callable[[OpExecutionContext], Mapping[str, Any]]
 COULD_NOT_RUN = "could_not_run"
 CONFIG_SCHEMA = {
     "allow_stale": Field(
-        Map(str, str, key_label_name="source"),
+        {str: str},
         default_value={},
         description="Stale sources to pass in this run, each with the reason. That is recorded and alerted.",
     ),
@@ -42,27 +42,28 @@ class Steps:
     dbt_vars: DbtVars | None
 
     def measure(self, context: OpExecutionContext) -> Iterator[Output[None]]:
-        measured = {}
+        measured, request = {}, self._request(self.specs.selected_in(context.assets_def))
         with _plain_failure():
-            if sources := measured_sources(self.specs.project, self._request(context)):
+            if sources := measured_sources(self.specs.project, request):
                 workspace = self._workspace(context)
                 with workspace.exclusive():
                     measured = measure(workspace, self.specs.project, sources, _show)
         yield Output(None, metadata={_VERDICT: MetadataValue.json(msgspec.to_builtins(measured))})
 
     def build(self, context: OpExecutionContext) -> Iterator[Any]:
+        selected = self.specs.selected_in(context.assets_def)
         with _plain_failure():
             workspace = self._workspace(context).reloaded(full_refresh=context.op_config["full_refresh"])
             with workspace.exclusive():
                 memory = FailedTests(context.instance, self.specs.project.name, workspace.target.name)
                 request = replace(
-                    self._request(context),
+                    self._request(selected),
                     freshness=_verdict(context),
                     allow_stale=context.op_config["allow_stale"],
                     failed_tests=memory.recall() if workspace.config.tests.remember_failures else frozenset(),
                 )
                 build = GovernedBuild(workspace, request, _show)
-                results = Results(context, self.specs, build)
+                results = Results(context, selected, build)
                 try:
                     with contextlib.closing(build.run()) as run:
                         for result in run:
@@ -78,14 +79,13 @@ class Steps:
         variables = self.dbt_vars(context) if callable(self.dbt_vars) else self.dbt_vars
         return self.workspace.reloaded(variables={**self.workspace.variables, **(variables or {})})
 
-    def _request(self, context: OpExecutionContext) -> Request:
-        specs, checks = self.specs, context.selected_asset_check_keys
-        tests = {specs.test_by_check[key] for key in checks if key in specs.test_by_check}
+    def _request(self, selected: Specs) -> Request:
+        tests = set(selected.test_by_check.values())
         return Request(
-            models={specs.node_by_asset[key] for key in context.selected_asset_keys},
+            models=set(selected.node_by_asset.values()),
             tests=tests,
-            unwanted_tests=specs.excluded_tests | (set(specs.test_by_check.values()) - tests),
-            checked={node_id for key in checks for node_id in specs.nodes_by_check.get(key, ())},
+            unwanted_tests=self.specs.excluded_tests | (set(self.specs.test_by_check.values()) - tests),
+            checked={node_id for node_ids in selected.nodes_by_check.values() for node_id in node_ids},
         )
 
 

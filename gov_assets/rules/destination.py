@@ -20,7 +20,7 @@ def check(project: Project, facts: Facts) -> Iterator[Finding | Skipped]:
             f"none are set for the target {facts.target}" if facts.target else "the target is unknown: pass --target"
         )
         yield Skipped(check=AUTHORIZATION, what="destinations", reason=reason)
-    if facts.target not in destinations:
+    if facts.target is None or facts.target not in destinations:
         return
     allowed = destinations[facts.target]
     for node in writers:

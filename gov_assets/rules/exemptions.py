@@ -73,7 +73,7 @@ def _waiver_upkeep(
     subject = f"The waiver of {waiver.code} for {waiver.node}{details}"
     if waiver.expires < facts.today:
         code, message, remedy = "expired-waiver", f"{subject} expired on {waiver.expires}.", "remove it, or renew it."
-    elif not used and all(evaluated(waiver.code, node_id) for node_id in named or [None]):
+    elif not used and evaluated(waiver.code, None) and all(evaluated(waiver.code, node_id) for node_id in named):
         unknown = "" if named else f" There is no node {waiver.node}."
         code, message, remedy = "unused-waiver", f"{subject} matches no finding.{unknown}", "remove it."
     else:

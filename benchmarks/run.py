@@ -1,0 +1,148 @@
+"""Measures gov_assets beside its peers: `python -m benchmarks.run [check] [scale] [load] [build] [propagate] [alerts]`.
+
+Projects and peers are set up once, under .tools/bench. The figures go to stdout as a Markdown table.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import yaml
+
+from benchmarks.timing import Command, Cost, medians
+
+HERE = Path(__file__).resolve().parent
+WORK = HERE.parent / ".tools" / "bench"
+BIN = Path(sys.executable).parent
+PEERS = ("dbt-bouncer==4.3.0", "dlin-cli==0.2.6")
+BOUNCER_CHECKS = [
+    {"name": "check_lineage_permitted_upstream_models", "include": "^models/staging", "upstream_path_pattern": "$^"},
+    {"name": "check_lineage_permitted_upstream_models", "upstream_path_pattern": "^models/(staging|intermediate)"},
+    {"name": "check_lineage_seed_cannot_be_used", "include": "^models/(intermediate|marts)"},
+    {"name": "check_lineage_source_cannot_be_used", "include": "^models/(intermediate|marts)"},
+]
+
+# The work, our cost, the peer's cost, and the ratio of time to reach.
+Row = tuple[str, Cost, Cost, float]
+
+
+def call(*arguments: str | Path, cwd: Path = HERE.parent) -> None:
+    subprocess.run(arguments, cwd=cwd, check=True, stdout=sys.stderr)
+
+
+def peer(name: str) -> Path:
+    program = WORK / "peers" / "bin" / name
+    if not program.exists():
+        call(sys.executable, "-m", "venv", WORK / "peers")
+        call(program.with_name("pip"), "install", "--quiet", *PEERS)
+    return program
+
+
+def project(models: int, *flags: str, compiled: bool = False) -> Path:
+    """With its parsed manifest in parsed/, and in target/ the parsed or the compiled one."""
+    root = WORK / "".join([str(models), *flags])
+    if not (root / "parsed" / "manifest.json").exists():
+        call(sys.executable, HERE / "make_project.py", str(models), root, *flags)
+        call(BIN / "dbt", "--quiet", "parse", cwd=root)
+        shutil.copytree(root / "target", root / "parsed")
+    if compiled and not (root / "target" / "compiled").exists():
+        call(BIN / "dbt", "--quiet", "compile", cwd=root)
+    return root
+
+
+def check(rounds: int) -> Iterator[Row]:
+    root = project(2000, compiled=True)
+    (root / "bouncer.yml").write_text(
+        yaml.safe_dump({"dbt_artifacts_dir": "parsed", "manifest_checks": BOUNCER_CHECKS})
+    )
+    gov = [BIN / "gov", "check", "--manifest"]
+    dlin = [peer("dlin"), "column", "upstream", *sorted(path.stem for path in root.glob("models/**/*.sql"))]
+    commands = {
+        "authorization": Command([*gov, "parsed/manifest.json", "--only", "authorization", "--no-cache"], root),
+        "dbt-bouncer": Command([peer("dbt-bouncer"), "--config-file", "bouncer.yml"], root),
+        "cold": Command([*gov, "target/manifest.json", "--no-cache"], root),
+        "dlin cold": Command([*dlin, "--no-cache"], root),
+        "warm": Command([*gov, "target/manifest.json"], root),
+        "dlin warm": Command(dlin, root),
+    }
+    medians(commands, 1)
+    cost = medians(commands, rounds + 2)
+    yield (
+        "`gov check --only authorization`, parsed manifest / dbt-bouncer",
+        cost["authorization"],
+        cost["dbt-bouncer"],
+        0.5,
+    )
+    yield "`gov check --no-cache`, compiled manifest / dlin", cost["cold"], cost["dlin cold"], 0.7
+    yield "the same with a warm cache / dlin cached", cost["warm"], cost["dlin warm"], 0.4
+
+
+def scale(rounds: int) -> Iterator[Row]:
+    root = project(2000, compiled=True)
+    call(sys.executable, HERE / "multiply.py", root / "target/manifest.json", root / "target/tenfold.json", "10")
+    gov = [BIN / "gov", "check", "--no-cache", "--manifest"]
+    cost = medians({name: Command([*gov, f"target/{name}.json"], root) for name in ("tenfold", "manifest")}, rounds)
+    yield "`gov check --no-cache` on 20,000 models / on 2,000", cost["tenfold"], cost["manifest"], 12
+
+
+def dagster(side: str, work: str, root: Path, prepare: Callable[[], object] = lambda: None) -> Command:
+    return Command([sys.executable, HERE / "dagster_process.py", side, work, root], root, prepare)
+
+
+def load(rounds: int) -> Iterator[Row]:
+    cost = medians({side: dagster(side, "load", project(2000)) for side in ("governed", "plain")}, rounds)
+    yield "loading the definitions of 2,000 models / plain `@dbt_assets`", cost["governed"], cost["plain"], 2
+
+
+def build(rounds: int) -> Iterator[Row]:
+    root = project(200)
+    commands = {
+        "first": dagster("governed", "run", root, lambda: shutil.rmtree(root / "target/gov", ignore_errors=True)),
+        "unchanged": dagster("governed", "run", root),
+        "plain": dagster("plain", "run", root),
+    }
+    cost = medians(commands, rounds)
+    yield "a governed run of 200 models, the first time / plain `@dbt_assets`", cost["first"], cost["plain"], 1.5
+    yield "the same, project unchanged", cost["unchanged"], cost["plain"], 1.25
+
+
+def propagate(rounds: int) -> Iterator[Row]:
+    root = project(2000, "--untagged", compiled=True)
+    copy = WORK / "propagated"
+
+    def fresh_copy() -> None:
+        shutil.rmtree(copy, ignore_errors=True)
+        shutil.copytree(root, copy, ignore=shutil.ignore_patterns("target", "parsed", "logs"))
+
+    gov = [BIN / "gov", "metadata", "propagate", "--write", "--manifest", root / "target/manifest.json"]
+    commands = {"propagate": Command(gov, copy, fresh_copy), "compile": Command([BIN / "dbt", "compile"], root)}
+    cost = medians(commands, rounds)
+    yield "`gov metadata propagate --write`, 2,000 models / `dbt compile`", cost["propagate"], cost["compile"], 0.33
+
+
+def alerts(_rounds: int) -> Iterator[Row]:
+    subprocess.run([sys.executable, "-m", "benchmarks.alert_backlog"], cwd=HERE.parent, check=True)
+    yield from ()
+
+
+def main() -> None:
+    suites = {suite.__name__: suite for suite in (check, scale, load, build, propagate, alerts)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", choices=[[], *suites])
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    os.environ.update(DO_NOT_TRACK="1", PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}")
+    print("| Work / peer | gov_assets | Peer | Time | Memory | Time to reach |\n|---|---|---|---|---|---|")
+    for name in options.suites or suites:
+        for work, ours, theirs, target in suites[name](options.rounds):
+            costs = " | ".join(f"{cost.seconds:.2f} s, {cost.mebibytes:.0f} MiB" for cost in (ours, theirs))
+            ratios = f"{ours.seconds / theirs.seconds:.2f}x | {ours.mebibytes / theirs.mebibytes:.2f}x"
+            print(f"| {work} | {costs} | {ratios} | {target}x |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

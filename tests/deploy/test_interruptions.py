@@ -1,0 +1,95 @@
+"""A cancel, a kill, a dbt crash and a full disk leave no false green, no dbt behind, and a next run that works."""
+
+import errno
+import signal
+import subprocess
+
+import psutil
+import pytest
+from dagster import AssetCheckKey, AssetKey, DagsterInstance
+
+from tests.support.projects import BIN, tiny, wait_for
+
+pytestmark = pytest.mark.slow
+
+FILES = {
+    "models/quick.sql": "select 1 as id",
+    "models/slow.py": """
+        import pathlib, time
+
+        def model(dbt, session):
+            pathlib.Path("started").touch()
+            while not pathlib.Path("release").exists():
+                time.sleep(0.1)
+            return dbt.ref("quick")
+    """,
+    "models/after.sql": "select id from {{ ref('slow') }}",
+}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return tiny(tmp_path_factory.mktemp("interrupted"), FILES)
+
+
+@pytest.mark.parametrize(
+    ("victim", "how", "says"),
+    [
+        ("run", signal.SIGTERM, "interrupted"),
+        ("run", signal.SIGKILL, None),
+        ("dbt", signal.SIGKILL, "ended by signal 9"),
+    ],
+    ids=["cancelled", "killed", "dbt crashes"],
+)
+def test_a_build_that_breaks_off(project, victim, how, says):
+    (project.root / "started").unlink(missing_ok=True)
+    run = subprocess.Popen([BIN / "gov", "build"], cwd=project.root, stderr=subprocess.PIPE, text=True)
+    try:
+        wait_for((project.root / "started").exists)
+        (dbt,) = (child for child in psutil.Process(run.pid).children() if "build" in child.cmdline())
+
+        (run if victim == "run" else dbt).send_signal(how)
+        stderr = run.communicate(timeout=120)[1]
+    finally:
+        run.kill()
+
+    wait_for(lambda: not dbt.is_running() or dbt.status() == psutil.STATUS_ZOMBIE, 30)
+    if says:
+        assert (run.returncode, says in stderr.partition("error: ")[2], "Traceback" in stderr) == (2, True, False), (
+            stderr
+        )
+    assert project.tables() == {"quick"}
+    with DagsterInstance.local_temp(str(project.root / "target/gov/dagster")) as instance:
+        for name in ("slow", "after"):
+            record = instance.get_latest_asset_check_evaluation_record(AssetCheckKey(AssetKey(name), "authorization"))
+            assert record.status.value == "PLANNED"
+
+
+def test_the_next_run_works(project):
+    (project.root / "release").touch()
+
+    done = project.gov("build")
+
+    assert done.returncode == 0, done.stderr
+    assert project.tables() == {"quick", "slow", "after"}
+
+
+def test_a_full_disk_under_the_cache_and_a_damaged_cache_cost_no_finding(tmp_path, monkeypatch):
+    files = {"models/vault.sql": "{{ config(meta={'authorize': []}) }} select 1 id", "models/thief.sql": "from vault"}
+    project = tiny(tmp_path, files)
+    first = project.gov("check")
+    caches = [path for path in (tmp_path / "target/gov").rglob("*") if path.is_file()]
+    for path in caches:
+        path.write_bytes(path.read_bytes()[:-9])
+
+    def full(path, target):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patched:
+        patched.setattr("os.replace", full)
+        run = project.run()
+
+    assert len(caches) >= 3
+    assert "hidden-reference" in first.stdout
+    assert (run.held, project.tables()) == ({"thief": "thief"}, {"vault"})
+    assert project.gov("check").stdout == first.stdout

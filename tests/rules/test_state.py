@@ -1,0 +1,146 @@
+"""Against production's manifest: breaking changes and weakened policies."""
+
+import pytest
+from msgspec.structs import replace
+
+from gov_assets.model.project import Constraint, Freshness
+from tests.support.factories import PII, SECRET, column, data_test, model, node, project, source
+from tests.support.judging import ALLOW, brief, judged
+
+NOT_NULL = (Constraint("not_null"),)
+
+
+def orders(sql=None, name="orders", **columns):
+    return model(name, sql, contracted=True, columns=[column(*pair) for pair in columns.items()])
+
+
+def against(old, new, code, config=ALLOW, adapter="bigquery", **fields):
+    report = judged(project(*new, adapter=adapter, **fields), config, state=project(*old, adapter=adapter))
+    return [item for item in report.findings if item.code == code]
+
+
+def breaks(old, new, **fields):
+    return [item.message for item in against([old], [new] if new else [], "breaking-change", **fields)]
+
+
+@pytest.mark.parametrize(
+    ("adapter", "before", "after", "is_break"),
+    [
+        ("bigquery", "int64", "INTEGER", False),
+        ("bigquery", "int64", "numeric", False),
+        ("bigquery", "numeric(10,2)", "numeric(12,2)", False),
+        ("bigquery", "numeric", "bignumeric", False),
+        ("bigquery", "string(5)", "string", False),
+        ("bigquery", "array<string(5)>", "array<string(9)>", False),
+        ("bigquery", "struct<a int64>", "struct<a int64, b date>", False),
+        ("duckdb", "int", "bigint", False),
+        ("duckdb", "float", "double", False),
+        ("bigquery", "int64", "string", True),
+        ("bigquery", "int64", "float64", True),
+        ("bigquery", "numeric(10,2)", "numeric(10,4)", True),
+        ("bigquery", "string", "string(5)", True),
+        ("bigquery", "struct<a int64, b date>", "struct<a int64>", True),
+        ("bigquery", "array<struct<a int64>>", "array<struct<a date>>", True),
+        ("duckdb", "bigint", "int", True),
+        ("duckdb", "int", "ubigint", True),
+    ],
+)
+def test_a_type_may_only_widen(adapter, before, after, is_break):
+    assert bool(breaks(orders(c=before), orders(c=after), adapter=adapter)) == is_break
+
+
+def test_a_column_lost_in_sql_and_yaml_together_names_who_uses_it():
+    readers = [
+        model("uses", "select amount from db.main.orders", reads=["orders"]),
+        model("passes", "select * from db.main.orders", reads=["orders"]),
+        model("further", "select amount from db.main.passes", reads=["passes"]),
+        model("ignores", "with o as (select * from db.main.orders) select 1 as one from o", reads=["orders"]),
+        node("exposure", "board", reads=["uses"]),
+    ]
+    old, new = orders("select 1 as id, 2 as amount", id="int64", amount="int64"), orders("select 1 as id", id="int64")
+
+    (found,) = against([old, *readers], [new, *readers], "breaking-change")
+
+    assert found.column == "amount"
+    assert found.message.endswith("It is used by further, passes, the exposure board, uses.")
+
+
+def test_adding_a_column_or_a_version_is_no_break():
+    old = orders(id="int64")
+    first = replace(old, id="model.shop.orders.v1", version="1")
+    second = replace(orders(other="date"), id="model.shop.orders.v2", version="2", alias="orders_v2")
+
+    assert breaks(old, orders(id="int64", more="date")) == []
+    assert against([old], [first, second], "breaking-change") == []
+    assert against([first], [first, second], "breaking-change") == []
+    assert brief(against([first, second], [second], "breaking-change")) == ["error breaking-change orders.v1"]
+    assert brief(against([first], [replace(second, id=first.id)], "breaking-change")) == [
+        "error breaking-change orders.v1.id"
+    ]
+
+
+def test_losing_the_contract_or_a_constraint_is_a_break():
+    plain = orders(id="int64")
+    on_column = replace(plain, columns=(column("id", "int64", constraints=NOT_NULL),))
+    on_model = replace(plain, constraints=(Constraint("not_null", ("ID",)),))
+
+    assert "loses its enforced contract" in breaks(plain, replace(plain, contracted=False))[0]
+    assert "loses its not_null constraint on id" in breaks(on_column, plain)[0]
+    assert "loses its not_null" in breaks(on_column, replace(on_column, materialized="view"))[0]
+    assert breaks(on_column, on_model) == []
+
+
+def test_a_model_may_go_only_after_its_deprecation_date():
+    old = orders(id="int64")
+
+    assert "is deleted without a deprecation date" in breaks(old, None)[0]
+    assert "is disabled" in breaks(old, None, disabled={old.id: old})[0]
+    assert (
+        "before its deprecation date, 2026-07-01"
+        in breaks(replace(old, deprecation_date="2026-07-01T00:00:00Z"), None)[0]
+    )
+    assert breaks(replace(old, deprecation_date="2026-05-01T00:00:00Z"), None) == []
+    assert breaks(replace(old, contracted=False), None) == []
+
+
+def test_a_waiver_lets_a_deliberate_break_through():
+    waiver = {"code": "breaking-change", "node": "orders", "reason": "Agreed.", "expires": "2026-06-01"}
+
+    assert breaks(orders(id="int64"), None, config={"waivers": [waiver]}) == []
+
+
+RANKED = ALLOW | {"policy_tags": {"names": {"pii": PII, "secret": SECRET}, "precedence": ["secret", "pii"]}}
+ONLY_A = [{"name": "a"}]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "says"),
+    [
+        ({"authorize": ONLY_A}, {"authorize": [{"name": "a|b"}]}, "now admits b, which it denied"),
+        ({"authorize": ONLY_A}, {"authorize": "*"}, "open to every reader"),
+        ({"authorize": ONLY_A}, {}, "open to every reader"),
+        ({"authorize": ONLY_A}, {"authorize": [{"name": "(a)"}]}, None),
+        ({"authorize": "*"}, {"authorize": ONLY_A}, None),
+        ({"columns": [column("c", tag=PII)]}, {"columns": ["c"]}, "loses the tag pii on c"),
+        ({"columns": [column("c", tag=PII)]}, {"sql": "select 1 as other"}, None),
+        ({"columns": [column("c", tag=SECRET)]}, {"columns": [column("c", tag=PII)]}, "from secret to pii"),
+        ({"columns": [column("c", tag=PII)]}, {"columns": [column("c", tag=SECRET)]}, None),
+        ({"columns": ["c"]}, {"columns": [column("c", meta={"declassified": "why"})]}, "declassifies c (why)"),
+    ],
+)
+def test_weakened_policies(before, after, says):
+    others = [model("a"), model("b")]
+
+    found = against([model("t", **before), *others], [model("t", **after), *others], "weakened-policy", RANKED)
+
+    assert [(item.severity, says in item.message) for item in found] == ([("warn", True)] if says else [])
+
+
+def test_a_lowered_test_and_a_raised_threshold_are_weakened_policies():
+    old = [model("t"), data_test("key", "t"), source("s", freshness=Freshness(error_after=60))]
+    new = [model("t"), data_test("key", "t", "warn"), source("s", freshness=Freshness(error_after=90))]
+
+    assert [item.message for item in against(old, new, "weakened-policy")] == [
+        "The test key on t is lowered from error to warn.",
+        "raw.s may now be older before it is stale.",
+    ]

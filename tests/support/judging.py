@@ -1,0 +1,26 @@
+"""All the rules over a project in memory."""
+
+from datetime import date
+
+import msgspec
+
+from gov_assets.gate.judge import ALL_GROUPS, judge
+from gov_assets.lineage.trace import trace
+from gov_assets.model.config import Config
+from gov_assets.rules.facts import Facts
+
+TODAY = date(2026, 6, 1)
+ALLOW = {"authorization": {"default": "allow"}}
+
+
+def judged(project, config=ALLOW, only=ALL_GROUPS, baseline=frozenset(), **facts):
+    scope = facts.pop("scope", project.nodes.keys())
+    lineage = trace(project, project.nodes.keys(), facts.get("tables", {}))
+    settings = msgspec.convert(config, Config)
+    return judge(project, Facts(scope, settings, TODAY, lineage=lineage, **facts), only=only, baseline=baseline)
+
+
+def brief(findings):
+    """`error contract-drift orders.amount`, sorted."""
+    names = ((item, item.node.split(".", 2)[-1] + (f".{item.column}" if item.column else "")) for item in findings)
+    return sorted(f"{item.severity} {item.code} {name}" for item, name in names)
