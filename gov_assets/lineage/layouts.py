@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from gov_assets.lineage.result import FieldRef, Known, Layout
-from gov_assets.lineage.values import CLEAN, Rest, Row, Value, field, sources
+from gov_assets.lineage.values import CLEAN, Rest, Row, Value, field, out_of_order, sources
 from gov_assets.model.project import Node
 from gov_assets.model.table import LiveTable
 from gov_assets.model.types import Field, declared_fields, parse_type
@@ -28,6 +28,7 @@ def _layout(fields: Iterable[Field], known: Known) -> Layout:
         if inner.name == "struct" and inner.fields:
             struct = _layout(inner.fields, known)
             nested[len(names)] = Layout(struct.names, struct.known, struct.nested, repeated=inner is not kind)
+            is_typed = is_typed and struct.known is not Known.PARTLY
         names.append(name)
         is_typed = is_typed and bool(kind.name)
     return Layout(tuple(names), known if names and (is_typed or known is Known.FULLY) else Known.PARTLY, nested)
@@ -64,7 +65,7 @@ def with_declared(row: Row, declared: Layout) -> Row:
         if struct := declared.nested.get(index):
             position = positions[name.lower()]
             values[position] = _as_struct(values[position], struct)
-    rests = row.rests if len(names) == len(row.names) else tuple(r._replace(known=Known.PARTLY) for r in row.rests)
+    rests = row.rests if len(names) == len(row.names) else out_of_order(row.rests)
     return Row(names, values, rests, row.repeated)
 
 

@@ -6,7 +6,7 @@ import regex
 from sqlglot import exp
 
 from gov_assets.lineage.scope import Scope
-from gov_assets.lineage.values import Rest, Row, Unsupported, Value, as_row, doubt, field, row_of
+from gov_assets.lineage.values import Rest, Row, Unsupported, Value, as_row, doubt, field, out_of_order, row_of
 
 Evaluate = Callable[[exp.Expr, Scope], Value]
 _PATTERN_SECONDS = 0.2
@@ -99,10 +99,12 @@ def _without(row: Row, columns: list[exp.Expr], scope: Scope) -> Row:
 def _replaced(row: Row, replacements: list[tuple[str, Value]]) -> Row:
     by_name = {item[0].lower(): item for item in replacements}
     items = [by_name.get(item[0].lower(), item) for item in row.items()]
-    return row_of(items + [item for key, item in by_name.items() if key not in row.index], row.rests)
+    unlisted = [item for key, item in by_name.items() if key not in row.index]
+    return row_of(items + unlisted, out_of_order(row.rests) if unlisted else row.rests)
 
 
 def _renamed(row: Row, new_names: dict[str, str]) -> Row:
     items = [(new_names.get(name.lower(), name), value) for name, value in row.items()]
     items += [(new, field(row, old)) for old, new in new_names.items() if old not in row.index]
-    return row_of(items, row.without(new_names.keys()).rests)
+    rests = row.without(new_names.keys()).rests
+    return row_of(items, rests if len(items) == len(row.names) else out_of_order(rests))

@@ -245,7 +245,14 @@ def merge_by_name(a: Row, b: Row, structs_by_name: bool) -> Row:
         if name.lower() not in a.index:
             other = a.might_hold(name)
             items.append((name, value if other is None else merge(other, value, structs_by_name)))
-    return with_repeated(row_of(items, _both_rests(a, b)), a.repeated)
+    is_ordered = a.known is Known.FULLY or len(items) == len(a.names)
+    rests = _both_rests(a, b)
+    return with_repeated(row_of(items, rests if is_ordered else out_of_order(rests)), a.repeated)
+
+
+def out_of_order(rests: tuple[Rest, ...]) -> tuple[Rest, ...]:
+    """For a row that got names which may belong anywhere among its unknown ones."""
+    return tuple(rest._replace(known=Known.PARTLY) for rest in rests)
 
 
 def stack(a: Row, b: Row, structs_by_name: bool) -> Row:

@@ -66,6 +66,21 @@ def test_yaml_names_the_columns_that_a_star_leaves_open():
     assert lineage.inputs(OUT) == {"email": users("email"), "age": users("age"), "address.zip": users("address.zip")}
 
 
+@pytest.mark.parametrize(
+    ("columns", "first_arm", "is_trusted"),
+    [
+        ([column("a", "string"), column("b", "string")], "select * from raw.t", True),
+        ([column("a"), column("b")], "select * from raw.t", False),
+        ([column("a", "string"), column("b.c")], "select * from raw.t", False),
+        ([column("a", "string")], "select * replace (1 as b) from raw.t", False),
+        ([column("a", "string")], "select * from raw.t full union all by name select 1 as b", False),
+    ],
+)
+def test_yaml_gives_the_order_of_columns_only_if_it_lists_and_types_them_all(columns, first_arm, is_trusted):
+    lineage = traced(f"({first_arm}) union all select id, email from raw.users", source("t", columns=columns))
+    assert bool(lineage.doubts(OUT)) != is_trusted
+
+
 def test_a_contract_sets_the_order_of_a_tables_columns():
     columns = [column("email", "string"), column("id", "int64")]
     staged = model("staged", "select id, email from raw.users", reads=["users"], contracted=True, columns=columns)
