@@ -21,7 +21,7 @@ from gov_assets.dbt.profile import Target
 from gov_assets.model.errors import GovError
 
 _PARTIAL_PARSE = "partial_parse.msgpack"
-_SECONDS_TO_STOP = 20
+_SECONDS_TO_STOP = 10
 _PR_SET_PDEATHSIG = 1
 # These would change what is selected or which tables the SQL names, behind the gate's back.
 _IGNORED = (
@@ -74,6 +74,8 @@ class Invocation:
     def events(self) -> Iterator[Event]:
         for line in self._process.stdout or ():
             event = _event(line.decode(errors="replace").rstrip())
+            if event.name == "MainStackTrace":
+                continue
             event = event._replace(message=self.scrubbed(event.message))
             if event.level == "error":
                 self.errors.append(event)
@@ -96,7 +98,7 @@ class Invocation:
 
     def failure(self) -> GovError:
         """Why dbt stopped, in its own words and without its traceback."""
-        messages = (event.message.strip() for event in self.errors if event.name != "MainStackTrace")
+        messages = (event.message.strip() for event in self.errors)
         cause = next(messages, "").removeprefix("Encountered an error:").partition("Traceback (most")[0].strip()
         status = self._process.returncode
         ending = f"was ended by signal {-status}" if status < 0 else f"ended with status {status}: {self._last_line}"

@@ -1,6 +1,7 @@
 """Jobs and schedules."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from dagster import (
     AssetsDefinition,
@@ -41,8 +42,8 @@ def governance_checks(assets: Iterable[AssetsDefinition]) -> AssetSelection:
     )
 
 
-def job(name: str, selection: AssetSelection, project: str) -> Job:
-    return define_asset_job(name, selection, tags={GOVERNED_TAG: project})
+def job(name: str, selection: AssetSelection, project: str, description: str | None = None) -> Job:
+    return define_asset_job(name, selection, description=description, tags={GOVERNED_TAG: project})
 
 
 def schedules(build: Job, checks: Job, assets: AssetsDefinition, config: ScheduleConfig) -> list[ScheduleDefinition]:
@@ -53,16 +54,16 @@ def schedules(build: Job, checks: Job, assets: AssetsDefinition, config: Schedul
         keys = partitions.get_partition_keys(context.scheduled_execution_time, context.instance)
         return RunRequest(partition_key=keys[-1]) if keys else SkipReason("There is no partition yet.")
 
-    def schedule(name: str, scheduled: Job, cron: str) -> ScheduleDefinition:
+    def schedule(name: str, scheduled: Job, cron: str, **options: Any) -> ScheduleDefinition:
         try:
             return ScheduleDefinition(
-                name=name, job=scheduled, cron_schedule=cron, execution_timezone=config.timezone, execution_fn=request
+                name=name, job=scheduled, cron_schedule=cron, execution_timezone=config.timezone, **options
             )
         except DagsterInvalidDefinitionError as error:
             raise GovError(f"governance.yml: schedule: {error}") from None
 
     return [
-        schedule("governed_build_schedule", build, config.cron),
+        schedule("governed_build_schedule", build, config.cron, execution_fn=request),
         schedule("governance_checks_schedule", checks, config.checks_cron),
     ]
 

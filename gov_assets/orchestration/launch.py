@@ -52,7 +52,7 @@ def launch(
     if (selection := _selection(specs, node_ids)) is None:
         return None
     name = f"{project.name}_dbt"
-    assets = two_ops(Steps(workspace, specs, None), OpOptions(name, None, None, None, None, {}))
+    assets = two_ops(Steps(workspace, specs), OpOptions(name, None, None, None, None, {}))
     job = jobs.job("gov_build", selection, project.name)
     config = {"allow_stale": dict(allow_stale), "full_refresh": workspace.full_refresh}
     # The command prints its own summary.
@@ -106,5 +106,6 @@ def _problem(result: ExecuteInProcessResult) -> str:
             if os.environ.get("GOV_DEBUG"):
                 return failure.error.to_string()
             cause = failure.error.cause or failure.error
-            return "interrupted" if "Interrupt" in (cause.cls_name or "") else cause.message.strip()
+            if "DagsterExecutionInterruptedError" not in failure.error.to_string():
+                return cause.message.strip()
     return "interrupted"

@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 from dagster import (
     AssetsDefinition,
-    AssetSelection,
     BackfillPolicy,
     Definitions,
     PartitionsDefinition,
@@ -96,12 +95,15 @@ class GovernedProject:
             backfill_policy = BackfillPolicy.single_run()
         name = name or f"{project.name}_dbt"
         options = OpOptions(name, partitions_def, backfill_policy, retry_policy, pool, op_tags or {})
-        return (one_op if single_op else two_ops)(Steps(self._workspace, specs, dbt_vars), options)
+        is_partitioned = any(partitions_def or spec.partitions_def for spec in specs.assets)
+        return (one_op if single_op else two_ops)(Steps(self._workspace, specs, dbt_vars, is_partitioned), options)
 
     def job(self, *assets: AssetsDefinition, name: str = "governed_build_job", build: bool = True) -> jobs.Job:
         """The assets with all their checks, those on sources too. Without `build`, the gate's own checks alone."""
-        selection: AssetSelection = jobs.with_checks(assets) if build else jobs.governance_checks(assets)
-        return jobs.job(name, selection, self._loaded[1].name)
+        project = self._loaded[1].name
+        if build:
+            return jobs.job(name, jobs.with_checks(assets), project, "Builds every model that breaks no rule.")
+        return jobs.job(name, jobs.governance_checks(assets), project, "Checks the live tables, and builds nothing.")
 
     def alerts_sensor(self, *assets: AssetsDefinition, name: str = "governance_alerts") -> SensorDefinition:
         """One for the project, whatever the number of selections."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +36,7 @@ class Specs:
     # Of every node above the assets.
     upstream_keys: Mapping[str, AssetKey]
     excluded_tests: frozenset[str]
+    unselected_source_checks: Mapping[AssetCheckKey, Sequence[str]] = field(default_factory=dict)
 
     @cached_property
     def node_by_asset(self) -> dict[AssetKey, str]:
@@ -57,7 +58,10 @@ class Specs:
     def selected_in(self, definition: AssetsDefinition) -> "Specs":
         """What a run has selected, under the keys that it has by then: Dagster and users may rename them."""
         assets = [definition.specs_by_key[key] for key in definition.keys]
-        return replace(self, assets=assets, checks=list(definition.check_specs))
+        selected = definition.check_keys
+        declared = replace(self, checks=list(definition.node_check_specs_by_output_name.values())).nodes_by_check
+        others = {key: ids for key, ids in declared.items() if key.name == SOURCE_FRESHNESS and key not in selected}
+        return replace(self, assets=assets, checks=list(definition.check_specs), unselected_source_checks=others)
 
 
 def build_specs(

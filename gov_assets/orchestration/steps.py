@@ -39,7 +39,8 @@ _VERDICT = "verdict"
 class Steps:
     workspace: Workspace
     specs: Specs
-    dbt_vars: DbtVars | None
+    dbt_vars: DbtVars | None = None
+    is_partitioned: bool = False
 
     def measure(self, context: OpExecutionContext) -> Iterator[Output[None]]:
         measured, request = {}, self._request(self.specs.selected_in(context.assets_def))
@@ -76,7 +77,11 @@ class Steps:
 
     def _workspace(self, context: OpExecutionContext) -> Workspace:
         """Files are read again for each run: the gate judges the project as dbt will find it."""
-        variables = self.dbt_vars(context) if callable(self.dbt_vars) else self.dbt_vars
+        variables = self.dbt_vars
+        if callable(variables):
+            # A run of checks alone has no partition, which the function would ask for.
+            lacks_partition = not (context.has_partition_key or context.has_partition_key_range)
+            variables = None if self.is_partitioned and lacks_partition else variables(context)
         return self.workspace.reloaded(variables={**self.workspace.variables, **(variables or {})})
 
     def _request(self, selected: Specs) -> Request:

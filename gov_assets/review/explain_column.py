@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from gov_assets.lineage.result import FieldRef, Lineage
 from gov_assets.model.errors import GovError, suggestion
-from gov_assets.model.project import Node, Project
+from gov_assets.model.project import Node, Project, reachable
 from gov_assets.model.tags import column_path
-from gov_assets.review.tagged import Field, Tagged, TaggedField, TagState, reachable_fields
+from gov_assets.review.tagged import Field, Tagged, TaggedField, TagState
 from gov_assets.review.wording import few
 from gov_assets.rules.facts import Facts
 
@@ -64,7 +64,7 @@ def explain_column(project: Project, facts: Facts, node: Node, name: str) -> Col
     def step(source: FieldRef, into: FieldRef) -> Step:
         return Step(Field(*source), Field(*into), lineage.copies(into.node).get(into.path) == source)
 
-    above, below = reachable_fields(start, inputs_of), reachable_fields(start, lambda field: outputs.get(field, ()))
+    above, below = reachable(start, inputs_of), reachable(start, lambda field: outputs.get(field, ()))
     involved = {Field(field.node, field.path.lower()) for field in above | below}
     nodes = sorted({field.node for field in involved})
     tags = Tagged(project, facts)

@@ -13,12 +13,11 @@ from msgspec.structs import replace
 from gov_assets.dbt.introspection import data_dependent
 from gov_assets.lineage.result import FieldRef, Lineage
 from gov_assets.model.config import Config
-from gov_assets.model.project import BUILT_KINDS, Node, Project
+from gov_assets.model.project import BUILT_KINDS, Node, Project, reachable
 from gov_assets.model.tags import declared_tags
 from gov_assets.model.types import unquote
 from gov_assets.review.layers import Layers
 from gov_assets.review.safeguards import Safeguard
-from gov_assets.review.tagged import reachable_fields
 from gov_assets.review.wording import few
 from gov_assets.rules.access import Authorizer
 
@@ -194,7 +193,7 @@ class Flagger:
 
         users = defaultdict(set)
         for model in self._project.of_kind("model", "snapshot"):
-            for field in reachable_fields(self._lineage.keys(model.id), origin):
+            for field in reachable(self._lineage.keys(model.id), origin):
                 if field.node != model.id:
                     users[FieldRef(field.node, field.path.lower())].add(model.id)
         return users

@@ -1,22 +1,18 @@
 """Every column that holds a policy tag, and where it got it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Literal, cast
+from collections.abc import Iterator
+from typing import Literal
 
 from msgspec import Struct
 
-from gov_assets.lineage.result import FieldRef, Lineage
-from gov_assets.model.project import Node, Project, reachable
+from gov_assets.lineage.result import Lineage
+from gov_assets.model.project import Node, Project
 from gov_assets.model.tags import declared_tags, same_tag, tag_label
 from gov_assets.rules.facts import Facts
 from gov_assets.rules.tag_flow import TagFlow, lookup
 
 # A view or an ephemeral model only carries a tag; a table must declare it.
 TagState = Literal["declared", "missing", "carried"]
-
-reachable_fields = cast(
-    Callable[[Iterable[FieldRef], Callable[[FieldRef], Iterable[FieldRef]]], set[FieldRef]], reachable
-)
 
 
 class Field(Struct, frozen=True):

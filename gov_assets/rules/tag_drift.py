@@ -24,8 +24,8 @@ def drift(nodes: Iterable[Node], project: Project, facts: Facts, flow: TagFlow |
         is_tagged = bool(declared or (inherited and node.is_stored))
         if isinstance(table, LiveTable) and table.tags is not None:
             yield from _differences(node, declared, table.tags, inherited, facts)
-        elif isinstance(table, MissingTable | UnreadableTable):
-            if is_tagged or (node.kind == "source" and project.adapter == "bigquery"):
+        elif isinstance(table, MissingTable | UnreadableTable) and project.adapter == "bigquery":
+            if is_tagged or node.kind == "source":
                 yield _not_read(node, table, is_tagged)
         elif is_tagged:
             not_compared.append(node.id)

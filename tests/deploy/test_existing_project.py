@@ -79,7 +79,7 @@ def test_python_assets_before_between_and_after_with_the_users_translator(sandwi
     Definitions.validate_loadable(defs)
     thief = AssetKey(["dw", "thief"])
     keys = defs.resolve_all_asset_keys()
-    job = defs.get_implicit_global_asset_job_def()
+    job = defs.resolve_implicit_global_asset_job_def()
 
     healthy = execute(job, asset_selection=[key for key in keys if key.path[-1] not in ("thief", "vault")])
     held = execute(job, asset_selection=[thief])
@@ -96,7 +96,7 @@ def test_a_run_that_automation_requests_is_gated(tmp_path):
 
     tick = evaluate_automation_conditions(defs, instance)
     requested = [key for key in defs.resolve_all_asset_keys() if tick.get_num_requested(key)]
-    run = execute(defs.get_implicit_global_asset_job_def(), instance, asset_selection=requested)
+    run = execute(defs.resolve_implicit_global_asset_job_def(), instance, asset_selection=requested)
 
     assert len(requested) == 2
     assert (run.red, project.tables()) == ({("thief", "authorization")}, {"vault"})
@@ -118,7 +118,7 @@ def test_daily_partitions_pass_vars_and_a_backfill_is_judged_with_them(tmp_path)
 
     one_day = project.run(defs=defs, partition_key="2026-01-01")
     backfill = project.run(defs=defs, tags=days)
-    checks = project.run(defs=defs, job="governance_checks_job", partition_key="2026-01-01")
+    checks = project.run(defs=defs, job="governance_checks_job")
 
     assert one_day.success, one_day.failure
     assert backfill.held == {"daily": "daily"}

@@ -32,6 +32,14 @@ def project(tmp_path_factory):
     return tiny(tmp_path_factory.mktemp("interrupted"), FILES)
 
 
+def has_ended(process):
+    """An orphan stays a zombie until init collects it."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+    except psutil.NoSuchProcess:
+        return True
+
+
 @pytest.mark.parametrize(
     ("victim", "how", "says"),
     [
@@ -53,7 +61,7 @@ def test_a_build_that_breaks_off(project, victim, how, says):
     finally:
         run.kill()
 
-    wait_for(lambda: not dbt.is_running() or dbt.status() == psutil.STATUS_ZOMBIE, 30)
+    wait_for(lambda: has_ended(dbt), 30)
     if says:
         assert (run.returncode, says in stderr.partition("error: ")[2], "Traceback" in stderr) == (2, True, False), (
             stderr

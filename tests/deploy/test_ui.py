@@ -1,6 +1,7 @@
 """The real webserver in a real browser. With SCREENSHOTS set to a folder, it leaves pictures there."""
 
 import os
+import re
 import subprocess
 import urllib.request
 
@@ -54,21 +55,22 @@ def test_a_run_launched_from_the_ui_shows_the_failed_check_and_its_finding(serve
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
         page.goto(f"{url}/locations/gov_assets/jobs/governed_build_job")
         page.get_by_role("button", name="Materialize all").click()
-        page.get_by_role("link", name="View", exact=True).first.wait_for()
-        page.goto(url + page.get_by_role("link", name="View", exact=True).first.get_attribute("href"))
+        page.get_by_text("Launched run").wait_for()
+        page.goto(f"{url}/runs")
+        page.locator("a[href^='/runs/']").filter(has_text=re.compile("^[0-9a-f]{8}$")).first.click()
         expect(page.get_by_text("Failure", exact=True).first).to_be_visible(timeout=400_000)
-        photograph(page, "run")
 
         page.goto(f"{url}/assets/marts/campaign_reach?view=checks&checkDetail=authorization")
-        expect(page.get_by_text("may not read revenue").first).to_be_visible(timeout=60_000)
-        photograph(page, "check")
-        page.get_by_text("Show Markdown").first.click()
         row = page.get_by_role("row").filter(has_text="models/marts/marketing/campaign_reach.sql:3").last
+        expect(row).to_contain_text("campaign_reach may not read revenue", timeout=60_000)
         expect(row).to_contain_text("add a rule to meta.authorize of revenue")
-        photograph(page, "finding")
+        photograph(page, "failed-check")
 
-        page.goto(f"{url}/locations/gov_assets/jobs/governed_build_job")
-        photograph(page, "graph")
+        page.goto(f"{url}/assets/marts/campaign_plan")
+        expect(page.get_by_text("held by campaign_reach")).to_be_visible(timeout=60_000)
+        page.goto(f"{url}/assets/raw/users?view=checks")
+        expect(page.get_by_text("Succeeded").first).to_be_visible(timeout=60_000)
+        photograph(page, "source")
 
     assert "revenue" in shop.tables()
     assert shop.tables().isdisjoint({"campaign_reach", "campaign_plan"})

@@ -99,6 +99,7 @@ def test_only_sources_above_the_selection_are_measured_and_a_reason_passes_one(t
 
     assert list(refused.findings) == [("stale-source", "raw.events")]
     assert "could not be measured" in refused.findings["stale-source", "raw.events"].message
+    assert refused.red == {("events", "source_freshness")}
     assert passed.success
     assert project.tables() == {"orders", "totals"}
     assert passed.reports[0].overrides == {"source.tiny.raw.orders": "the loader is being moved"}

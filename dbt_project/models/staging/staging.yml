@@ -4,6 +4,10 @@ models:
     columns:
       - name: user_id
         data_tests: [unique, not_null]
+      - name: name
+        description: The name shown on the profile.
+      - name: phone
+        description: The number for delivery questions.
   - name: stg_products
     description: Products with their department and price.
   - name: stg_orders
