@@ -4,6 +4,7 @@ Projects and peers are set up once, under .tools/bench. The figures go to stdout
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import subprocess
@@ -136,6 +137,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     os.environ.update(DO_NOT_TRACK="1", PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}")
+    # As pip does for an installed package, and has done for the peers.
+    compileall.compile_dir(HERE.parent / "gov_assets", quiet=1)
     print("| Work / peer | gov_assets | Peer | Time | Memory | Time to reach |\n|---|---|---|---|---|---|")
     for name in options.suites or suites:
         for work, ours, theirs, target in suites[name](options.rounds):

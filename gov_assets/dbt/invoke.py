@@ -118,9 +118,14 @@ class Dbt:
     def _kept_parse(self) -> Path:
         return self.cache_dir / f"{self.target.name.encode().hex()}.{_PARTIAL_PARSE}"
 
+    @property
+    def _last_parse(self) -> Path:
+        """Ours, else that of a plain dbt. dbt checks for itself how much of it still holds."""
+        return self._kept_parse if self._kept_parse.exists() else self.root / "target" / _PARTIAL_PARSE
+
     def parse(self) -> bytes:
         """The manifest. dbt's partial parsing refuses some valid edits, so a failure is tried again without it."""
-        for arguments in ([], ["--no-partial-parse"]) if self._kept_parse.exists() else ([],):
+        for arguments in ([], ["--no-partial-parse"]) if self._last_parse.exists() else ([],):
             with self.run("parse", *arguments) as parse:
                 if parse.finish() == 0 and parse.path(MANIFEST).exists():
                     with contextlib.suppress(OSError):
@@ -134,7 +139,7 @@ class Dbt:
         with tempfile.TemporaryDirectory(prefix="gov-dbt-", ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch)
             with contextlib.suppress(OSError):
-                shutil.copy(self._kept_parse, folder / _PARTIAL_PARSE)
+                shutil.copyfile(self._last_parse, folder / _PARTIAL_PARSE)
             process = self._start([*command.split(), *arguments], folder)
             try:
                 yield Invocation(command, process, folder, list(_secrets(self.target.settings)))

@@ -39,7 +39,7 @@ def survey(
     needs_columns = bool(only & {"contract", "policy_tags"} or workspace.state_path)
     if manifest:
         project = read_manifest(manifest, workspace.found_root, columns=needs_columns)
-        target = workspace.target.name if live else workspace.target_name or os.environ.get("DBT_TARGET")
+        target = workspace.target.name if live else _likely_target(workspace, project)
     else:
         project, target = workspace.parse(), workspace.target.name
     evidence = Evidence(workspace, project, offline=manifest is not None)
@@ -65,6 +65,17 @@ def survey(
         events=sight.live.repairs if sight.live else (),
     )
     return evidence.project, facts
+
+
+def _likely_target(workspace: Workspace, project: Project) -> str | None:
+    """A manifest does not say which target it is of. Unless one is named, it is the one that dbt would have taken."""
+    named = workspace.target_name or os.environ.get("DBT_TARGET")
+    if named or not (project.root and workspace.config.destinations):
+        return named
+    try:
+        return workspace.target.name
+    except GovError:
+        return None
 
 
 def _with_code(project: Project, scope: set[str]) -> set[str]:

@@ -60,6 +60,7 @@ class Cache:
 
     def put(self, key: bytes, entry: Entry) -> None:
         if self.folder:
+            self.stored.pop(key, None)
             self.used[key] = msgspec.Raw(_encode(entry))
             self.has_changed = True
 

@@ -1,11 +1,14 @@
 """The lineage of a project, node by node, upstream first."""
 
 import gc
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
+from graphlib import TopologicalSorter
+from importlib import import_module
 from pathlib import Path
 from types import MappingProxyType
 
+import msgspec
 from msgspec.structs import replace
 
 from gov_assets.lineage.cache import Cache, Entry, digest
@@ -19,6 +22,9 @@ from gov_assets.lineage.values import Row
 from gov_assets.model.project import BUILT_KINDS, Node, Project
 from gov_assets.model.table import LiveTable, TableState
 from gov_assets.model.tags import sources_with_shared_tags
+
+# Nodes to parse, from which a second process pays for itself.
+WORTH_SHARING = 300
 
 _MAX_ROUNDS = 6
 _PARSES_PER_COLLECTION = 20
@@ -37,6 +43,7 @@ def trace(
     """Trace the nodes in scope and all that they read. `tables` are live or catalog columns, by node."""
     with _collecting_by_hand():
         tracer = _Tracer(project, tables, Cache(cache_dir))
+        tracer.share_the_parsing(scope)
         # Hidden reads can form a cycle. Its first node is then read before it is traced, and a later round knows more.
         while not tracer.run(sorted(scope)) and tracer.round < _MAX_ROUNDS:
             tracer.next_round()
@@ -56,6 +63,16 @@ def _collecting_by_hand() -> Iterator[None]:
             gc.enable()
 
 
+def _by_depth(project: Project, scope: Set[str]) -> list[list[str]]:
+    sorter = TopologicalSorter({node_id: project.nodes[node_id].parents for node_id in scope})
+    sorter.prepare()
+    depths = []
+    while ready := sorter.get_ready():
+        depths.append(sorted(ready))
+        sorter.done(*ready)
+    return depths
+
+
 class _Tracer:
     def __init__(self, project: Project, tables: Mapping[str, TableState], cache: Cache) -> None:
         self.project = project
@@ -69,10 +86,12 @@ class _Tracer:
         self.earlier: dict[str, Entry] = {}
         self.assumed: dict[str, Entry] = {}
         self.rows: dict[str, Row] = {}
+        self.keys: dict[str, bytes] = {}
+        self.met_cycle = False
 
     def run(self, node_ids: Iterable[str]) -> bool:
         """Whether all that was assumed of nodes in a cycle turned out true."""
-        started: set[str] = set()
+        started = set(self.done)
         stack: list[Iterator[str]] = [iter(node_ids)]
         while stack:
             node_id = next(stack[-1], None)
@@ -82,6 +101,37 @@ class _Tracer:
                 started.add(node_id)
                 stack.append(needed for group in self._visit(self.project.nodes[node_id]) for needed in group)
         return all(entry.digest == self.done[node_id].digest for node_id, entry in self.assumed.items())
+
+    def share_the_parsing(self, scope: Set[str]) -> None:
+        """Traces a large, cold scope on several cores, depth by depth. `run` then finds little or nothing to do."""
+        coded = sum(self.project.nodes[node_id].compiled_sql is not None for node_id in scope)
+        if coded - len(self.cache.stored) < WORTH_SHARING:
+            return
+        from gov_assets.lineage import sharing
+
+        if (processes := sharing.process_count()) > 1:
+            # Before the fork, so that it is imported once.
+            import_module("gov_assets.lineage.analysis")
+            sharing.share(_by_depth(self.project, scope), processes, self._trace_share, self._take_share)
+        if self.assumed or self.met_cycle:
+            # What was assumed in a cycle depends on where it was entered.
+            self.done, self.assumed, self.rows = {}, {}, {}
+
+    def _trace_share(self, node_ids: Sequence[str], in_full: bool) -> bytes:
+        self.run(node_ids)
+        entries = {node_id: self.done[node_id] for node_id in node_ids}
+        if not in_full:
+            # The other processes only read its columns.
+            entries = {key: replace(e, lineage=NodeLineage(e.lineage.layout), lookups=()) for key, e in entries.items()}
+        keys = {node_id: self.keys[node_id] for node_id in node_ids if node_id in self.keys}
+        return msgspec.msgpack.encode((entries, keys, bool(self.assumed)))
+
+    def _take_share(self, packed: bytes) -> None:
+        entries, keys, met_cycle = msgspec.msgpack.decode(packed, type=tuple[dict[str, Entry], dict[str, bytes], bool])
+        self.met_cycle |= met_cycle
+        self.done |= entries
+        for node_id, key in keys.items():
+            self.cache.put(key, entries[node_id])
 
     def next_round(self) -> None:
         self.round += 1
@@ -96,7 +146,7 @@ class _Tracer:
         if node.is_ephemeral and node.compiled_sql is None and node.language == "sql":
             node = replace(node, compiled_sql=borrowed_sql(node, self.project))
         ephemerals = injected(node, self.project)
-        key = self._key(node, ephemerals)
+        key = self.keys[node.id] = self._key(node, ephemerals)
         for entry in self._candidates(node, key):
             yield entry.lineage.reads
             if entry.upstream == self._upstream(entry.lineage.reads):

@@ -13,7 +13,6 @@ from dagster import (
     BackfillPolicy,
     ConfigMapping,
     DependencyDefinition,
-    GraphDefinition,
     In,
     InputMapping,
     NodeInvocation,
@@ -28,6 +27,7 @@ from dagster import (
 )
 
 from gov_assets.orchestration.run_log import GOVERNED_TAG
+from gov_assets.orchestration.speed import IndexedGraph
 from gov_assets.orchestration.steps import CONFIG_SCHEMA, Steps
 
 FRESHNESS_OP = "source_freshness"
@@ -78,7 +78,7 @@ def two_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
         """Builds every selected model that breaks no rule and is not below one that does."""
         yield from steps.build(context)
 
-    graph = GraphDefinition(
+    graph = IndexedGraph(
         name=options.name,
         node_defs=[source_freshness, governed_build],
         dependencies={

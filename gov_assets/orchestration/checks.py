@@ -42,7 +42,7 @@ class GateChecks:
             # A check that was not evaluated gets no result, rather than a green one.
             if report.findings or self._evaluated[key.name].issuperset(node_ids):
                 # The UI shows a description at once, and metadata after a click.
-                table = markdown.findings_table(report.findings) if report.findings else None
+                table = markdown.findings_for_narrow_pane(report.findings) or None
                 metadata = _report_metadata(report) | self._details(key.name, node_ids[0])
                 yield check_result(key, not report.findings, not report.errors, metadata, table)
 

@@ -21,6 +21,7 @@ from gov_assets.model.project import Project
 from gov_assets.model.run import RunReport
 from gov_assets.orchestration.checks import GateChecks, check_result
 from gov_assets.orchestration.specs import Specs
+from gov_assets.orchestration.speed import CheckEvents
 from gov_assets.report import markdown, text
 from gov_assets.report.run import failure_summary, held_because
 
@@ -34,6 +35,7 @@ class Results:
         self._context = context
         self._specs = specs
         self._build = build
+        self._events = CheckEvents(context)
         self._check_by_test = {test: key for key, test in specs.test_by_check.items()}
         self._outputs = {key: name for name, key in context.assets_def.keys_by_output_name.items()}
 
@@ -63,7 +65,7 @@ class Results:
         if test.status == "error":
             metadata["error"] = result.message
         if key := self._check_by_test.get(node_id):
-            yield check_result(key, test.status == "pass", test.status == "warn", metadata)
+            yield from self._events.of([check_result(key, test.status == "pass", test.status == "warn", metadata)])
         else:
             tested = (
                 parent
@@ -94,10 +96,10 @@ class Results:
 
     def _checks(self, reasons: dict[str, str]) -> Iterator[AssetCheckResult | AssetCheckEvaluation]:
         checks = GateChecks(self._build.outcome, reasons)
-        yield from checks.results(self._specs.nodes_by_check)
+        yield from self._events.of(list(checks.results(self._specs.nodes_by_check)))
         # "Materialize" in the UI selects no source's check. The sources were measured all the same.
-        for result in checks.results(self._specs.unselected_source_checks if self._specs.checks else {}):
-            yield AssetCheckEvaluation(**result._asdict())
+        unselected = checks.results(self._specs.unselected_source_checks if self._specs.checks else {})
+        yield from self._events.evaluations(list(unselected))
 
     def _column_lineage(self, node_id: str) -> dict[str, TableColumnLineage]:
         lineage = self._build.outcome.facts.lineage

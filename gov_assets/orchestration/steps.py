@@ -19,6 +19,7 @@ from gov_assets.orchestration.memory import FailedTests
 from gov_assets.orchestration.results import Results
 from gov_assets.orchestration.run_log import record_report
 from gov_assets.orchestration.specs import Specs
+from gov_assets.orchestration.speed import event_log_kept_open
 from gov_assets.report.wording import printable
 
 DbtVars = Mapping[str, Any] | Callable[[OpExecutionContext], Mapping[str, Any]]
@@ -52,6 +53,10 @@ class Steps:
         yield Output(None, metadata={_VERDICT: MetadataValue.json(msgspec.to_builtins(measured))})
 
     def build(self, context: OpExecutionContext) -> Iterator[Any]:
+        with event_log_kept_open(context):
+            yield from self._build(context)
+
+    def _build(self, context: OpExecutionContext) -> Iterator[Any]:
         selected = self.specs.selected_in(context.assets_def)
         with _plain_failure():
             workspace = self._workspace(context).reloaded(full_refresh=context.op_config["full_refresh"])

@@ -8,6 +8,7 @@ from gov_assets.report.wording import one_line, place, skipped_sentence, totals,
 
 # GitHub cuts a summary at 1 MiB, and a comment at 65,536 characters.
 _MAX_ROWS = 100
+_MAX_TABLES = 10
 _MARKUP = re.compile(r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])|:(?=[\w+-]+:|//)|(?<=www)\.")
 # A word joiner keeps `@team` from notifying anybody.
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u2060"})
@@ -29,6 +30,15 @@ def findings_table(findings: Sequence[Finding]) -> str:
     return table(("Finding", "Where", "What", "Remedy"), rows)
 
 
+def findings_for_narrow_pane(findings: Sequence[Finding]) -> str:
+    """A table for each, because a long path would leave four columns no room."""
+    tables = [
+        table((item.severity, item.code), [("Where", place(item)), ("What", item.message), ("Remedy", item.help)])
+        for item in findings[:_MAX_TABLES]
+    ]
+    return "\n\n".join(tables) + _more(len(findings) - _MAX_TABLES)
+
+
 def waived_table(waived: Sequence[Waived]) -> str:
     rows = [(item.code, place(item), item.message, waived_because(item)) for item in waived]
     return table(("Finding", "Where", "What", "Reason"), rows)
@@ -36,8 +46,11 @@ def waived_table(waived: Sequence[Waived]) -> str:
 
 def table(headings: Sequence[str], rows: Sequence[Iterable[str]]) -> str:
     cells = [headings, ["---"] * len(headings), *(map(escape, row) for row in rows[:_MAX_ROWS])]
-    more = f"\n\nAnd {len(rows) - _MAX_ROWS} more." if len(rows) > _MAX_ROWS else ""
-    return "\n".join(f"| {' | '.join(row)} |" for row in cells) + more
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells) + _more(len(rows) - _MAX_ROWS)
+
+
+def _more(left_out: int) -> str:
+    return f"\n\nAnd {left_out} more." if left_out > 0 else ""
 
 
 def escape(text: str) -> str:

@@ -28,7 +28,7 @@ def served(tmp_path):
     shop = example(tmp_path / "shop", "reference")
     settings = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
     # Without a daemon nothing takes a run off the queue.
-    settings["run_coordinator"] = {"module": "dagster", "class": "DefaultRunCoordinator"}
+    settings["run_coordinator"] = {"module": "dagster.core.run_coordinator", "class": "DefaultRunCoordinator"}
     shop.write({"../home/dagster.yaml": settings})
     port = free_port()
     environ = os.environ | {"DAGSTER_HOME": str(tmp_path / "home"), "DBT_PROJECT_DIR": str(shop.root)}
@@ -50,7 +50,7 @@ def photograph(page, name):
 
 def test_a_run_launched_from_the_ui_shows_the_failed_check_and_its_finding(served):
     shop, url = served
-    with browser_page() as page:
+    with browser_page(viewport={"width": 1360, "height": 760}) as page:
         page.set_default_timeout(120_000)
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
         page.goto(f"{url}/locations/gov_assets/jobs/governed_build_job")
@@ -61,16 +61,15 @@ def test_a_run_launched_from_the_ui_shows_the_failed_check_and_its_finding(serve
         expect(page.get_by_text("Failure", exact=True).first).to_be_visible(timeout=400_000)
 
         page.goto(f"{url}/assets/marts/campaign_reach?view=checks&checkDetail=authorization")
-        row = page.get_by_role("row").filter(has_text="models/marts/marketing/campaign_reach.sql:3").last
-        expect(row).to_contain_text("campaign_reach may not read revenue", timeout=60_000)
-        expect(row).to_contain_text("add a rule to meta.authorize of revenue")
+        table = page.get_by_role("table").filter(has_text="models/marts/marketing/campaign_reach.sql:3").last
+        expect(table).to_contain_text("campaign_reach may not read revenue", timeout=60_000)
+        expect(table).to_contain_text("add a rule to meta.authorize of revenue")
         photograph(page, "failed-check")
 
         page.goto(f"{url}/assets/marts/campaign_plan")
         expect(page.get_by_text("held by campaign_reach")).to_be_visible(timeout=60_000)
         page.goto(f"{url}/assets/raw/users?view=checks")
         expect(page.get_by_text("Succeeded").first).to_be_visible(timeout=60_000)
-        photograph(page, "source")
 
     assert "revenue" in shop.tables()
     assert shop.tables().isdisjoint({"campaign_reach", "campaign_plan"})

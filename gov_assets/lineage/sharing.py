@@ -1,0 +1,66 @@
+"""Several processes work through the same list of rounds, each on its share, and swap results after each round.
+
+Parsing holds the interpreter's lock, so threads would not help. A fork starts with the project already in memory.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, Pipe
+
+_MAX_PROCESSES = 4
+
+
+def process_count() -> int:
+    """A fork is only safe on Linux, and without other threads."""
+    if sys.platform != "linux" or threading.active_count() > 1:
+        return 1
+    return min(len(os.sched_getaffinity(0)), _MAX_PROCESSES)
+
+
+def share(
+    rounds: Sequence[Sequence[str]],
+    processes: int,
+    work: Callable[[Sequence[str], bool], bytes],
+    take: Callable[[bytes], None],
+) -> None:
+    """`work` gets a share, and whether the result is for the caller's process. `take` gets the others' results.
+
+    If a process cannot start or ends early, this returns early, and the caller does what is left.
+    """
+    children: dict[int, Connection] = {}
+    try:
+        with contextlib.suppress(OSError, EOFError):
+            for rank in range(1, processes):
+                ours, theirs = Pipe()
+                if pid := os.fork():
+                    theirs.close()
+                    children[pid] = ours
+                    continue
+                try:
+                    for connection in (ours, *children.values()):
+                        connection.close()
+                    for items in rounds:
+                        theirs.send_bytes(work(items[rank::processes], True))
+                        for _ in range(processes - 1):
+                            take(theirs.recv_bytes())
+                finally:
+                    os._exit(0)
+            for items in rounds:
+                _swap(work(items[::processes], False), list(children.values()), take)
+    finally:
+        for pid, connection in children.items():
+            connection.close()
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, 0)
+
+
+def _swap(own: bytes, connections: list[Connection], take: Callable[[bytes], None]) -> None:
+    results = [connection.recv_bytes() for connection in connections]
+    for position, connection in enumerate(connections):
+        for result in (own, *results[:position], *results[position + 1 :]):
+            connection.send_bytes(result)
+    for result in results:
+        take(result)
