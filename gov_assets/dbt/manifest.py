@@ -150,6 +150,7 @@ class _NodeReader:
             latest_version=None if raw.latest_version is None else str(raw.latest_version),
             deprecation_date=raw.deprecation_date,
             snapshot_columns=_snapshot_columns(config) if raw.resource_type == "snapshot" else (),
+            snapshot_key=str(config.unique_key or "") if raw.resource_type == "snapshot" else "",
             freshness=_freshness(raw) if raw.resource_type == "source" else None,
             test=_test(raw, config) if raw.resource_type in ("test", "unit_test") else None,
             raw_sql=raw.raw_code or "",

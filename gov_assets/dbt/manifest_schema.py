@@ -54,6 +54,7 @@ class NodeConfig(Struct, gc=False):
     store_failures: bool | None = None
     store_failures_as: str | None = None
     snapshot_meta_column_names: dict[str, str | None] | None = None
+    unique_key: Any = None
     hard_deletes: str | None = None
 
 

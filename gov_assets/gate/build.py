@@ -8,7 +8,7 @@ from gov_assets.gate import freshness
 from gov_assets.gate.evidence import Evidence, upstream
 from gov_assets.gate.holding import Readers, blocked_by, strictly_below
 from gov_assets.gate.judge import judge, located
-from gov_assets.gate.live import LiveTables
+from gov_assets.gate.live import LiveTables, drifted_increments
 from gov_assets.gate.outcome import Outcome
 from gov_assets.gate.request import Request
 from gov_assets.gate.stage import BUILT, Stage
@@ -26,9 +26,9 @@ class GovernedBuild:
 
     def __init__(self, workspace: Workspace, request: Request, log: Callable[[str], None]) -> None:
         self._workspace = workspace
-        self._request = request
         self._log = log
         self._evidence = Evidence(workspace, workspace.parse())
+        self._request = request = request.without(self.project.disabled.keys())
         self._evidence.read_dropped_tags()
         self._live = LiveTables(workspace)
         self._work = request.work(self.project)
@@ -41,6 +41,7 @@ class GovernedBuild:
         # Findings that cannot be made again from the facts: dbt's refusals, and those that held something.
         self._remembered: dict[Identity, Finding] = {}
         self._causes: dict[str, str] = {}
+        self._drifted = drifted_increments(workspace, self.project, self._work)
         self.outcome = Outcome(self.project, workspace.target.name, Facts(frozenset()))
         self.invocation_id = ""
 
@@ -74,8 +75,9 @@ class GovernedBuild:
             before = len(self._pending)
             waiting = self._judge()
             self._hold()
-            # What could run only waits for a hidden read if something else can go first.
-            ready = self._pending - Readers(self.project, self._lineage).below(waiting)
+            readers = Readers(self.project, self._lineage)
+            # dbt does not order a hidden read, so its reader waits too, unless such reads form a cycle.
+            ready = self._pending - readers.below(waiting | readers.hidden_of(self._pending))
             ready = ready or self._pending - self.project.with_descendants(waiting)
             if len(self._pending) == before:
                 return ready
@@ -105,6 +107,7 @@ class GovernedBuild:
         dry_runs = {node_id for node_id in self._request.models if contract.needs_dry_run(project.nodes[node_id])}
         dependent = self._data_dependent & self._scope
         waiting = (dependent | (dry_runs if self._workspace.warehouse else set())) & strictly_below(project, unbuilt)
+        waiting |= {key for key in strictly_below(project, self._drifted & unbuilt) if not project.nodes[key].test}
         # Below a fault, the data that such SQL depends on is not what it will be built from.
         unknowable = {node_id for node_id in dependent if self._causes.get(node_id, node_id) != node_id}
         evidence.compile(self._scope - (waiting & dependent) - unknowable)

@@ -21,6 +21,9 @@ class Readers:
     def of(self, node_id: str) -> list[str]:
         return self._children[node_id] + self._hidden.get(node_id, [])
 
+    def hidden_of(self, node_ids: Iterable[str]) -> set[str]:
+        return {reader for node_id in node_ids for reader in self._hidden.get(node_id, ())}
+
     def below(self, node_ids: Iterable[str]) -> set[str]:
         return reachable(node_ids, self.of)
 

@@ -10,7 +10,7 @@ from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node, Project
 from gov_assets.model.table import LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.model.tags import declared_tags, tag_key, tag_label
-from gov_assets.rules import destination
+from gov_assets.rules import contract, destination
 from gov_assets.rules.facts import Facts
 from gov_assets.warehouse.base import Warehouse
 
@@ -83,6 +83,16 @@ class LiveTables:
                     finding("repaired-policy-tag", node_id, message, remedy, severity="warn", column=path)
                 )
         return repaired
+
+
+def drifted_increments(workspace: Workspace, project: Project, node_ids: Iterable[str]) -> set[str]:
+    """Promised incremental tables that differ from their YAML now. Adding rows may not cure that."""
+    nodes = map(project.nodes.__getitem__, () if workspace.full_refresh else node_ids)
+    kept = [node for node in nodes if node.materialized == "incremental" and contract.is_promised(node)]
+    tables = workspace.warehouse.read_tables(kept) if kept and workspace.warehouse else {}
+    tables = {node_id: table for node_id, table in tables.items() if isinstance(table, LiveTable)}
+    found = contract.check(project, Facts(tables.keys(), tables=tables))
+    return {item.node for item in found if isinstance(item, Finding) and item.severity == "error"}
 
 
 def _in_production(node: Node) -> Node | None:

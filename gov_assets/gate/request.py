@@ -1,7 +1,7 @@
 """What a run asks the gate for."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.project import Node, Project
@@ -22,6 +22,12 @@ class Request:
     # The reason for passing a stale source, by its name.
     allow_stale: Mapping[str, str] = field(default_factory=dict)
     failed_tests: Set[str] = frozenset()
+
+    def without(self, node_ids: Set[str]) -> "Request":
+        """For nodes that this target or these vars disable, which dbt would pass over too."""
+        return replace(
+            self, models=self.models - node_ids, tests=self.tests - node_ids, checked=self.checked - node_ids
+        )
 
     def work(self, project: Project) -> set[str]:
         """All that dbt is to run: the selection, and what belongs to it without being an asset or a check."""

@@ -1,5 +1,6 @@
 """The lineage of one model or snapshot."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -97,7 +98,9 @@ class Analysis:
 
     def _together(self, rows: list[Row]) -> Row:
         if added := self.node.snapshot_columns:
-            rows = [*rows, Row(added, [CLEAN] * len(added))]
+            words = set(re.findall(r"\w+", self.node.snapshot_key.lower()))
+            key = (value for row in rows for name, value in row.items() if name.lower() in words)
+            rows = [*rows, Row(added, [sources_of(key), *[CLEAN] * (len(added) - 1)])]
         return self._completed(shared_row(rows, is_whole=True))
 
     def _completed(self, row: Row) -> Row:

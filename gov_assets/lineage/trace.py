@@ -167,7 +167,14 @@ class _Tracer:
             (
                 (self.round, self.project.adapter, node.id, node.name, node.relation, node.relation_name),
                 (code, node.raw_sql if node.language == "python" else "", ephemerals, repr(node.meta.get("lineage"))),
-                (columns, self._live(node), node.snapshot_columns, node.contracted, node.materialized),
+                (
+                    columns,
+                    self._live(node),
+                    node.snapshot_columns,
+                    node.snapshot_key,
+                    node.contracted,
+                    node.materialized,
+                ),
                 [(parent.id, parent.label, parent.relation, parent.relation_name) for parent in parents],
                 self._builders(node) if node.kind == "source" else (),
             )

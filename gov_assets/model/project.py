@@ -112,8 +112,9 @@ class Node(Struct, frozen=True, kw_only=True):
     version: str | None = None
     latest_version: str | None = None
     deprecation_date: str | None = None
-    # The columns that dbt adds to a snapshot.
+    # The columns that dbt adds to a snapshot. The first is a hash of `snapshot_key`, which is SQL.
     snapshot_columns: tuple[str, ...] = ()
+    snapshot_key: str = ""
     freshness: Freshness | None = None
     test: TestSettings | None = None
     raw_sql: str = ""

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from datetime import date
 
+from msgspec.structs import replace
+
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node, Project, reachable
 from gov_assets.model.types import declared_fields
@@ -27,7 +29,8 @@ def check(project: Project, facts: Facts) -> Iterator[Finding]:
             when = f"before its deprecation date, {old.deprecation_date[:10]}" if old.deprecation_date else None
             problem = f"is {fate} {when or 'without a deprecation date'}"
             message = f"{old.label} {problem}.{_used_by(old, None, facts.state, facts)}"
-            yield finding("breaking-change", old.id, message, "set a deprecation_date, and remove it after that day.")
+            found = finding("breaking-change", old.id, message, "set a deprecation_date, and remove it after that day.")
+            yield replace(found, path=old.path)
         elif new is not None and new.id in facts.scope:
             for column, problems in _breaks(old, new, project.adapter).items():
                 message = f"{new.label} {' and '.join(problems)}.{_used_by(old, column, facts.state, facts)}"

@@ -24,7 +24,7 @@ HEALTHY = {
     """,
     "models/doubled_v1.sql": "select id, amount * 2 as amount from {{ ref('amounts') }}",
     "models/doubled_v2.sql": "select id, amount * 2 as twice from {{ ref('amounts') }}",
-    "models/pinned.sql": "select amount from {{ ref('doubled', v=1) }} union all select twice from {{ ref('doubled') }}",
+    "models/pinned.sql": "select amount from {{ ref('doubled', v=1) }} union select twice from {{ ref('doubled') }}",
     "models/snake.py": "def model(dbt, session):\n    return dbt.ref('amounts').filter('amount > 10')\n",
     "models/my folder/spaced.sql": "select {{ helpers.answer() }} as id from {{ ref('helpers', 'packaged') }}",
     "models/typed.sql": "select id, amount from {{ ref('amounts') }}",
@@ -33,6 +33,7 @@ HEALTHY = {
         "sources": [{"name": "own", "schema": "main", "tables": [{"name": "echo", "identifier": "echoed"}]}]
     },
     "models/echo.sql": "select 1 as id -- {{ source('own', 'echo') }}",
+    "models/tally.sql": "{{ config(materialized='incremental', access='public') }} select 1 as id",
     "models/sales.sql": "select 1 as id",
     "models/sales/leaf.sql": "select id from {{ ref('amounts') }}",
     "snapshots/history.sql": """
@@ -57,10 +58,15 @@ HEALTHY = {
           - name: open
             config: {{access: public}}
             columns: [{{name: id, data_type: integer}}, {{name: amount, data_type: integer}}]
+          - name: tally
+            columns: [{{name: id, data_type: integer}}]
           - name: sales
             columns:
               - name: id
-                data_tests: [{{unique: {{name: same.name}}}}, {{not_null: {{name: same_name}}}}, {{not_null: {{name: a-b}}}}]
+                data_tests:
+                  - unique: {{name: same.name}}
+                  - not_null: {{name: same_name}}
+                  - not_null: {{name: a-b}}
         unit_tests:
           - name: keeps_ids
             model: leaf
@@ -74,7 +80,7 @@ HEALTHY = {
 }
 TABLES = {
     *("people", "amounts", "contacts", "growing", "doubled_v1", "doubled_v2", "pinned", "snake", "spaced"),
-    *("typed", "open", "sales", "leaf", "history", "packaged", "echo"),
+    *("typed", "open", "sales", "leaf", "history", "packaged", "echo", "tally"),
 }
 FAULTY = {
     "models/vault.sql": "{{ config(meta={'authorize': []}) }} select 1 as id",
@@ -85,6 +91,8 @@ FAULTY = {
     "models/sales/leak.sql": "select mail from {{ ref('inlined') }}",
     "models/sneaks_below.sql": "select 1 as id from main.leak",
     "models/typed.sql": "select id, amount::varchar as amount from {{ ref('amounts') }}",
+    "models/sneaks_below_typed.sql": "select id from main.typed",
+    "models/below_tally.sql": "select id from {{ ref('tally') }}",
     "models/below_typed.sql": "select id from {{ ref('typed') }}",
     "models/open.sql": "select id, amount / 3 as amount from {{ ref('growing') }}",
     "models/uncompilable.sql": "{% if execute %}{{ exceptions.raise_compiler_error('no') }}{% endif %} select 1 as id",
@@ -109,6 +117,7 @@ def runs(tmp_path_factory):
     healthy = project.run()
     tables = project.tables()
     project.sql("drop table sales; drop table pinned; create table leak as select 'old' as mail")
+    project.sql("alter table tally alter id type bigint")
     project.write(FAULTY)
     return project, healthy, tables, project.run()
 
@@ -121,7 +130,7 @@ def test_every_kind_of_node_is_built_and_every_kind_of_test_runs(runs):
     assert {test.name: test.status for test in healthy.reports[0].tests} == dict.fromkeys(
         ("two_parents", "not_null_inlined_id", "same.name", "a-b", "same_name", "keeps_ids"), "pass"
     )
-    assert healthy.yellow == {("open", "contract_drift")}
+    assert healthy.yellow == {("open", "contract_drift"), ("tally", "contract_drift")}
 
 
 def test_everything_that_is_not_at_fault_is_still_built(runs):
@@ -161,6 +170,14 @@ def test_selecting_a_model_does_not_build_the_held_one_in_the_folder_of_its_name
 
 def test_a_held_model_holds_its_hidden_reader(runs):
     assert runs[-1].held["sneaks_below"] == "leak"
+    assert runs[-1].held["sneaks_below_typed"] == "typed"
+
+
+def test_an_incremental_table_that_stays_drifted_holds_its_children(runs):
+    faulty = runs[-1]
+
+    assert ("tally", "contract_drift") in faulty.red
+    assert faulty.held["below_tally"] == "tally"
 
 
 def test_dbts_own_refusal_is_a_failed_contract_check_with_the_difference(runs):

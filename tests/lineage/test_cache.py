@@ -89,6 +89,7 @@ class Editor:
             "contracted": choice([True, False]),
             "language": choice(["sql", "python"]),
             "snapshot_columns": choice([(), ("b",)]),
+            "snapshot_key": choice("abc"),
             "meta": {"lineage": {"a": [f"{choice(NAMES)}.a"]}},
         }
         key = choice([*changes, "node", "live", "adapter"])

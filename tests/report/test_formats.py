@@ -10,7 +10,8 @@ from markdown_it import MarkdownIt
 from gov_assets.model.finding import CODES, Finding, Report, Skipped, Waived
 from gov_assets.report.formats import FORMATS, render
 
-HOSTILE = "a|b *c* __d__ <img src=x> [e](http://f.example) `g` @team {0}\n::error::h\r\n  ::stop-commands::i ##[j]\x1b[2J 50%0A"
+HOSTILE = "a|b *c* __d__ <img src=x> [e](http://f.example) `g` @team {0}\n"
+HOSTILE += "::error::h\r\n  ::stop-commands::i ##[j]\x1b[2J 50%0A"
 FIELDS = {"code": "unauthorized-reference", "check": "authorization", "severity": "error", "node": "model.shop.report"}
 PLAIN = Report(findings=(Finding(**FIELDS, path="models/report.sql", line=3, message="No.", help="ask."),))
 NASTY = Report(

@@ -194,3 +194,12 @@ def test_it_says_when_live_tags_were_not_compared(adapter, words):
 def test_live_findings_need_no_lineage():
     found = live_findings(project(USERS, tagged()), Facts({OUT}, tables={OUT: live()}))
     assert [item.identity for item in found] == [("policy-tag-drift", OUT, "email", "")]
+
+
+@pytest.mark.parametrize(("key", "expected"), [("id", []), ("id || '-' || EMAIL", ["dbt_scd_id"])])
+def test_a_snapshots_id_is_a_hash_of_its_key(key, expected):
+    fields = {"snapshot_columns": ("dbt_scd_id", "dbt_valid_to"), "snapshot_key": key, "persists_column_docs": True}
+    sql, columns = "select id, email from raw.users", [column("email", tag=PII)]
+    snapshot = node("snapshot", "out", ["users"], columns=columns, compiled_sql=sql, **fields)
+
+    assert [item.column for item in findings(snapshot)] == expected
