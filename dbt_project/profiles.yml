@@ -9,7 +9,7 @@ shop:
     emulator:
       type: bigquery
       method: oauth-secrets
-      token: emulator
+      token: made-up-token
       project: shop-dev
       dataset: shop
       api_endpoint: "{{ env_var('BIGQUERY_ENDPOINT') }}"

@@ -152,6 +152,7 @@ class _Rendering:
             "execute": True,
             "is_incremental": lambda: incremental,
             "run_query": self.run_query,
+            "statement": self.statement,
             "adapter": SimpleNamespace(dispatch=self.dispatch, quote=self.quote, type=lambda: renderer.project.adapter),
             "return": lambda value: _raise(_ReturnError(value)),
             "modules": SimpleNamespace(datetime=datetime, re=re, itertools=itertools),
@@ -202,6 +203,10 @@ class _Rendering:
 
     def quote(self, name: str) -> str:
         return f"`{name}`" if self.renderer.project.adapter == "bigquery" else f'"{name}"'
+
+    def statement(self, *_arguments: Any, caller: Callable[[], str], **_keywords: Any) -> str:
+        self.queries.append(caller())
+        return ""
 
     def run_query(self, sql: Any) -> Any:
         self.queries.append(str(sql))

@@ -37,10 +37,11 @@ def _listed(workspace: Workspace, term: str) -> set[str]:
     arguments = ["--select", term, "--indirect-selection", "empty", "--output", "json", "--output-keys", "unique_id"]
     state = ["--state", str(workspace.state_folder)] if workspace.state_path else []
     with workspace.dbt.run("ls", *arguments, *state) as listing:
-        lines = [event.message for event in listing.events() if event.message.startswith('{"unique_id"')]
+        # Not the message, from which secrets are scrubbed: a password can be part of a name.
+        lines = [str(event.data.get("msg", event.message)) for event in listing.events()]
         if listing.finish() != 0:
             raise listing.failure()
-    return {json.loads(line)["unique_id"] for line in lines}
+    return {json.loads(line)["unique_id"] for line in lines if line.startswith('{"unique_id"')}
 
 
 def _compared(project: Project, state: Project, term: str) -> set[str]:

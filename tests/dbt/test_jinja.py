@@ -66,6 +66,7 @@ def test_a_project_that_overrides_ref_is_always_compiled_by_dbt():
         ),
         ("{{ 'more' if is_incremental() else 'all' }}", "all", []),
         ("{{ outer() }}", None, ["select 1 from vault"]),
+        ("{% call statement('s') %}from {{ name() }}{% endcall %}", "", ["from vault"]),
         ("{{ target.token }}", None, []),
         ("{{ this.__class__.__mro__ }}", None, []),
     ],

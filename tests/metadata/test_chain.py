@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from benchmarks.propagate import tagged_columns
 from tests.support.emulator import client, profile
 from tests.support.factories import PII
 from tests.support.postgres import execute
@@ -19,6 +18,15 @@ TEXT = '表示名 "q" it\'s\n{{ 1 + 1 }} {% if %} \\n'
 TABLE = "create table users (id int);\n"
 COLUMN = "alter table users add name text;\n"
 COMMENT = f"""comment on column users.name is $c${TEXT}\n%kw_meta_v1%{{"mask_policy": "pii"}}$c$;"""
+
+
+def tagged_columns(root):
+    files = (yaml.safe_load(path.read_text()) for path in root.glob("models/**/*.yml"))
+    return {
+        model["name"]: {column["name"] for column in model["columns"] if column.get("policy_tags")}
+        for file in files
+        for model in file.get("models", ())
+    }
 
 
 def write(root, files):
