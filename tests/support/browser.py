@@ -3,6 +3,7 @@
 import shutil
 from contextlib import contextmanager
 
+import pytest
 from playwright.sync_api import sync_playwright
 
 # Without these, Chromium calls Google's servers as it starts.
@@ -20,7 +21,8 @@ _FLAGS = [
 def browser_page(**options):
     """`options` are those of Playwright's `new_page`, such as `offline=True`."""
     executable = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert executable, "this test needs `chromium` on PATH"
+    if not executable:
+        pytest.skip("this test needs `chromium` on PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=executable, args=_FLAGS)
         try:
