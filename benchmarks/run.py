@@ -122,6 +122,8 @@ def propagate(rounds: int) -> Iterator[Row]:
     gov = [BIN / "gov", "metadata", "propagate", "--write", "--manifest", root / "target/manifest.json"]
     commands = {"propagate": Command(gov, copy, fresh_copy), "compile": Command([BIN / "dbt", "compile"], root)}
     cost = medians(commands, rounds)
+    if not any("policy_tags" in path.read_text() for path in copy.glob("models/marts/**/*.yml")):
+        sys.exit("propagate tagged nothing")
     yield "`gov metadata propagate --write`, 2,000 models / `dbt compile`", cost["propagate"], cost["compile"], 0.33
 
 

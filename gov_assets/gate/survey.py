@@ -18,8 +18,9 @@ from gov_assets.rules.facts import Facts
 
 
 def beside(workspace: Workspace, manifest: Path | None) -> Workspace:
-    """Unless a project is named, a manifest in a project's `target` folder belongs to that project."""
-    if manifest is None or workspace.project_dir or os.environ.get("DBT_PROJECT_DIR"):
+    """Unless a project is named or we stand in one, a manifest in a `target` folder belongs to the project there."""
+    is_chosen = workspace.project_dir or os.environ.get("DBT_PROJECT_DIR") or Path(PROJECT_FILE).is_file()
+    if manifest is None or is_chosen:
         return workspace
     root = manifest.resolve().parent.parent
     return workspace.reloaded(project_dir=root) if (root / PROJECT_FILE).is_file() else workspace

@@ -104,7 +104,8 @@ class _Tracer:
 
     def share_the_parsing(self, scope: Set[str]) -> None:
         """Traces a large, cold scope on several cores, depth by depth. `run` then finds little or nothing to do."""
-        coded = sum(self.project.nodes[node_id].compiled_sql is not None for node_id in scope)
+        nodes = map(self.project.nodes.__getitem__, scope)
+        coded = sum(node.kind in BUILT_KINDS and node.compiled_sql is not None for node in nodes)
         if coded - len(self.cache.stored) < WORTH_SHARING:
             return
         from gov_assets.lineage import sharing

@@ -100,6 +100,20 @@ def test_a_bad_state_is_never_no_changes(tmp_path, content, says):
     assert says in done.stderr
 
 
+def test_a_manifest_goes_with_its_own_project_unless_the_current_folder_is_one(tmp_path):
+    (tmp_path / "other/target").mkdir(parents=True)
+    (tmp_path / "other/target/manifest.json").write_text(json.dumps(MINIMAL))
+    (tmp_path / "other/dbt_project.yml").write_text("name: p")
+    (tmp_path / "other/governance.yml").write_text("typo: 1")
+
+    outside = check("--manifest", "other/target/manifest.json")
+    (tmp_path / "dbt_project.yml").write_text("name: p")
+    inside = check("--manifest", "other/target/manifest.json")
+
+    assert "other/governance.yml:1" in outside.stderr
+    assert inside.exit_code == 0
+
+
 def test_a_manifest_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "m.json").open("wb") as file:
         file.truncate(3 * 2**30)
