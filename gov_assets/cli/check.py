@@ -50,7 +50,7 @@ def check(
     workspace = workspace.reloaded(state_path=state, defer=defer, variables=variables, use_cache=not no_cache)
     workspace = beside(workspace, manifest)
     # Nearly all that a check allocates lives to its end, so frequent collections only cost time.
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(1_000_000)
     project, facts = survey(workspace, select=select, only=only, manifest=manifest, catalog=catalog, live=live)
     report = located(judge(project, facts, only=only, baseline=workspace.baseline), project, workspace)
     click.echo(render(report, output))

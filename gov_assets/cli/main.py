@@ -1,5 +1,6 @@
 """The `gov` command. Subcommands load on use, because most of start-up is imports."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -56,3 +57,6 @@ def main() -> None:
             raise
         click.echo(f"error: internal {type(error).__name__}: {error}\nSet GOV_DEBUG=1 for the traceback.", err=True)
         sys.exit(2)
+    finally:
+        # Python would otherwise walk every object once more on its way out.
+        gc.freeze()

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -118,6 +119,8 @@ class Lineage:
 
 
 def _fields(layout: Layout) -> tuple[Field, ...]:
+    if not layout.nested:
+        return tuple(map(Field, layout.names, repeat(UNDECLARED)))
     return tuple(Field(name, _type(layout.nested.get(position))) for position, name in enumerate(layout.names))
 
 
