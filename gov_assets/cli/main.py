@@ -1,6 +1,7 @@
 """The `gov` command. Subcommands load on use, because most of start-up is imports."""
 
 import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -49,6 +50,10 @@ def gov() -> None:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        # Names and reasons may be in any script, whatever the locale.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         gov(prog_name="gov")
     except Exception as error:

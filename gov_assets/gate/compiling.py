@@ -69,7 +69,7 @@ class Compiler:
         while selectors and wanted:
             batch = within_command_line(sorted(wanted), selectors)
             arguments = ["--select", *selectors.exactly(batch), "--indirect-selection", "empty"]
-            with self._workspace.dbt.run("compile", *arguments, *self._workspace.dbt_flags) as compiling:
+            with self._workspace.connected_dbt.run("compile", *arguments, *self._workspace.dbt_flags) as compiling:
                 if compiling.finish() != 0:
                     wanted = wanted - self._failed(compiling, batch)
                     continue

@@ -23,7 +23,7 @@ def measure(
     measured = {}
     for start in range(0, len(sources), _MAX_SOURCES):
         batch = sources[start : start + _MAX_SOURCES]
-        with workspace.dbt.run("source freshness", "--select", *map(pinned, batch)) as freshness:
+        with workspace.connected_dbt.run("source freshness", "--select", *map(pinned, batch)) as freshness:
             for event in freshness.events():
                 log(event.message)
             if freshness.finish() not in (0, 1):

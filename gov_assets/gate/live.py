@@ -32,7 +32,7 @@ class LiveTables:
             return
         found = warehouse.read_tables(nodes)
         if found and all(isinstance(table, UnreadableTable) for table in found.values()):
-            self._require_connection(warehouse)
+            self._workspace.require_connection()
         if self._workspace.config.policy_tags.repair and warehouse.has_policy_tags:
             found |= warehouse.read_tables(self._repair(project, found, warehouse))
         missing = [node for node in nodes if isinstance(found.get(node.id), MissingTable)]
@@ -41,14 +41,6 @@ class LiveTables:
         elif self._workspace.defer:
             found |= warehouse.read_tables(filter(None, map(_in_production, missing)))
         self.tables |= found
-
-    def _require_connection(self, warehouse: Warehouse) -> None:
-        try:
-            warehouse.describe("select 1 as one")
-        except GovError as error:
-            raise GovError(
-                f"the warehouse of the target {self._workspace.target.name} cannot be reached: {error}"
-            ) from None
 
     def _repair(self, project: Project, found: dict[str, TableState], warehouse: Warehouse) -> list[Node]:
         config = self._workspace.config

@@ -39,7 +39,7 @@ class Stage:
         selection = self._selectors.exactly(wanted | {p for p in inlined if self._project.nodes[p].is_ephemeral})
         arguments = ["--select", *selection, "--indirect-selection", "empty", *self._workspace.dbt_flags]
         waiting = set(wanted)
-        with self._workspace.dbt.run("build", *arguments) as build:
+        with self._workspace.connected_dbt.run("build", *arguments) as build:
             for event in build.events():
                 self._log(event.message)
                 self.invocation_id = event.invocation_id or self.invocation_id

@@ -112,6 +112,20 @@ class Workspace:
         executable = find_executable(self.dbt_executable)
         return Dbt(executable, self.root, profiles_dir, self.target, self.variables, self.state_dir)
 
+    @cached_property
+    def connected_dbt(self) -> Dbt:
+        """For commands that reach the warehouse. dbt would retry an unreachable BigQuery for many minutes."""
+        if self.target.adapter == "bigquery":
+            self.require_connection()
+        return self.dbt
+
+    def require_connection(self) -> None:
+        try:
+            if self.warehouse:
+                self.warehouse.describe("select 1 as one")
+        except GovError as error:
+            raise GovError(f"the warehouse of the target {self.target.name} cannot be reached: {error}") from None
+
     @property
     def dbt_flags(self) -> list[str]:
         """Those that change the SQL, and so go to both `compile` and `build`."""

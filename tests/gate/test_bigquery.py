@@ -9,6 +9,7 @@ from gov_assets import build_definitions
 from tests.support.emulator import client, emulator, profile  # noqa: F401
 from tests.support.factories import PII
 from tests.support.projects import tiny
+from tests.support.receivers import free_port
 
 pytestmark = pytest.mark.slow
 
@@ -128,3 +129,13 @@ def test_a_failing_post_hook_leaves_an_untagged_table_and_a_tag_under_config_bui
     assert run.held == {"contacts": "users", "dropped": "dropped"}
     assert ("unapplied-policy-tag", "dropped") in run.findings
     assert "dropped" not in lake.tables()
+
+
+def test_an_unreachable_bigquery_is_one_message_and_status_2(tmp_path):
+    profiles = {"tiny": {"target": "dev", "outputs": {"dev": profile(f"http://127.0.0.1:{free_port()}")}}}
+
+    done = tiny(tmp_path, {"models/a.sql": "select 1 as id", "profiles.yml": profiles}).gov("build")
+
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "error: the warehouse of the target dev cannot be reached" in done.stderr
+    assert "Traceback" not in done.stderr
