@@ -7,19 +7,19 @@ import click
 
 from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish
-from gov_assets.dbt.baseline_file import render_baseline
+from gov_assets.editing.diff import line_end
+from gov_assets.editing.edits import Edits
+from gov_assets.editing.yaml_project import ProjectYaml
 from gov_assets.gate.choosing import choose
 from gov_assets.gate.survey import survey
 from gov_assets.gate.workspace import Workspace
-from gov_assets.metadata.edits import Edits
-from gov_assets.metadata.edits_diff import line_end
-from gov_assets.metadata.yaml_project import ProjectYaml
 from gov_assets.model.baseline import Baseline
 from gov_assets.report.wording import count
-from gov_assets.review.baseline import standing
+from gov_assets.review.adopt.baseline import standing
+from gov_assets.review.adopt.new_rules import plan_rules, write_rules
 from gov_assets.review.layers import Layers
-from gov_assets.review.new_rules import plan_rules, write_rules
 from gov_assets.review.wording import plain
+from gov_assets.settings.baseline_file import render_baseline
 
 _LISTED = 10
 

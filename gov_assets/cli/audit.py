@@ -9,9 +9,9 @@ from rich.console import Console
 
 from gov_assets.cli import options
 from gov_assets.gate.workspace import Workspace
-from gov_assets.review.audit import audit_workspace
-from gov_assets.review.audit_page import as_html
-from gov_assets.review.audit_text import for_terminal
+from gov_assets.review.audit.audit import audit_workspace
+from gov_assets.review.audit.page import as_html
+from gov_assets.review.audit.text import for_terminal
 
 _FORMATS = click.Choice(("text", "json", "html"), case_sensitive=False)
 # A file or a log has no width to fit.

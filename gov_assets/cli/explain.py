@@ -7,8 +7,8 @@ import msgspec
 
 from gov_assets.cli import options
 from gov_assets.gate.workspace import Workspace
-from gov_assets.review.explain import explain_subject
-from gov_assets.review.explain_text import as_mermaid, as_text
+from gov_assets.review.explain.explain import explain_subject
+from gov_assets.review.explain.text import as_mermaid, as_text
 
 _FORMATS = click.Choice(("text", "json", "mermaid"), case_sensitive=False)
 

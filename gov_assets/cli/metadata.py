@@ -10,21 +10,21 @@ import click
 
 from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish
-from gov_assets.dbt.config_file import find_config, load_config
+from gov_assets.editing.edits import Edits
+from gov_assets.editing.yaml_project import ProjectYaml
 from gov_assets.gate.judge import located
 from gov_assets.gate.survey import beside, survey
 from gov_assets.gate.workspace import Workspace
-from gov_assets.metadata.edits import Edits
 from gov_assets.metadata.exempt import report_of
-from gov_assets.metadata.extras import needing_postgres
-from gov_assets.metadata.propagate import Propagation
-from gov_assets.metadata.pull import Pull
-from gov_assets.metadata.push import push as push_comments
-from gov_assets.metadata.yaml_project import ProjectYaml
+from gov_assets.metadata.lake.pull import Pull
+from gov_assets.metadata.lake.push import push as push_comments
+from gov_assets.metadata.postgres.extras import needing_postgres
+from gov_assets.metadata.propagate.propagation import Propagation
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding, Report
 from gov_assets.report.formats import FORMATS, render
-from gov_assets.warehouse.connect import open_bigquery
+from gov_assets.settings.config_file import find_config, load_config
+from gov_assets.warehouses.connect import open_bigquery
 
 _PATH = click.Path(path_type=Path)
 
@@ -51,7 +51,7 @@ def metadata() -> None:
 def lint(paths: tuple[Path, ...], config_path: Path | None, since: str | None, output: str) -> None:
     """Check that migrations give every text column a policy."""
     with needing_postgres():
-        from gov_assets.metadata.lint import lint as lint_migrations
+        from gov_assets.metadata.postgres.lint import lint as lint_migrations
     config = load_config(config_path)
     report = report_of(lint_migrations(paths, config, since), config)
     click.echo(render(report, output))

@@ -39,7 +39,7 @@ def project_options(command: Command) -> Command:
 def _variables(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, Any]:
     if text is None:
         return {}
-    from gov_assets.dbt.files import compose_yaml, construct_yaml
+    from gov_assets.settings.files import compose_yaml, construct_yaml
 
     variables = construct_yaml(compose_yaml(text, Path("--vars")), Path("--vars"))
     if not isinstance(variables, dict):

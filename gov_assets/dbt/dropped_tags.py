@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gov_assets.dbt.files import compose_yaml, construct_yaml, read_text
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Column, ColumnConfig, Node, Project
+from gov_assets.settings.files import compose_yaml, construct_yaml, read_text
 
 
 def with_dropped_tags(project: Project) -> Iterator[Node]:
@@ -45,7 +45,7 @@ def _may_have_them(text: str) -> bool:
 
 
 def _columns(node: Node, tree: Any, path: Path) -> Iterator[Column]:
-    from gov_assets.dbt.yaml_tree import child, column_entry, node_entries
+    from gov_assets.settings.yaml_tree import child, column_entry, node_entries
 
     entries = node_entries(tree, node)
     for column in node.columns:

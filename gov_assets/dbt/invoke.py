@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gov_assets.dbt.files import replace_file
 from gov_assets.dbt.manifest import MANIFEST
 from gov_assets.dbt.profile import Target
 from gov_assets.model.errors import GovError
+from gov_assets.settings.files import replace_file
 
 _PARTIAL_PARSE = "partial_parse.msgpack"
 _SECONDS_TO_STOP = 10

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from gov_assets.dbt.files import compose_yaml, read_text
 from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding
 from gov_assets.model.project import Node, Project
+from gov_assets.settings.files import compose_yaml, read_text
 
 AnyFinding = TypeVar("AnyFinding", bound=Finding)
 Place = tuple[str, int | None]
@@ -52,7 +52,7 @@ class Locator:
 
     def yaml_line(self, node: Node, column: str | None = None, key: str | None = None) -> int | None:
         """The line of a node's column or key in its YAML file, else of the node itself."""
-        from gov_assets.dbt import yaml_tree
+        from gov_assets.settings import yaml_tree
 
         entries = yaml_tree.node_entries(self._tree(node.yaml_path), node)
         if column and (found := yaml_tree.column_entry(entries, column)):
@@ -115,7 +115,7 @@ class Locator:
 
     def _key_place(self, node: Node, key: str) -> Place:
         """Where the key is set, by dbt's precedence: `config()`, the node's YAML, then dbt_project.yml."""
-        from gov_assets.dbt import yaml_tree
+        from gov_assets.settings import yaml_tree
 
         if place := self._in_code(node, rf"\b{key}['\"]?\s*[:=]"):
             return place
@@ -129,7 +129,7 @@ class Locator:
 
     @staticmethod
     def _key_line(entries: Iterable[Any], key: str) -> int | None:
-        from gov_assets.dbt.yaml_tree import child, entry, line_of
+        from gov_assets.settings.yaml_tree import child, entry, line_of
 
         for owner in entries:
             config = child(owner, "config")
@@ -139,7 +139,7 @@ class Locator:
         return None
 
     def _waiver_line(self, item: Finding) -> int | None:
-        from gov_assets.dbt.yaml_tree import items, line_of, text
+        from gov_assets.settings.yaml_tree import items, line_of, text
 
         for waiver in items(self._tree(str(self._config_path)), "waivers"):
             named = (text(waiver, key) for key in ("code", "node", "related", "column"))

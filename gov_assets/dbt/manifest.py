@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from gov_assets.dbt import manifest_schema as schema
-from gov_assets.dbt.files import read_bytes
 from gov_assets.dbt.project_file import ProjectFile, read_project_file
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Column, Freshness, Group, Macro, Node, Project, TestSettings
+from gov_assets.settings.files import read_bytes
 
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 2 * 2**30

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gov_assets.dbt.files import load_yaml
 from gov_assets.dbt.project_file import PROJECT_FILE, read_project_file
 from gov_assets.dbt.settings_jinja import render_settings
 from gov_assets.model.errors import GovError, suggestion
+from gov_assets.settings.files import load_yaml
 
 PROFILES_FILE = "profiles.yml"
 

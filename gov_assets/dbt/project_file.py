@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gov_assets.dbt.files import load_yaml
 from gov_assets.dbt.settings_jinja import render_settings
 from gov_assets.model.errors import GovError
+from gov_assets.settings.files import load_yaml
 
 PROJECT_FILE = "dbt_project.yml"
 _CODE_FOLDERS = {

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Generator, Set
 
+from gov_assets.checks.contract import drift as contract
+from gov_assets.checks.facts import Facts
 from gov_assets.dbt.introspection import data_dependent
 from gov_assets.dbt.results import NodeResult, contract_refusals
 from gov_assets.gate import freshness
@@ -17,8 +19,6 @@ from gov_assets.lineage.result import Lineage
 from gov_assets.model.finding import Finding, Identity
 from gov_assets.model.project import Project
 from gov_assets.model.table import LiveTable
-from gov_assets.rules import contract
-from gov_assets.rules.facts import Facts
 
 
 class GovernedBuild:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.gate.workspace import Workspace
 from gov_assets.lineage.result import Lineage
 from gov_assets.lineage.trace import trace
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project, reachable
 from gov_assets.model.table import LiveTable, TableState, UnreadableTable
-from gov_assets.rules.access import Authorizer
 
 if TYPE_CHECKING:
     from gov_assets.dbt.render import Renderer

@@ -5,22 +5,22 @@ from importlib import import_module
 
 from msgspec.structs import replace
 
+from gov_assets.checks import exemptions
+from gov_assets.checks.facts import Facts
 from gov_assets.dbt.locate import Locator
 from gov_assets.gate.workspace import Workspace
 from gov_assets.model.baseline import Baseline
 from gov_assets.model.finding import CODES, Finding, Identity, Report, Skipped
 from gov_assets.model.project import Project
-from gov_assets.rules import exemptions
-from gov_assets.rules.facts import Facts
 
 # The names that `--only` takes, with their modules in `rules` and the codes that those give.
 GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
-    "authorization": {"authorization": ("unauthorized-reference", "invalid-rule", "hidden-reference")},
-    "contract": {"contract": ("contract-drift", "missing-contract"), "breaking": ("breaking-change",)},
+    "authorization": {"authorization.reads": ("unauthorized-reference", "invalid-rule", "hidden-reference")},
+    "contract": {"contract.drift": ("contract-drift", "missing-contract"), "contract.breaking": ("breaking-change",)},
     "policy_tags": {
-        "policy_tags": ("missing-policy-tag", "unapplied-policy-tag", "policy-tag-drift", "unresolved-lineage")
+        "policy_tags.parity": ("missing-policy-tag", "unapplied-policy-tag", "policy-tag-drift", "unresolved-lineage")
     },
-    "destination": {"destination": ("wrong-destination",)},
+    "destination": {"authorization.destination": ("wrong-destination",)},
 }
 ALL_GROUPS = frozenset(GROUPS)
 _OF_A_RUN = {"freshness": ("stale-source",), "failed_tests": ("failed-test",)}
@@ -66,9 +66,9 @@ def located(report: Report, project: Project, workspace: Workspace) -> Report:
 
 def _results(modules: Iterable[str], project: Project, facts: Facts) -> Iterator[Finding | Skipped]:
     for name in modules:
-        if facts.state or name not in ("breaking", "weakened"):
+        if facts.state or name not in ("contract.breaking", "weakened"):
             # On use, so that `--only` also saves the imports.
-            yield from import_module(f"gov_assets.rules.{name}").check(project, facts)
+            yield from import_module(f"gov_assets.checks.{name}").check(project, facts)
 
 
 def _evaluated(project: Project, facts: Facts, codes: set[str], skipped: list[Skipped]) -> exemptions.Evaluated:

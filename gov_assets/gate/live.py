@@ -4,15 +4,16 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from gov_assets.checks.authorization import destination
+from gov_assets.checks.contract import drift as contract
+from gov_assets.checks.facts import Facts
 from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node, Project
 from gov_assets.model.table import LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.model.tags import declared_tags, tag_key, tag_label
-from gov_assets.rules import contract, destination
-from gov_assets.rules.facts import Facts
-from gov_assets.warehouse.base import Warehouse
+from gov_assets.warehouses.base import Warehouse
 
 
 class LiveTables:

@@ -4,13 +4,13 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from itertools import islice
 
+from gov_assets.checks.facts import Facts
 from gov_assets.dbt.locate import Locator
 from gov_assets.dbt.results import NodeResult
 from gov_assets.model import finding
 from gov_assets.model.finding import Report
 from gov_assets.model.project import Node, Project, TestSettings
 from gov_assets.model.run import NodeSummary, RunReport, TestResult, TestStatus
-from gov_assets.rules.facts import Facts
 
 _TEST_STATUSES: dict[str, TestStatus] = {"pass": "pass", "success": "pass", "warn": "warn", "fail": "fail"}
 _NEAREST = 10

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
+from gov_assets.checks.facts import Facts
 from gov_assets.dbt.manifest import read_manifest
 from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.gate.evidence import Evidence, upstream
@@ -14,7 +15,6 @@ from gov_assets.lineage.result import Lineage
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Project
 from gov_assets.model.table import LiveTable, MissingTable, TableState
-from gov_assets.rules.facts import Facts
 
 
 def beside(workspace: Workspace, manifest: Path | None) -> Workspace:
@@ -110,7 +110,7 @@ class _Sight:
         self.catalog: Mapping[str, TableState] = {}
         self.live = None
         if catalog:
-            from gov_assets.warehouse.catalog import read_catalog
+            from gov_assets.warehouses.catalog import read_catalog
 
             self.catalog = read_catalog(catalog)
             if self.catalog and self.catalog.keys().isdisjoint(evidence.project.nodes):

@@ -11,9 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gov_assets.dbt.baseline_file import read_baseline
-from gov_assets.dbt.config_file import find_config, load_config
-from gov_assets.dbt.files import replace_file
 from gov_assets.dbt.manifest import MANIFEST, decode_manifest, read_manifest
 from gov_assets.dbt.profile import Target, find_profiles_dir, load_target
 from gov_assets.dbt.project_file import PROJECT_FILE
@@ -21,11 +18,14 @@ from gov_assets.model.baseline import BASELINE_NAME, Baseline
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Project
-from gov_assets.warehouse.connect import open_warehouse
+from gov_assets.settings.baseline_file import read_baseline
+from gov_assets.settings.config_file import find_config, load_config
+from gov_assets.settings.files import replace_file
+from gov_assets.warehouses.connect import open_warehouse
 
 if TYPE_CHECKING:
     from gov_assets.dbt.invoke import Dbt
-    from gov_assets.warehouse.base import Warehouse
+    from gov_assets.warehouses.base import Warehouse
 
 _KEPT_PER_KIND = 4
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from gov_assets.checks import exemptions
+from gov_assets.checks.facts import Facts
 from gov_assets.model.config import Config
 from gov_assets.model.finding import Finding, Report
 from gov_assets.model.project import Project
-from gov_assets.rules import exemptions
-from gov_assets.rules.facts import Facts
 
 
 def report_of(findings: Sequence[Finding], config: Config, project: Project | None = None) -> Report:

@@ -10,8 +10,8 @@ def audit_job(workspace: Workspace) -> JobDefinition:
     @op(description="For each declared safeguard: does it block, alert someone, or do nothing?")
     def audit_safeguards(context: OpExecutionContext) -> None:
         # Here, so that loading the code location does not pay for them.
-        from gov_assets.review.audit import audit_workspace
-        from gov_assets.review.audit_text import as_markdown
+        from gov_assets.review.audit.audit import audit_workspace
+        from gov_assets.review.audit.text import as_markdown
 
         try:
             with workspace.exclusive():

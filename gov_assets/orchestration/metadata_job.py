@@ -5,9 +5,9 @@ from pathlib import Path
 
 from dagster import Config, Definitions, Failure, OpExecutionContext, ScheduleDefinition, job, op
 
-from gov_assets.dbt.config_file import load_config
-from gov_assets.metadata.push import push
+from gov_assets.metadata.lake.push import push
 from gov_assets.model.errors import GovError
+from gov_assets.settings.config_file import load_config
 
 
 class MetadataPushConfig(Config):

@@ -18,7 +18,6 @@ from dagster import (
 )
 from dagster_dbt import DagsterDbtTranslator, DbtProject
 
-from gov_assets.dbt.files import read_bytes
 from gov_assets.dbt.fingerprint import project_files
 from gov_assets.dbt.invoke import DbtMissingError
 from gov_assets.dbt.manifest import MANIFEST, MAX_MANIFEST_BYTES, as_utf8_json, decode_manifest
@@ -29,6 +28,7 @@ from gov_assets.orchestration.assets import OpOptions, one_op, two_ops
 from gov_assets.orchestration.sensor import governance_alerts_sensor
 from gov_assets.orchestration.specs import build_specs
 from gov_assets.orchestration.steps import DbtVars, Steps
+from gov_assets.settings.files import read_bytes
 
 PathLike = str | os.PathLike[str]
 

@@ -10,11 +10,11 @@ from dagster import AssetCheckKey, AssetCheckSpec, AssetDep, AssetKey, AssetsDef
 from dagster_dbt import DagsterDbtTranslator, DbtProject
 from dagster_dbt.asset_utils import DAGSTER_DBT_UNIQUE_ID_METADATA_KEY, build_dbt_specs
 
+from gov_assets.checks.contract import drift as contract
 from gov_assets.dbt.selection import select as select_nodes
 from gov_assets.gate.holding import build_order
 from gov_assets.model.finding import AUTHORIZATION, CONTRACT_DRIFT, POLICY_TAG_PARITY, SOURCE_FRESHNESS
 from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Project
-from gov_assets.rules import contract
 
 _NODE = DAGSTER_DBT_UNIQUE_ID_METADATA_KEY
 _CHECKED = "gov_assets/nodes"

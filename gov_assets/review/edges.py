@@ -5,10 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.finding import Finding, Report, Waived
 from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Node, Project
-from gov_assets.rules.access import Authorizer
 
 # All but the first are reads that no rule admits.
 EdgeState = Literal["admitted", "denied", "warned", "waived", "ignored"]

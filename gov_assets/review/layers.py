@@ -8,11 +8,11 @@ from typing import Literal
 import yaml
 from msgspec import Struct
 
-from gov_assets.dbt import yaml_tree
-from gov_assets.dbt.files import compose_yaml, read_text
 from gov_assets.dbt.introspection import MacroGraph
 from gov_assets.dbt.project_file import PROJECT_FILE, read_project_file
 from gov_assets.model.project import Node, Project
+from gov_assets.settings import yaml_tree
+from gov_assets.settings.files import compose_yaml, read_text
 
 Layer = Literal["default", "profile", "dbt_project.yml", "yaml", "config()", "macro"]
 

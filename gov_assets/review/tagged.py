@@ -5,11 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gov_assets.checks.facts import Facts
+from gov_assets.checks.policy_tags.flow import TagFlow, lookup
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.project import Node, Project
 from gov_assets.model.tags import declared_tags, same_tag, tag_label
-from gov_assets.rules.facts import Facts
-from gov_assets.rules.tag_flow import TagFlow, lookup
 
 # A view or an ephemeral model only carries a tag; a table must declare it.
 TagState = Literal["declared", "missing", "carried"]

@@ -2,10 +2,10 @@ import pytest
 
 from gov_assets.alerts.collect import collect
 from gov_assets.alerts.message import Letter
+from gov_assets.checks import freshness
+from gov_assets.checks.facts import Facts
 from gov_assets.model.finding import finding
 from gov_assets.model.table import Measurement
-from gov_assets.rules import freshness
-from gov_assets.rules.facts import Facts
 from tests.alerts.reports import ORDERS, RAW, USERS, message, report, result
 from tests.support.factories import project, source
 

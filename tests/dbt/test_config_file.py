@@ -2,11 +2,11 @@ from datetime import date
 
 import pytest
 
-from gov_assets.dbt.baseline_file import read_baseline, render_baseline
-from gov_assets.dbt.config_file import find_config, load_config
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Identity
+from gov_assets.settings.baseline_file import read_baseline, render_baseline
+from gov_assets.settings.config_file import find_config, load_config
 
 # Version 1 as it was released. Every later release has to read this text.
 VERSION_1 = """\

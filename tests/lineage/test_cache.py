@@ -155,7 +155,7 @@ def test_a_warm_run_does_not_import_sqlglot(tmp_path):
     code = f"""
 import pathlib, sys
 from gov_assets.lineage.trace import trace
-from gov_assets.rules import policy_tags
+from gov_assets.checks.policy_tags import parity as policy_tags
 from tests.support.factories import model, project
 trace(project(model("a", "select 1 as a")), {{"model.shop.a"}}, cache_dir=pathlib.Path({str(tmp_path)!r}))
 print("sqlglot" in sys.modules)"""

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from gov_assets.checks.facts import Facts
+from gov_assets.checks.policy_tags import parity as policy_tags
 from gov_assets.lineage.trace import trace
 from gov_assets.model.finding import Finding
 from gov_assets.model.table import LiveColumn, LiveTable
-from gov_assets.rules import policy_tags
-from gov_assets.rules.facts import Facts
 from tests.support.factories import PII, column, model, project, source
 
 FILES = {

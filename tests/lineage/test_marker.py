@@ -5,10 +5,10 @@ import random
 import duckdb
 import pytest
 
+from gov_assets.checks.facts import Facts
+from gov_assets.checks.policy_tags.flow import tag_flow
 from gov_assets.lineage.trace import trace
 from gov_assets.model.table import LiveColumn, LiveTable
-from gov_assets.rules.facts import Facts
-from gov_assets.rules.tag_flow import tag_flow
 from tests.support.factories import PII, column, model, project, source
 
 MARKER = "marker"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gov_assets.metadata.edits import Edits
+from gov_assets.editing.edits import Edits
 from gov_assets.model.errors import GovError
 
 

@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from gov_assets.metadata.lint import lint
-from gov_assets.metadata.migration_files import find_migrations
+from gov_assets.metadata.postgres.lint import lint
+from gov_assets.metadata.postgres.migration_files import find_migrations
 from gov_assets.model.config import Config, PolicyTagsConfig
 from gov_assets.model.errors import GovError
 from gov_assets.model.metadata_config import MetadataConfig

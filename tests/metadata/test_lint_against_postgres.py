@@ -7,7 +7,7 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from gov_assets.metadata.lint import lint
+from gov_assets.metadata.postgres.lint import lint
 from gov_assets.model.config import Config, PolicyTagsConfig
 from tests.support.factories import PII
 

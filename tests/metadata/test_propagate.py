@@ -1,14 +1,14 @@
 import pytest
 import yaml
 
+from gov_assets.checks.facts import Facts
+from gov_assets.editing.edits import Edits
+from gov_assets.editing.yaml_project import ProjectYaml
 from gov_assets.lineage.trace import trace
-from gov_assets.metadata.descriptions import RECORD_NAME
-from gov_assets.metadata.edits import Edits
-from gov_assets.metadata.propagate import Propagation
-from gov_assets.metadata.yaml_project import ProjectYaml
+from gov_assets.metadata.propagate.descriptions import RECORD_NAME
+from gov_assets.metadata.propagate.propagation import Propagation
 from gov_assets.model.config import Config, PolicyTagsConfig
 from gov_assets.model.errors import GovError
-from gov_assets.rules.facts import Facts
 from tests.support.factories import PII, SECRET, column, model, project, source
 
 YAML = "models/_models.yml"

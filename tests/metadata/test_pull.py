@@ -1,9 +1,9 @@
 import pytest
 import yaml
 
-from gov_assets.metadata.edits import Edits
-from gov_assets.metadata.pull import Pull
-from gov_assets.metadata.yaml_project import ProjectYaml
+from gov_assets.editing.edits import Edits
+from gov_assets.editing.yaml_project import ProjectYaml
+from gov_assets.metadata.lake.pull import Pull
 from gov_assets.model.config import Config, PolicyTagsConfig
 from gov_assets.model.errors import GovError
 from tests.support.factories import PII, SECRET, column, model, project, source

@@ -2,7 +2,7 @@ from textwrap import dedent
 
 import pytest
 
-from gov_assets.metadata.yaml_file import YamlFile
+from gov_assets.editing.yaml_file import YamlFile
 from gov_assets.model.errors import GovError
 
 

@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from gov_assets.metadata.edits import Edits
-from gov_assets.metadata.yaml_project import NotEditable, ProjectYaml, meta_of
+from gov_assets.editing.edits import Edits
+from gov_assets.editing.yaml_project import NotEditable, ProjectYaml, meta_of
 from tests.support.factories import model, node, project, source
 
 

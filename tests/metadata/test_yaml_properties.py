@@ -9,8 +9,8 @@ from dbt.clients.yaml_helper import load_yaml_text
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gov_assets.metadata.yaml_file import YamlFile
-from gov_assets.metadata.yaml_text import literal
+from gov_assets.editing.yaml_file import YamlFile
+from gov_assets.editing.yaml_text import literal
 
 KEYS = ["name", "config", "meta", "columns", "description", "tags", "é", "+schema"]
 SCALARS = [

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from gov_assets.checks.facts import Facts
 from gov_assets.gate.judge import judge
 from gov_assets.lineage.trace import trace
 from gov_assets.model.config import Config, PolicyTagsConfig
 from gov_assets.model.project import Group
-from gov_assets.review.audit import audit_project
-from gov_assets.rules.facts import Facts
+from gov_assets.review.audit.audit import audit_project
 from tests.support.factories import PII, column, model, project
 
 HOSTILE = '::error::[red]</script><img src=x onerror="document.title=1">\n::set-output *a* `b` "] --> x \x1b[2J'

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from gov_assets.review.audit_page import as_html
+from gov_assets.review.audit.page import as_html
 from tests.review.audits import HOSTILE, audited, hostile_audit
 from tests.support.browser import browser_page
 from tests.support.factories import PII, column, model, source

@@ -4,9 +4,9 @@ import pytest
 
 from gov_assets.model.errors import GovError
 from gov_assets.review.edges import Edge
-from gov_assets.review.explain import Access, Explanation, find_subject
-from gov_assets.review.explain_column import explain_column
-from gov_assets.review.explain_text import as_mermaid, as_text
+from gov_assets.review.explain.column import explain_column
+from gov_assets.review.explain.explain import Access, Explanation, find_subject
+from gov_assets.review.explain.text import as_mermaid, as_text
 from gov_assets.review.tagged import Field
 from tests.review.audits import HOSTILE, facts_of
 from tests.support.factories import PII, column, model, project, source

@@ -9,8 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from gov_assets.warehouse.bigquery_api import BigQueryApi, Patience
-from gov_assets.warehouse.bigquery_client import create_client
+from gov_assets.warehouses.bigquery.api import BigQueryApi, Patience
+from gov_assets.warehouses.bigquery.client import create_client
 from tests.support.emulator import profile
 
 RATE_LIMIT = (403, "rateLimitExceeded", "Exceeded rate limits: too many api requests per user")

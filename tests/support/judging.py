@@ -4,10 +4,10 @@ from datetime import date
 
 import msgspec
 
+from gov_assets.checks.facts import Facts
 from gov_assets.gate.judge import ALL_GROUPS, judge
 from gov_assets.lineage.trace import trace
 from gov_assets.model.config import Config
-from gov_assets.rules.facts import Facts
 
 TODAY = date(2026, 6, 1)
 ALLOW = {"authorization": {"default": "allow"}}

@@ -1,0 +1,1 @@
+"""Who may read a node, and where a node may land."""

@@ -1,0 +1,133 @@
+"""`meta.authorize`: who may read a node."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gov_assets.checks.authorization.patterns import Pattern
+from gov_assets.model.config import Config
+from gov_assets.model.errors import suggestion
+from gov_assets.model.project import READABLE_KINDS, Node, Project
+
+# A rule with one rung needs all before it. `alias` stands for `identifier`.
+LADDER = ("resource_type", "database", "schema", "identifier", "tags")
+PROPERTIES = (*LADDER, "alias", "name", "package_name", "group", "path")
+_DEFAULT_EXCLUDED = ("test", "analysis")
+# These only describe a model, and dbt-authorized-models does not see them.
+_NO_READERS = frozenset({"unit_test", "metric", "semantic_model", "saved_query"})
+
+
+def reader_values(reader: Node, name: str) -> tuple[str, ...]:
+    """What a property is for this reader. One matching value is enough."""
+    if name == "tags":
+        return reader.tags
+    if name == "group":
+        return (reader.group,) if reader.group else ()
+    fields = {"resource_type": "kind", "package_name": "package"}
+    return (reader.relation.table if name in ("identifier", "alias") else getattr(reader, fields.get(name, name)),)
+
+
+class Rule(NamedTuple):
+    number: int
+    patterns: Mapping[str, Pattern]
+    shape_problem: str | None = None
+
+    @property
+    def problem(self) -> str | None:
+        broken = (f"{name} '{p.text}' {p.problem}" for name, p in self.patterns.items() if p.problem)
+        return self.shape_problem or next(broken, None)
+
+    def failed_properties(self, reader: Node) -> list[str]:
+        return [name for name, p in self.patterns.items() if not any(map(p.matches, reader_values(reader, name)))]
+
+    def admits(self, reader: Node) -> bool:
+        return not self.shape_problem and not self.failed_properties(reader)
+
+    def __str__(self) -> str:
+        return "{" + ", ".join(f"{name}: {pattern.text}" for name, pattern in self.patterns.items()) + "}"
+
+
+class Policy(NamedTuple):
+    rules: tuple[Rule, ...] = ()
+    is_open: bool = False
+    # False where the node has no `meta.authorize`. An empty list is declared, and admits nobody.
+    is_declared: bool = True
+
+    def admits(self, reader: Node) -> bool:
+        return self.is_open or any(rule.admits(reader) for rule in self.rules)
+
+    def nearest_rule(self, reader: Node) -> Rule | None:
+        valid = [rule for rule in self.rules if not rule.problem]
+
+        def distance(rule: Rule) -> tuple[int, int]:
+            failed = len(rule.failed_properties(reader))
+            return failed, failed - len(rule.patterns)
+
+        return min(valid, key=distance, default=None)
+
+
+class Authorizer:
+    """Judges edges for one project. Most nodes share their rules, so each list is parsed once."""
+
+    def __init__(self, project: Project, config: Config) -> None:
+        scoped = project.vars.get(project.name)
+        variables = {**project.vars, **(scoped if isinstance(scoped, dict) else {})}
+        settings = variables.get("dbt_authorized_models")
+        settings = settings if isinstance(settings, dict) else {}
+        excluded = settings.get("exclude_resource_types", _DEFAULT_EXCLUDED) or ()
+        self.enforced = str(settings.get("enforce", True)).lower() not in ("false", "no", "off", "0")
+        self.excluded_kinds = _NO_READERS | ({excluded} if isinstance(excluded, str) else set(map(str, excluded)))
+        self._allows_by_default = config.authorization.default == "allow"
+        self._policies: dict[str, Policy] = {}
+        self._patterns: dict[str, Pattern] = {}
+
+    def policy(self, node: Node) -> Policy:
+        declared = node.meta.get("authorize")
+        key = repr(declared)
+        if key not in self._policies:
+            self._policies[key] = self._parse(declared)
+        return self._policies[key]
+
+    def is_protected(self, node: Node) -> bool:
+        return node.kind in READABLE_KINDS and not self.policy(node).is_open
+
+    def admits(self, reader: Node, target: Node) -> bool:
+        if reader.kind in self.excluded_kinds or target.kind not in READABLE_KINDS:
+            return True
+        policy = self.policy(target)
+        return policy.admits(reader) or (reader.kind == "exposure" and not policy.is_declared)
+
+    def _parse(self, declared: Any) -> Policy:
+        if declared is None:
+            return Policy(is_open=self._allows_by_default, is_declared=False)
+        if declared in ("*", ["*"]):
+            return Policy(is_open=True)
+        if declared in ("", {}):
+            return Policy()
+        if not isinstance(declared, list):
+            return Policy((Rule(1, {}, 'it must be "*" or a list of rules'),))
+        return Policy(tuple(self._rule(number, rule) for number, rule in enumerate(declared, 1)))
+
+    def _rule(self, number: int, rule: Any) -> Rule:
+        if problem := _shape_problem(rule):
+            return Rule(number, {}, problem)
+        for text in rule.values():
+            if text not in self._patterns:
+                self._patterns[text] = Pattern(text)
+        return Rule(number, {name: self._patterns[text] for name, text in rule.items()})
+
+
+def _shape_problem(rule: Any) -> str | None:
+    if rule == "*":
+        return '"*" must stand alone'
+    if not isinstance(rule, dict) or not rule:
+        return "a rule must be a mapping with at least one property"
+    for name, value in rule.items():
+        if name not in PROPERTIES:
+            return f"'{name}' is no property.{suggestion(name, PROPERTIES)}".rstrip(".")
+        if not isinstance(value, str):
+            return f"{name} must be one regular expression, in quotes, and is {value!r}"
+    present = {"identifier" if name == "alias" else name for name in rule}
+    highest = max((rung for rung, name in enumerate(LADDER) if name in present), default=0)
+    if missing := [name for name in LADDER[:highest] if name not in present]:
+        return f"a rule with {LADDER[highest]} also needs {', '.join(missing)} (use '.*' for any)"
+    return None

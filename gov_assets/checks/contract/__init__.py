@@ -1,0 +1,1 @@
+"""Columns and types against YAML and production."""

@@ -1,0 +1,1 @@
+"""Tags that lineage requires, that YAML declares and that are live."""

@@ -1,0 +1,127 @@
+"""Declared policy tags that dbt-bigquery drops, or that BigQuery rejects."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from gov_assets.checks.facts import Facts
+from gov_assets.checks.policy_tags.flow import TagFlow
+from gov_assets.model.finding import Finding, finding
+from gov_assets.model.project import Column, Node
+from gov_assets.model.table import LiveTable
+from gov_assets.model.tags import column_path, declared_tags, listed_tags, tag_key
+from gov_assets.model.types import Field, leaves, parse_type
+
+_MAX_TAGS_PER_TABLE = 1000
+_TAG_FORM = "projects/P/locations/L/taxonomies/T/policyTags/N"
+
+# Why the tag is not applied, and what to do.
+Fault = tuple[str, str]
+
+
+def unapplied_tags(node: Node, facts: Facts, flow: TagFlow) -> Iterator[Finding]:
+    table = _Table(node, facts, flow)
+    for column in node.columns:
+        fault = table.fault(column) if column.policy_tags else _misplaced(column)
+        if fault:
+            path = column_path(column)
+            message = f"The policy tag of {node.label}.{path} is not applied: {fault[0]}."
+            yield finding("unapplied-policy-tag", node.id, message, fault[1], column=path)
+    if node.is_buildable and (fault := _rejected_together(node)):
+        yield finding(
+            "unapplied-policy-tag", node.id, f"BigQuery rejects the tags of {node.label}: {fault[0]}.", fault[1]
+        )
+
+
+def _misplaced(column: Column) -> Fault | None:
+    help_text = "put policy_tags directly under the column, beside its name."
+    if column.config and column.config.policy_tags:
+        return "dbt drops policy_tags under a column's config", help_text
+    if column.meta_value("policy_tags"):
+        return "dbt never applies policy_tags under meta", help_text
+    return None
+
+
+def _misshapen(value: object) -> Fault | None:
+    if not isinstance(value, list | tuple) or len(listed_tags(value)) != len(value):
+        return "policy_tags is not a list of names", f'write `policy_tags: ["{_TAG_FORM}"]`.'
+    if len(value) > 1:
+        return f"it lists {len(value)} tags, and BigQuery allows one on a column", "keep the strongest tag."
+    if tag_key(value[0]) is None:
+        return f"'{value[0]}' is not a policy tag's resource name", f"write the whole name, {_TAG_FORM}."
+    return None
+
+
+def _rejected_together(node: Node) -> Fault | None:
+    tags = {key: tag for tag in declared_tags(node).values() if (key := tag_key(tag))}
+    locations = sorted({tag.split("/")[3].lower() for tag in tags.values()})
+    if len(locations) > 1:
+        return f"they are from {' and '.join(locations)}", "use only taxonomies in the table's own location."
+    if len(tags) > _MAX_TAGS_PER_TABLE:
+        return f"there are {len(tags):,}, and a table can have {_MAX_TAGS_PER_TABLE:,}", "use fewer distinct tags."
+    return None
+
+
+class _Table:
+    def __init__(self, node: Node, facts: Facts, flow: TagFlow) -> None:
+        self.node = node
+        self.facts = facts
+        self.flow = flow
+
+    def fault(self, column: Column) -> Fault | None:
+        # dbt tags neither a source nor an ephemeral model. There a tag only says what must flow onward.
+        return _misshapen(column.policy_tags) or (self._dropped(column) if self.node.is_buildable else None)
+
+    def _dropped(self, column: Column) -> Fault | None:
+        node, path = self.node, column_path(column)
+        if node.materialized == "copy":
+            return "dbt never tags the copy materialization", "materialize the model as a table."
+        if not node.is_stored and not node.persists_column_docs and path in self.flow.required(node.id):
+            # The base table's tag is enforced through the view.
+            return None
+        if not node.persists_column_docs:
+            under = "; a snapshot does not inherit it from `models:`" if node.kind == "snapshot" else ""
+            return "dbt applies tags only with persist_docs", f"set `persist_docs: {{columns: true}}`{under}."
+        if column.name != path:
+            return (
+                "dbt does not match a name that is written with quotes",
+                f"name the column {path}, with `quote: true`.",
+            )
+        return self._unmatched(column)
+
+    def _unmatched(self, column: Column) -> Fault | None:
+        name, (paths, is_whole) = column.name, self._leaves
+        kind = parse_type(column.data_type, "bigquery")
+        is_struct = "struct" in (kind.name, kind.fields[0].type.name if kind.fields else "")
+        if is_struct or name.lower() in self._structs:
+            return "it is a struct, and only leaf fields take tags", f"tag each field, as in `{name}.FIELD`."
+        spelled = paths.get(name.lower())
+        if spelled is None and is_whole:
+            return "the table has no such column", "correct the column's name in YAML."
+        # With an enforced contract dbt creates the table from YAML's names.
+        if spelled not in (None, name) and not (self.node.contracted and self.node.is_stored):
+            return f"the column is spelled {spelled}, and dbt matches letter case", f"name it {spelled} in YAML."
+        return None
+
+    @cached_property
+    def _leaves(self) -> tuple[dict[str, str], bool]:
+        """The leaf fields whose spelling is certain, by path in lower case, and whether they are all.
+
+        A post-hook runs before dbt applies tags, and may add a column.
+        """
+        node, lineage = self.node, self.facts.lineage
+        is_whole = not any("alter" in hook.lower() for hook in (*node.hook_sql, *node.opaque_hooks))
+        if lineage and lineage.shape(node.id) is not None:
+            return {path.lower(): path for path in lineage.inputs(node.id)}, is_whole
+        table = (self.facts.tables if node.kind == "seed" else self.facts.shapes).get(node.id)
+        if isinstance(table, LiveTable) and table.columns:
+            fields = [Field(column.name, parse_type(column.type, "bigquery")) for column in table.columns]
+            return {path.lower(): path for path in (*dict(leaves(fields)), *node.snapshot_columns)}, is_whole
+        # A name that came through `*` is spelled as some YAML spells it, which may be wrong.
+        inputs = lineage.inputs(node.id) if lineage and not lineage.problem(node.id) else {}
+        return {path.lower(): path for path, refs in inputs.items() if all(ref.path != path for ref in refs)}, False
+
+    @cached_property
+    def _structs(self) -> set[str]:
+        known = self.facts.lineage.inputs(self.node.id) if self.facts.lineage else {}
+        paths = [path.lower().split(".") for path in (*known, *self._leaves[0], *map(column_path, self.node.columns))]
+        return {".".join(parts[:length]) for parts in paths for length in range(1, len(parts))}

@@ -1,0 +1,106 @@
+"""Changes that loosen a safeguard. Each may be right; a reviewer has to see it."""
+
+from collections.abc import Iterator
+from math import inf
+
+from gov_assets.checks.authorization.access import Authorizer
+from gov_assets.checks.contract.breaking import successor
+from gov_assets.checks.facts import Facts
+from gov_assets.model.config import Config
+from gov_assets.model.finding import Finding, finding
+from gov_assets.model.project import READABLE_KINDS, Freshness, Node, Project
+from gov_assets.model.tags import declared_tags, same_tag, tag_label
+
+_REMEDY = "have the owner approve this, or undo it."
+_LISTED = 5
+
+
+def check(project: Project, facts: Facts) -> Iterator[Finding]:
+    if facts.state is None:
+        return
+    access = _AccessChanges(project, facts.state, facts.config)
+    for old in facts.state.of_kind(*READABLE_KINDS):
+        new = successor(old, project)
+        if new is None or new.id not in facts.scope:
+            continue
+        by_column: dict[str | None, list[str]] = {}
+        for column, problem in (*access.loosened(old, new), *_tags(old, new, facts), *_settings(old, new)):
+            by_column.setdefault(column, []).append(problem)
+        for column, problems in by_column.items():
+            message = f"{new.label} {' and '.join(problems)}."
+            yield finding("weakened-policy", new.id, message, _REMEDY, severity="warn", column=column)
+    yield from _tests(project, facts.state, facts)
+
+
+class _AccessChanges:
+    def __init__(self, project: Project, state: Project, config: Config) -> None:
+        self.authorizer = Authorizer(project, config)
+        self.state = state
+        self.readers = [node for node in project.nodes.values() if node.kind not in self.authorizer.excluded_kinds]
+        self.readers = [node for node in self.readers if node.kind not in ("source", "seed", "operation")]
+        # A folder's rules change for all of its models at once.
+        self.admitted: dict[tuple[int, int], list[Node]] = {}
+
+    def loosened(self, old: Node, new: Node) -> Iterator[tuple[None, str]]:
+        before, after = self.authorizer.policy(old), self.authorizer.policy(new)
+        if before is after or before.is_open:
+            return
+        if after.is_open:
+            yield None, "is now open to every reader"
+            return
+        pair = id(before), id(after)
+        if pair not in self.admitted:
+            self.admitted[pair] = [
+                reader
+                for reader in self.readers
+                if after.admits(reader)
+                and not before.admits(reader)
+                and not before.admits(self.state.nodes.get(reader.id, reader))
+            ]
+        if labels := sorted(reader.label for reader in self.admitted[pair] if reader is not new):
+            more = f" and {len(labels) - _LISTED} more" if len(labels) > _LISTED else ""
+            yield None, f"now admits {', '.join(labels[:_LISTED])}{more}, which it denied"
+
+
+def _tags(old: Node, new: Node, facts: Facts) -> Iterator[tuple[str, str]]:
+    settings = facts.config.policy_tags
+    now = {path.casefold(): tag for path, tag in declared_tags(new).items()}
+    shape = facts.lineage.shape(new.id) if facts.lineage else None
+    selected = shape and {field.name.casefold() for field in shape}
+    for path, tag in declared_tags(old).items():
+        label, other = tag_label(tag, settings), now.get(path.casefold())
+        if other is None and not (selected and path.partition(".")[0].casefold() not in selected):
+            yield path, f"loses the tag {label} on {path}"
+        elif other is not None and not same_tag(tag, other):
+            ranked = [settings.names.get(name, name) for name in settings.precedence]
+            strongest = next((entry for entry in ranked if same_tag(entry, tag) or same_tag(entry, other)), None)
+            if strongest is None or same_tag(strongest, tag):
+                yield path, f"changes the tag on {path} from {label} to {tag_label(other, settings)}"
+    already = {column.name.casefold() for column in old.columns if column.meta_value("declassified")}
+    for column in new.columns:
+        if (reason := column.meta_value("declassified")) and column.name.casefold() not in already:
+            yield column.name, f"declassifies {column.name} ({reason})"
+
+
+def _settings(old: Node, new: Node) -> Iterator[tuple[None, str]]:
+    before, after = ((node.freshness or Freshness()).error_after or inf for node in (old, new))
+    if after > before:
+        yield None, "loses its error_after" if after == inf else "may now be older before it is stale"
+    if new.meta.get("lineage") not in (None, old.meta.get("lineage")):
+        yield None, "states its own lineage anew in meta.lineage"
+
+
+def _tests(project: Project, state: Project, facts: Facts) -> Iterator[Finding]:
+    by_name = {(node.package, node.name): node for node in project.of_kind("test")}
+    for old in state.of_kind("test"):
+        if old.test is None or old.test.severity != "error" or not old.parents:
+            continue
+        tested = old.test.attached_to or old.parents[0]
+        new = project.nodes.get(old.id) or by_name.get((old.package, old.name))
+        if tested not in facts.scope or (new and new.test and new.test.severity == "error"):
+            continue
+        problem = "is lowered from error to warn" if new else "is removed"
+        message = f"The test {old.name} on {project.label(tested)} {problem}."
+        yield finding(
+            "weakened-policy", tested, message, _REMEDY, severity="warn", related=old.id, column=old.test.column
+        )

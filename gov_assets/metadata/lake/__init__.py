@@ -1,0 +1,1 @@
+"""Descriptions and tags in the lake."""

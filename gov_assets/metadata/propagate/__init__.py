@@ -1,0 +1,1 @@
+"""Tags and descriptions down the column lineage."""

@@ -1,0 +1,50 @@
+"""The audit as one HTML page that needs no other file and no network."""
+
+from base64 import b64encode
+from hashlib import sha256
+from html import escape
+from importlib.resources import files
+
+import msgspec
+
+from gov_assets.review.audit.audit import Audit
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; style-src {style_hash}; script-src {script_hash}">
+<title>{title}</title>
+<style>{style}</style>
+</head>
+<body>
+<header><h1>{title}</h1><nav></nav></header>
+<main><noscript>This page needs JavaScript. <code>gov audit --all</code> prints the same as text.</noscript></main>
+<script type="application/json" id="audit">{data}</script>
+<script>{script}</script>
+</body>
+</html>
+"""
+
+
+def as_html(audit: Audit) -> str:
+    style, script = _asset("page.css"), _asset("graph.js") + _asset("page.js")
+    return _PAGE.format(
+        title=escape(f"Audit of {audit.project} on {audit.target}"),
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        # Without a `<`, no text in it can end the script element.
+        data=msgspec.json.encode(audit).decode().replace("<", "\\u003c"),
+    )
+
+
+def _asset(name: str) -> str:
+    return files("gov_assets.review.audit").joinpath(name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"

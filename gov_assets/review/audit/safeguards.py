@@ -1,0 +1,193 @@
+"""For each safeguard that a project declares: what happens when it is broken."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gov_assets.alerts.routing import receivers_for, subject_for
+from gov_assets.checks.authorization.access import Authorizer
+from gov_assets.model.config import Config
+from gov_assets.model.finding import CODES, DBT_TEST, Severity
+from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Node, Project
+from gov_assets.model.tags import declared_tags, tag_label
+from gov_assets.report.wording import count
+
+Outcome = Literal["blocks", "alerts", "nothing"]
+OUTCOMES: tuple[Outcome, ...] = ("blocks", "alerts", "nothing")
+
+# Most warehouses enforce `not_null` alone, and take the other constraints as hints.
+_ENFORCES_ALL = ("duckdb", "postgres")
+_HAS_NO_GRANTS = ("duckdb",)
+
+
+class Safeguard(Struct, frozen=True, kw_only=True):
+    kind: str
+    # None for one that holds for the whole project.
+    node: str | None
+    column: str | None = None
+    name: str
+    outcome: Outcome
+    detail: str
+    receivers: tuple[str, ...] = ()
+    # It would alert somebody, if anybody were listening.
+    unheard: bool = False
+    test: str | None = None
+
+
+class Safeguards:
+    def __init__(self, project: Project, config: Config, environ: Mapping[str, str]) -> None:
+        self._project = project
+        self._config = config
+        self._environ = environ
+        self._authorizer = Authorizer(project, config)
+
+    def of_target(self, target: str | None) -> Iterator[Safeguard]:
+        if target not in self._config.destinations:
+            return
+        level = self._config.severity.get("wrong-destination", "error")
+        heard = level == "warn" and bool(self._config.alerts.default or self._config.alerts.routes)
+        yield Safeguard(
+            kind="destination",
+            node=None,
+            name=f"destinations of {target}",
+            outcome="blocks" if level == "error" else "alerts" if heard else "nothing",
+            detail=f"A node that lands elsewhere is {'not built' if level == 'error' else 'still built'}.",
+        )
+
+    def of(self, node: Node) -> Iterator[Safeguard]:
+        if node.test:
+            yield from self._test(node)
+        if node.kind in READABLE_KINDS:
+            for part in (self._reading, self._owner, self._contract, self._constraints, self._freshness, self._tags):
+                yield from part(node)
+
+    def _reading(self, node: Node) -> Iterator[Safeguard]:
+        if self._authorizer.is_protected(node):
+            policy = self._authorizer.policy(node)
+            name = count(len(policy.rules), "rule") if policy.is_declared else "denied by default"
+            severity: Severity = "error" if self._authorizer.enforced else "warn"
+            yield self._by_code(node, "authorization", name, "unauthorized-reference", severity, "Any other reader")
+        if node.access == "private":
+            yield _fixed(node, "access", "private", "blocks", "dbt refuses a ref() from outside the group.")
+        if node.access == "public":
+            yield _fixed(node, "access", "public", "nothing", "It only lets other projects ref() the model.")
+        if node.grants and self._project.adapter in _HAS_NO_GRANTS:
+            yield _fixed(node, "grants", ", ".join(node.grants), "nothing", "This warehouse has no grants.")
+        elif node.grants:
+            detail = "The warehouse refuses others, unless a wider role lets them in."
+            yield _fixed(node, "grants", ", ".join(node.grants), "blocks", detail)
+        if node.deprecation_date:
+            detail = "Past the date, dbt only writes a warning to its log."
+            yield _fixed(node, "deprecation", node.deprecation_date[:10], "nothing", detail)
+
+    def _owner(self, node: Node) -> Iterator[Safeguard]:
+        if group := self._project.groups.get(node.group or ""):
+            name = group.owner_name or ", ".join(group.owner_emails) or group.name
+            heard = self._receivers(node, DBT_TEST, "error", "test-result")
+            # The default receiver hears of every node alike, so reaching it owes nothing to the owner.
+            own = tuple(place for place, is_own in heard if is_own)
+            detail = "Its faults are routed to it." if own else "No alert route leads to this owner."
+            outcome: Outcome = "alerts" if own else "nothing"
+            yield Safeguard(kind="owner", node=node.id, name=name, outcome=outcome, detail=detail, receivers=own)
+        elif node.meta.get("owner"):
+            yield _fixed(node, "owner", str(node.meta["owner"]), "nothing", "meta.owner is text that nothing reads.")
+
+    def _contract(self, node: Node) -> Iterator[Safeguard]:
+        typed = sum(bool(column.data_type) for column in node.columns)
+        if node.contracted:
+            yield _fixed(node, "contract", "enforced", "blocks", "With other columns or types it is not built.")
+        elif typed and not node.is_ephemeral:
+            severity: Severity = "error" if node.is_public else "warn"
+            name = count(typed, "typed column")
+            yield self._by_code(node, "column types", name, "contract-drift", severity, "A changed column")
+
+    def _constraints(self, node: Node) -> Iterator[Safeguard]:
+        declared = [(column.name, constraint.type) for column in node.columns for constraint in column.constraints]
+        for column, kind in [*declared, *((", ".join(c.columns or ()) or None, c.type) for c in node.constraints)]:
+            outcome: Outcome = "nothing"
+            if not node.contracted or node.materialized not in ("table", "incremental"):
+                detail = "dbt applies constraints only to tables with an enforced contract."
+            elif kind == "not_null" or self._project.adapter in _ENFORCES_ALL:
+                outcome, detail = "blocks", "The warehouse refuses the rows."
+            else:
+                detail = "This warehouse does not enforce it."
+            yield Safeguard(kind="constraint", node=node.id, column=column, name=kind, outcome=outcome, detail=detail)
+
+    def _freshness(self, node: Node) -> Iterator[Safeguard]:
+        if node.freshness is None:
+            return
+        limits: dict[Severity, float | None] = {"error": node.freshness.error_after, "warn": node.freshness.warn_after}
+        for severity, seconds in limits.items():
+            if seconds is not None:
+                name = f"{severity}_after {seconds / 3600:g} h"
+                yield self._by_code(node, "freshness", name, "stale-source", severity, "Older data")
+
+    def _tags(self, node: Node) -> Iterator[Safeguard]:
+        for column, tag in declared_tags(node).items():
+            name = tag_label(tag, self._config.policy_tags)
+            yield self._by_code(node, "policy tag", name, "missing-policy-tag", "error", "An untagged copy", column)
+
+    def _test(self, test: Node) -> Iterator[Safeguard]:
+        assert test.test
+        about = self._project.nodes.get(test.test.attached_to or next(iter(test.parents), ""), test)
+        heard = self._receivers(
+            about, DBT_TEST, "warn" if test.test.severity == "warn" else "error", "test-result", test
+        )
+        outcome: Outcome = "blocks"
+        detail = "Failing rows hold what is downstream."
+        if test.kind == "unit_test":
+            detail = "The model is not built."
+        elif test.test.severity == "warn":
+            outcome = "alerts" if heard else "nothing"
+            detail = "Failing rows are a warning" + ("." if heard else " that no receiver gets.")
+        elif about.kind in BUILT_KINDS and not about.is_ephemeral:
+            detail = "Failing rows hold what is downstream. The table itself is already written."
+        yield Safeguard(
+            kind="unit test" if test.kind == "unit_test" else "test",
+            node=about.id,
+            column=test.test.column,
+            name=test.test.generic_name or test.name,
+            outcome=outcome,
+            detail=detail,
+            receivers=tuple(place for place, _ in heard),
+            unheard=outcome == "nothing",
+            test=test.id,
+        )
+
+    def _by_code(
+        self, node: Node, kind: str, name: str, code: str, severity: Severity, fault: str, column: str | None = None
+    ) -> Safeguard:
+        level = self._config.severity.get(code, severity)
+        heard = [] if level == "off" else self._receivers(node, CODES[code].check, level, code)
+        outcome: Outcome = "blocks" if level == "error" else "alerts" if heard else "nothing"
+        ending = {
+            "error": "an error that holds the models it reaches",
+            "warn": "a warning" if heard else "a warning that no receiver gets",
+            "off": "not reported: governance.yml turns it off",
+        }
+        return Safeguard(
+            kind=kind,
+            node=node.id,
+            column=column,
+            name=name,
+            outcome=outcome,
+            detail=f"{fault} is {ending[level]} ({code}).",
+            receivers=tuple(place for place, _ in heard),
+            unheard=level == "warn" and not heard,
+        )
+
+    def _receivers(
+        self, node: Node, check: str, severity: Severity, code: str, test: Node | None = None
+    ) -> list[tuple[str, bool]]:
+        """Each receiver's name, and whether it is reached because of the node's group or owner."""
+        subject = subject_for(self._project, node.id, check, severity, code=code, test=test.name if test else None)
+        heard = receivers_for(self._config.alerts, subject, environ=self._environ)
+        ownerless = replace(subject, group=None, owner_name=None, owner_emails=())
+        anyway = receivers_for(self._config.alerts, ownerless, environ=self._environ) if node.group else heard
+        return [(receiver.name, receiver not in anyway) for receiver in heard]
+
+
+def _fixed(node: Node, kind: str, name: str, outcome: Outcome, detail: str) -> Safeguard:
+    return Safeguard(kind=kind, node=node.id, name=name, outcome=outcome, detail=detail)

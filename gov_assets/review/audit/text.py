@@ -1,0 +1,106 @@
+"""The audit for a terminal, and its summary as Markdown."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from gov_assets.report import markdown
+from gov_assets.review.audit.audit import Audit
+from gov_assets.review.audit.safeguards import OUTCOMES
+from gov_assets.review.wording import at, few, plain
+
+_SAMPLE = 5
+_COLOURS = {"blocks": "green", "alerts": "yellow", "nothing": "red"}
+_SUMMARY_TITLES = ("Safeguard", "Blocks", "Alerts", "Nothing")
+
+
+def for_terminal(audit: Audit, *, everything: bool) -> RenderableType:
+    """Without `everything`, the safeguards that work are only counted, and each list is a sample."""
+    return Group(*_sections(audit, None if everything else _SAMPLE))
+
+
+def as_markdown(audit: Audit) -> str:
+    flags = [(flag.title, f"{flag.count:,}", flag.help) for flag in audit.summary.flags.values()]
+    return "\n\n".join(
+        [
+            f"### Audit of {markdown.escape(audit.project)} on {markdown.escape(audit.target or '')}",
+            "What happens when a safeguard is broken:",
+            markdown.table(_SUMMARY_TITLES, _summary_rows(audit)),
+            markdown.table(("Flag", "Count", "What to do"), flags) if flags else "Nothing is flagged.",
+            f"Denied edges: {len(audit.denied):,}. `gov audit --format html` shows each node.",
+        ]
+    )
+
+
+def _sections(audit: Audit, limit: int | None) -> Iterator[RenderableType]:
+    labels = audit.labels()
+
+    def name(node: str | None, column: str | None = None) -> str:
+        return labels.get(node or "", node or "the project") + (f".{column}" if column else "")
+
+    yield Text(plain(f"Audit of {audit.project} on {audit.target}"), style="bold")
+    yield from _listing("What happens when a safeguard is broken", _SUMMARY_TITLES, _summary_rows(audit), None)
+    if limit is None:
+        rows = [(name(s.node, s.column), f"{s.kind}: {s.name}", s.outcome, s.detail) for s in audit.safeguards]
+        yield from _listing("Every safeguard", ("On", "Safeguard", "When broken", "How"), rows, None)
+    else:
+        labels_only = sorted((s for s in audit.safeguards if s.outcome == "nothing"), key=lambda s: (s.kind, s.detail))
+        causes = [
+            (*cause, [name(s.node, s.column) for s in found])
+            for cause, found in groupby(labels_only, lambda s: (s.kind, s.detail))
+        ]
+        why = [(kind, detail, few(names)) for kind, detail, names in causes]
+        yield from _listing("Only labels", ("Safeguard", "Why nothing happens", "On"), why, None)
+    for code, found in groupby(audit.flags, lambda flag: flag.code):
+        kind = audit.summary.flags[code]
+        yield Text.assemble("\n", (f"{kind.title} ({kind.count:,})", "bold yellow"), (f"  [{code}]", "dim"))
+        flags = list(found)
+        for flag in flags[:limit]:
+            yield Text.assemble(
+                "  ",
+                (plain(name(flag.node, flag.column)), "bold"),
+                "  ",
+                (plain(at(flag.path, flag.line)), "dim"),
+                "\n    ",
+                plain(flag.message),
+            )
+        yield from _remainder(len(flags), limit)
+        yield Text(f"  help: {kind.help}", style="cyan")
+    denied = [(name(edge.reader), name(edge.read), edge.state, at(edge.path, edge.line)) for edge in audit.denied]
+    yield from _listing("Reads that no rule admits", ("Reader", "Reads", "State", "Where"), denied, limit)
+    for item in audit.skipped:
+        nodes = f": {few(map(name, item.nodes))}" if item.nodes else ""
+        yield Text(plain(f"Not evaluated: {item.what} ({item.reason}){nodes}"), style="dim")
+
+
+def _listing(
+    title: str, titles: Sequence[str], rows: Sequence[Sequence[str]], limit: int | None
+) -> Iterator[RenderableType]:
+    if not rows:
+        return
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for heading in titles:
+        is_count = heading.lower() in OUTCOMES
+        table.add_column(
+            heading, justify="right" if is_count else "left", style=_COLOURS.get(heading.lower()), overflow="fold"
+        )
+    for row in rows[:limit]:
+        table.add_row(*(Text(plain(cell), style=_COLOURS.get(cell, "")) for cell in row))
+    yield Text(f"\n{title}", style="bold")
+    yield table
+    yield from _remainder(len(rows), limit)
+
+
+def _remainder(count: int, limit: int | None) -> Iterator[Text]:
+    if limit is not None and count > limit:
+        yield Text(f"  and {count - limit:,} more, which --all lists", style="dim")
+
+
+def _summary_rows(audit: Audit) -> list[tuple[str, ...]]:
+    return [
+        (kind, *(f"{counts[outcome]:,}" for outcome in OUTCOMES)) for kind, counts in audit.summary.safeguards.items()
+    ]

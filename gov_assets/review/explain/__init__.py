@@ -1,0 +1,1 @@
+"""gov explain"""

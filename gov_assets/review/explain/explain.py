@@ -1,0 +1,146 @@
+"""What there is to know about one node, or one column."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gov_assets.checks.authorization.access import Authorizer
+from gov_assets.checks.facts import Facts
+from gov_assets.dbt.locate import Locator
+from gov_assets.dbt.profile import PROFILES_FILE, find_profiles_dir
+from gov_assets.gate.judge import judge
+from gov_assets.gate.survey import survey
+from gov_assets.gate.workspace import Workspace
+from gov_assets.lineage.result import Lineage
+from gov_assets.model.errors import GovError, suggestion
+from gov_assets.model.finding import Report, finding
+from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Node, Project
+from gov_assets.review.edges import Edge, edges_of, rules_in_words
+from gov_assets.review.explain.column import ColumnStory, explain_column
+from gov_assets.review.layers import Layers
+from gov_assets.review.placement import Placement, Placer, resolved_config
+from gov_assets.review.wording import few
+
+
+class Access(Struct, frozen=True, kw_only=True):
+    rules: tuple[str, ...]
+    # Where the rules stand.
+    path: str | None
+    line: int | None
+    # Without compiled SQL, reads that go round `ref()` are not seen.
+    compiled: bool
+    # dbt's own settings.
+    group: str | None
+    access: str | None
+    # The project's nodes that may read it, whether or not they do.
+    may_read: tuple[str, ...]
+    read_by: tuple[Edge, ...]
+    reads: tuple[Edge, ...]
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    version: int = 1
+    node: str
+    kind: str
+    target: str | None
+    path: str | None
+    # None for a node that has no table.
+    lands: Placement | None
+    access: Access
+    column: ColumnStory | None
+    labels: Mapping[str, str]
+
+
+def explain_subject(workspace: Workspace, name: str, *, compiled: bool) -> Explanation:
+    """A node needs only `dbt parse`, so it can be explained for a target that cannot be reached from here."""
+    project, target = workspace.parse(), workspace.target
+    node, column = find_subject(project, name)
+    facts = Facts({node.id, *project.children[node.id]}, workspace.config, target=target.name)
+    if compiled or column:
+        project, facts = survey(workspace)
+    locator = Locator(project)
+    report = judge(project, facts, only={"authorization"}, baseline=workspace.baseline)
+    access = _access(project, facts, report, node, locator)
+    story = explain_column(project, facts, node, column) if column else None
+    lands = None
+    if node.is_buildable or node.kind == "source":
+        profiles = find_profiles_dir(workspace.root, workspace.profiles_dir) / PROFILES_FILE
+        placer = Placer(project, Layers(project, workspace.root), target, profiles)
+        lands = placer.place(node, resolved_config(workspace.manifest, node.id))
+    named = {
+        node.id,
+        *access.may_read,
+        *(edge.reader for edge in access.read_by),
+        *(edge.read for edge in access.reads),
+    }
+    if story:
+        named |= {field.node for step in (*story.comes_from, *story.flows) for field in (step.source, step.into)}
+        named |= story.unknown.keys()
+    return Explanation(
+        node=node.id,
+        kind=node.kind,
+        target=target.name,
+        path=locator.shown(node.path),
+        lands=lands,
+        access=access,
+        column=story,
+        labels={node_id: project.label(node_id) for node_id in sorted(named)},
+    )
+
+
+def find_subject(project: Project, name: str) -> tuple[Node, str | None]:
+    """The node and column that `NODE[.COLUMN]` names. The longest node name wins: `orders.v2` before `orders`."""
+    parts = name.removeprefix("source:").split(".")
+    for fold in (str, str.lower):
+        for length in range(len(parts), 0, -1):
+            wanted = fold(".".join(parts[:length]))
+            named = [node for node in project.nodes.values() if wanted in map(fold, _names(node))]
+            found = [node for node in named if node.kind in READABLE_KINDS] or named
+            if len(found) > 1:
+                raise GovError(f"'{wanted}' names several nodes. Use one of: {few((node.id for node in found), 10)}.")
+            if found:
+                return found[0], ".".join(parts[length:]) or None
+    if any(parts[0] == node.name for node in project.disabled.values()):
+        raise GovError(f"{parts[0]} is disabled on this target.")
+    labels = [node.label for node in project.nodes.values() if node.kind not in TEST_KINDS]
+    tables = [node.label for node in project.of_kind("source") if node.name == parts[0]]
+    hint = f" Did you mean '{tables[0]}'?" if tables else suggestion(name, labels) or suggestion(parts[0], labels)
+    raise GovError(f"no node is named '{name}'.{hint}")
+
+
+def _names(node: Node) -> Iterator[str]:
+    yield from (node.id, node.label, f"{node.package}.{node.label}")
+    if node.version and node.version == node.latest_version:
+        yield node.name
+
+
+def _access(project: Project, facts: Facts, report: Report, node: Node, locator: Locator) -> Access:
+    authorizer = Authorizer(project, facts.config)
+    nodes = sorted(project.nodes.values(), key=lambda entry: entry.id)
+    everything = edges_of(nodes, project, authorizer, facts.lineage or Lineage({}), report)
+    edges = [_located(edge, locator) for edge in everything if node.id in (edge.reader, edge.read)]
+    # A finding about the rules would point at them.
+    [rules] = locator.locate([finding("invalid-rule", node.id, "", "")])
+    candidates = [entry for entry in nodes if entry.kind in ("model", "snapshot", "exposure") and entry is not node]
+    return Access(
+        rules=rules_in_words(node, authorizer),
+        path=rules.path if "authorize" in node.meta else None,
+        line=rules.line if "authorize" in node.meta else None,
+        compiled=facts.lineage is not None,
+        group=node.group,
+        access=node.access,
+        may_read=tuple(
+            reader.id
+            for reader in (candidates if node.kind in READABLE_KINDS else ())
+            if authorizer.admits(reader, node) and (node.access != "private" or reader.group == node.group)
+        ),
+        read_by=tuple(edge for edge in edges if edge.read == node.id),
+        reads=tuple(edge for edge in edges if edge.reader == node.id),
+    )
+
+
+def _located(edge: Edge, locator: Locator) -> Edge:
+    code = "hidden-reference" if edge.hidden else "unauthorized-reference"
+    [read] = locator.locate([finding(code, edge.reader, "", "", related=edge.read)])
+    return replace(edge, path=read.path, line=read.line)

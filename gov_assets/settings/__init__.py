@@ -1,0 +1,1 @@
+"""governance.yml, the baseline, paths and caches."""

@@ -1,0 +1,75 @@
+"""Live tables in BigQuery."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from gov_assets.model.errors import GovError
+from gov_assets.model.project import Node, Relation
+from gov_assets.model.table import LiveColumn, MissingTable, TableState, UnreadableTable
+from gov_assets.warehouses.base import NotFoundError
+from gov_assets.warehouses.bigquery.schema import (
+    Resource,
+    is_leaf,
+    live_columns,
+    live_table,
+    set_tag,
+    tag_of,
+    tags_of,
+    walk_fields,
+)
+
+if TYPE_CHECKING:
+    from gov_assets.warehouses.bigquery.api import BigQueryApi
+
+
+class BigQueryWarehouse:
+    has_policy_tags = True
+
+    def __init__(self, api: BigQueryApi) -> None:
+        self._api = api
+
+    def read_tables(self, nodes: Iterable[Node]) -> dict[str, TableState]:
+        relations = {node.id: relation_of(node) for node in nodes}
+        distinct = list(dict.fromkeys(relations.values()))
+        states = dict(zip(distinct, self._api.each(self._read, distinct), strict=True))
+        return {node_id: states[relation] for node_id, relation in relations.items()}
+
+    def describe(self, sql: str) -> tuple[LiveColumn, ...]:
+        return live_columns(self._api.dry_run(sql))
+
+    def restore_tags(self, node: Node, tags: Mapping[str, str]) -> tuple[str, ...]:
+        wanted = {path.lower(): tag for path, tag in tags.items()}
+
+        def add_missing(table: Resource) -> None:
+            for path, field in walk_fields(table):
+                if path.lower() in wanted and is_leaf(field) and not tag_of(field):
+                    set_tag(field, wanted[path.lower()])
+
+        before, after = self._api.edit_table(relation_of(node), add_missing)
+        gained = {path.lower() for path in tags_of(after).keys() - tags_of(before).keys()}
+        return tuple(path for path in tags if path.lower() in gained)
+
+    def _read(self, relation: Relation) -> TableState:
+        try:
+            if relation.table.endswith("*"):
+                created = self._api.list_tables(relation.database, relation.schema)
+                relation = relation._replace(table=newest_shard(created, relation.table))
+                if relation.table not in created:
+                    return MissingTable()
+            return live_table(self._api.get_table(relation))
+        except NotFoundError:
+            return MissingTable()
+        except GovError as error:
+            return UnreadableTable(str(error))
+
+
+def newest_shard(created: Mapping[str, int], name: str) -> str:
+    """BigQuery gives a wildcard the schema of the matching table that was created last. Other names stay."""
+    shards = [table for table in created if table.startswith(name[:-1])] if name.endswith("*") else []
+    return max(shards, key=lambda table: (created[table], table), default=name)
+
+
+def relation_of(node: Node) -> Relation:
+    return Relation(*(part.strip("`") for part in node.relation))
