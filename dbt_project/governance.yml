@@ -1,5 +1,7 @@
 version: 1
 
+rules: [governance_rules.py]
+
 authorization:
   default: deny
 

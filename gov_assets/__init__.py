@@ -5,14 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gov_assets.model.errors import GovError
+    from gov_assets.model.rule import rule
     from gov_assets.orchestration.component import GovernedDbtComponent
     from gov_assets.orchestration.metadata_job import metadata_push_definitions
     from gov_assets.orchestration.project import GovernedProject, build_definitions
 
-__all__ = ["GovError", "GovernedDbtComponent", "GovernedProject", "build_definitions", "metadata_push_definitions"]
+__all__ = [
+    "GovError",
+    "GovernedDbtComponent",
+    "GovernedProject",
+    "build_definitions",
+    "metadata_push_definitions",
+    "rule",
+]
 
 _MODULES = {
     "GovError": "model.errors",
+    "rule": "model.rule",
     "GovernedDbtComponent": "orchestration.component",
     "metadata_push_definitions": "orchestration.metadata_job",
 }

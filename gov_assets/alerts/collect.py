@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from gov_assets.alerts.alert import Alert
 from gov_assets.alerts.routing import Subject
-from gov_assets.model.alert_config import ALERT_CODES, BUILD, RUN
+from gov_assets.model.alert_config import BUILD, RUN, RUN_CODES
 from gov_assets.model.finding import DBT_TEST, SOURCE_FRESHNESS, Finding, Severity
 from gov_assets.model.run import NodeSummary, RunReport, TestResult
 
 _NAMES_KEPT = 5
+_LONGEST_CAUSE = 800
 # The one finding that ends in the error of a query over rows, which can quote them.
 _FRESHNESS_ERROR = re.compile(r"(?<=could not be measured):.*", re.DOTALL)
 
@@ -48,9 +49,11 @@ def finished(job: str) -> str:
     return f"{RUN}|{job}"
 
 
-def unfinished_run(project: str, job: str, *, cancelled: bool) -> Alert:
+def unfinished_run(project: str, job: str, *, cancelled: bool, cause: str | None = None) -> Alert:
     ending = "was cancelled" if cancelled else "failed"
     message = f"The run {ending} before its build could report in full. Models may be unbuilt and unchecked."
+    if cause:
+        message = f"The run could not start, and built nothing. {cause[:_LONGEST_CAUSE]}"
     severity: Severity = "warn" if cancelled else "error"
     return _about_no_node(project, "unfinished-run", job, severity, message, "See the run's log.", finished(job))
 
@@ -139,7 +142,16 @@ def _finding_alert(report: RunReport, item: Finding) -> Alert:
     place = {"related": item.related, "column": item.column, "path": item.path, "line": item.line}
     message = _FRESHNESS_ERROR.sub(". dbt's error is in the run's log.", item.message)
     return _alert(
-        report, item.code, item.severity, [item.node], item.identity, cleared_by, message, help=item.help, **place
+        report,
+        item.code,
+        item.severity,
+        [item.node],
+        item.identity,
+        cleared_by,
+        message,
+        item.check,
+        help=item.help,
+        **place,
     )
 
 
@@ -179,12 +191,13 @@ def _alert(
     identity: tuple[str, ...],
     cleared_by: str,
     message: str,
+    check: str | None = None,
     **details: Any,
 ) -> Alert:
     summaries = [_summary(report, node) for node in nodes]
     subjects = tuple(
         Subject(
-            check=ALERT_CODES.get(code, RUN),
+            check=check or RUN_CODES[code],
             code=code,
             severity=severity,
             names=tuple(filter(None, (summary.label, node, details.get("test")))),

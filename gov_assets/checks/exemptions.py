@@ -7,35 +7,49 @@ from msgspec.structs import asdict, replace
 from gov_assets.checks.facts import Facts
 from gov_assets.model.baseline import Baseline
 from gov_assets.model.config import Waiver
-from gov_assets.model.finding import Finding, Waived, finding
+from gov_assets.model.finding import GOVERNANCE, Finding, Waived, finding
 from gov_assets.model.project import Project
 
 # Whether a code was fully evaluated for a node, or (None) at all. Only then does its absence mean something.
 Evaluated = Callable[[str, str | None], bool]
 
+CODES = {
+    "expired-waiver": "A waiver is past its expiry date.",
+    "unused-waiver": "A waiver matches no finding.",
+    "fixed-baseline-entry": "A baseline entry matches no finding.",
+}
 
-def apply(
-    findings: Iterable[Finding], project: Project, facts: Facts, baseline: Baseline, evaluated: Evaluated
-) -> tuple[list[Finding], list[Waived]]:
-    found = list(findings)
-    waivers = facts.config.waivers
-    kept, waived, used = [], [], set()
-    for item in found:
-        matching = [waiver for waiver in waivers if _matches(waiver, item, project, facts)]
-        used.update(matching)
-        valid = next((waiver for waiver in matching if waiver.expires >= facts.today), None)
-        for rated in _rated([item], facts):
-            if valid:
-                waived.append(Waived(**asdict(rated), reason=valid.reason, expires=valid.expires.isoformat()))
-            elif rated.identity in baseline:
-                waived.append(Waived(**asdict(rated), reason="in the baseline"))
-            else:
-                kept.append(rated)
-    upkeep = [
-        *(item for waiver in waivers for item in _waiver_upkeep(waiver, waiver in used, project, facts, evaluated)),
-        *_fixed_entries(baseline - {item.identity for item in found}, project, evaluated),
-    ]
-    return kept + list(_rated(upkeep, facts)), waived
+
+class Exemptions:
+    """It remembers which waivers and baseline entries were used, so that the others can be reported."""
+
+    def __init__(self, project: Project, facts: Facts, baseline: Baseline) -> None:
+        self._project = project
+        self._facts = facts
+        self._baseline = baseline
+        self._unmatched = set(baseline)
+        self._used: set[Waiver] = set()
+
+    def apply(self, item: Finding) -> Finding | None:
+        """The finding with its set severity, a Waived one, or None if its code is turned off."""
+        facts = self._facts
+        matching = [waiver for waiver in facts.config.waivers if _matches(waiver, item, self._project, facts)]
+        self._used.update(matching)
+        self._unmatched.discard(item.identity)
+        rated = next(_rated([item], facts), None)
+        if rated and (valid := next((waiver for waiver in matching if waiver.expires >= facts.today), None)):
+            return Waived(**asdict(rated), reason=valid.reason, expires=valid.expires.isoformat())
+        if rated and rated.identity in self._baseline:
+            return Waived(**asdict(rated), reason="in the baseline")
+        return rated
+
+    def upkeep(self, evaluated: Evaluated) -> list[Finding]:
+        project, facts = self._project, self._facts
+        found = [
+            *(i for w in facts.config.waivers for i in _waiver_upkeep(w, w in self._used, project, facts, evaluated)),
+            *_fixed_entries(frozenset(self._unmatched), project, evaluated),
+        ]
+        return [replace(item, check=GOVERNANCE) for item in _rated(found, facts)]
 
 
 def _rated(findings: Iterable[Finding], facts: Facts) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""What the rules know besides the project."""
+"""What the checks know besides the project. During a build, its collections grow."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 from gov_assets.model.config import Config
 from gov_assets.model.finding import Finding
+from gov_assets.model.graph import Graph
 from gov_assets.model.project import Project
+from gov_assets.model.rule import Rule
 from gov_assets.model.table import Measurement, TableState
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ class Facts:
     # Tables that were looked up, by node. One that is about to be rebuilt is left out: that is its cure.
     tables: Mapping[str, TableState] = field(default_factory=dict)
     # The columns that a model's SQL would give, where the warehouse was asked.
-    shapes: Mapping[str, TableState] = field(default_factory=dict)
+    dry_run_columns: Mapping[str, TableState] = field(default_factory=dict)
     # Production's project.
     state: Project | None = None
     # Nodes outside the scope, judged only for what they read inside it.
@@ -39,5 +41,17 @@ class Facts:
     overrides: Mapping[str, str] = field(default_factory=dict)
     # Tests that failed in an earlier run, and that this run does not repeat.
     failed_tests: Set[str] = frozenset()
+    # Nodes of which a test has passed in this run.
+    tested: Set[str] = frozenset()
+    # Nodes that this run was asked to build, and has not built so far.
+    unbuilt: Set[str] = frozenset()
+    # Why the SQL of a node is not known, where more can be said than that it was not compiled.
+    why_no_sql: Mapping[str, str] = field(default_factory=dict)
+    rules: Sequence[Rule] = ()
     # What was found while the facts were gathered: tags that were put back, contracts that dbt refused.
     events: Sequence[Finding] = ()
+
+    def awaits_sql(self, graph: Graph, node_id: str) -> bool:
+        """Whether its SQL, or that of a node above it, is missing only because the run has not got that far."""
+        nodes = graph.project.nodes
+        return bool(self.unbuilt) and any(nodes[key].lacks_sql for key in graph.above([node_id]) & self.unbuilt)

@@ -2,23 +2,39 @@
 
 from collections.abc import Iterator
 
+from gov_assets.checks.check import Check, Need, NodeJudge, Unknown
 from gov_assets.checks.facts import Facts
-from gov_assets.model.finding import Finding, finding
-from gov_assets.model.project import Project
+from gov_assets.model.finding import DBT_TEST, Finding, finding
+from gov_assets.model.graph import Graph
+from gov_assets.model.project import Node
 
 
-def check(project: Project, facts: Facts) -> Iterator[Finding]:
-    for test in map(project.nodes.__getitem__, sorted(facts.failed_tests)):
-        if test.test is None or test.test.severity != "error":
-            continue
-        for tested in [test.test.attached_to] if test.test.attached_to else test.parents:
-            if tested in facts.scope:
-                label = project.label(tested)
-                yield finding(
-                    "failed-test",
-                    tested,
-                    f"The test {test.name} on {label} failed in an earlier run, and has not passed since.",
-                    f"fix the data, then run the test again or build {label}.",
-                    related=test.id,
-                    column=test.test.column,
-                )
+def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
+    failed: dict[str, list[Node]] = {}
+    for test in map(graph.project.nodes.__getitem__, sorted(facts.failed_tests)):
+        if test.test and test.test.severity == "error":
+            for tested in [test.test.attached_to] if test.test.attached_to else test.parents:
+                failed.setdefault(tested, []).append(test)
+
+    def judge(node: Node) -> Iterator[Finding | Unknown]:
+        if node.id not in facts.tested:
+            yield Unknown("tests", "none has passed in this run", set(), withholds_result=True, is_listed=False)
+        for test in failed.get(node.id, ()):
+            yield finding(
+                "failed-test",
+                node.id,
+                f"The test {test.name} on {node.label} failed in an earlier run, and has not passed since.",
+                f"fix the data, then run the test again or build {node.label}.",
+                related=test.id,
+                column=test.test.column if test.test else None,
+            )
+
+    return judge
+
+
+CHECK = Check(
+    name=DBT_TEST,
+    codes={"failed-test": "An ancestor's test failed in an earlier run and has not passed since."},
+    needs={Need.RUN},
+    prepare=_prepare,
+)

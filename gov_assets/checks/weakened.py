@@ -4,32 +4,41 @@ from collections.abc import Iterator
 from math import inf
 
 from gov_assets.checks.authorization.access import Authorizer
-from gov_assets.checks.contract.breaking import successor
+from gov_assets.checks.check import Check, Need, NodeJudge
+from gov_assets.checks.contract.breaking import predecessors
 from gov_assets.checks.facts import Facts
 from gov_assets.model.config import Config
-from gov_assets.model.finding import Finding, finding
-from gov_assets.model.project import READABLE_KINDS, Freshness, Node, Project
+from gov_assets.model.finding import GOVERNANCE, Finding, finding
+from gov_assets.model.graph import Graph
+from gov_assets.model.project import Freshness, Node, Project
 from gov_assets.model.tags import declared_tags, same_tag, tag_label
 
 _REMEDY = "have the owner approve this, or undo it."
 _LISTED = 5
 
 
-def check(project: Project, facts: Facts) -> Iterator[Finding]:
-    if facts.state is None:
-        return
-    access = _AccessChanges(project, facts.state, facts.config)
-    for old in facts.state.of_kind(*READABLE_KINDS):
-        new = successor(old, project)
-        if new is None or new.id not in facts.scope:
-            continue
+def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
+    project, state = graph.project, facts.state
+    if state is None:
+        return lambda _node: ()
+    access, earlier = _AccessChanges(project, state, facts.config), predecessors(project, state)
+    tests: dict[str, list[Finding]] = {}
+    for item in _tests(project, state):
+        tests.setdefault(item.node, []).append(item)
+
+    def judge(new: Node) -> Iterator[Finding]:
         by_column: dict[str | None, list[str]] = {}
-        for column, problem in (*access.loosened(old, new), *_tags(old, new, facts), *_settings(old, new)):
-            by_column.setdefault(column, []).append(problem)
+        for old in earlier.get(new.id, ()):
+            # Only its SQL tells whether a column has lost its tag or is gone.
+            tags = () if new.lacks_sql and new.id in facts.unbuilt else _tags(old, new, facts)
+            for column, problem in (*access.loosened(old, new), *tags, *_settings(old, new)):
+                by_column.setdefault(column, []).append(problem)
         for column, problems in by_column.items():
             message = f"{new.label} {' and '.join(problems)}."
             yield finding("weakened-policy", new.id, message, _REMEDY, severity="warn", column=column)
-    yield from _tests(project, facts.state, facts)
+        yield from tests.get(new.id, ())
+
+    return judge
 
 
 class _AccessChanges:
@@ -90,17 +99,25 @@ def _settings(old: Node, new: Node) -> Iterator[tuple[None, str]]:
         yield None, "states its own lineage anew in meta.lineage"
 
 
-def _tests(project: Project, state: Project, facts: Facts) -> Iterator[Finding]:
+def _tests(project: Project, state: Project) -> Iterator[Finding]:
     by_name = {(node.package, node.name): node for node in project.of_kind("test")}
     for old in state.of_kind("test"):
         if old.test is None or old.test.severity != "error" or not old.parents:
             continue
         tested = old.test.attached_to or old.parents[0]
         new = project.nodes.get(old.id) or by_name.get((old.package, old.name))
-        if tested not in facts.scope or (new and new.test and new.test.severity == "error"):
+        if new and new.test and new.test.severity == "error":
             continue
         problem = "is lowered from error to warn" if new else "is removed"
         message = f"The test {old.name} on {project.label(tested)} {problem}."
         yield finding(
             "weakened-policy", tested, message, _REMEDY, severity="warn", related=old.id, column=old.test.column
         )
+
+
+CHECK = Check(
+    name=GOVERNANCE,
+    codes={"weakened-policy": "A change loosens a safeguard that production has."},
+    needs={Need.STATE, Need.COLUMNS, Need.SQL},
+    prepare=_prepare,
+)

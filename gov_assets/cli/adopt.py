@@ -7,17 +7,17 @@ import click
 
 from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish
+from gov_assets.dbt.layers import Layers
 from gov_assets.editing.diff import line_end
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
 from gov_assets.gate.choosing import choose
-from gov_assets.gate.survey import survey
+from gov_assets.gate.looking import gather_facts
 from gov_assets.gate.workspace import Workspace
 from gov_assets.model.baseline import Baseline
-from gov_assets.report.wording import count
+from gov_assets.model.wording import count
 from gov_assets.review.adopt.baseline import standing
 from gov_assets.review.adopt.new_rules import plan_rules, write_rules
-from gov_assets.review.layers import Layers
 from gov_assets.review.wording import plain
 from gov_assets.settings.baseline_file import render_baseline
 
@@ -45,7 +45,7 @@ def adopt(
     """Write rules that admit today's readers, and a baseline of the errors that remain."""
     workspace = workspace.reloaded(variables=variables)
     baseline, is_first = workspace.baseline, not workspace.baseline_path.exists()
-    project, facts = survey(workspace)
+    project, facts = gather_facts(workspace, trusting=True)
     scope = choose(workspace, project, select) if select else facts.scope
     planned = plan_rules(project, facts.config, Layers(project, workspace.root), scope, open_to_all=open_to_all)
     files = ProjectYaml(project, Edits(workspace.root))

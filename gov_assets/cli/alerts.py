@@ -10,15 +10,17 @@ import click
 from gov_assets.alerts.alert import Alert, Message, Notice
 from gov_assets.alerts.collect import tested_nodes
 from gov_assets.alerts.routing import Subject, receivers_for, silence_for, subject_for, unreachable_owner
+from gov_assets.checks.catalog import CODES
 from gov_assets.cli.options import project_options
 from gov_assets.gate.workspace import Workspace
-from gov_assets.model.alert_config import ALERT_CODES, AlertsConfig, listed
+from gov_assets.model.alert_config import RUN_CODES, AlertsConfig, listed
 from gov_assets.model.errors import GovError, suggestion
-from gov_assets.model.finding import Severity
+from gov_assets.model.finding import PROJECT_RULES, Severity
 from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Node, Project, TestSettings
 
+_OWN_CODES = {code: known.check for code, known in CODES.items()} | RUN_CODES
 # The first code of each check stands for it.
-_USUAL_CODES = {check: code for code, check in reversed(ALERT_CODES.items())} | {"dbt_test": "test-result"}
+_USUAL_CODES = {check: code for code, check in reversed(_OWN_CODES.items())} | {"dbt_test": "test-result"}
 
 
 @click.group()
@@ -32,7 +34,7 @@ def alerts() -> None:
     "--severity", type=click.Choice(["warn", "error"], case_sensitive=False), default="warn", show_default=True
 )
 @click.option("--check", type=click.Choice(sorted(_USUAL_CODES)), help="The alert's check.  [default: dbt_test]")
-@click.option("--code", type=click.Choice(sorted(ALERT_CODES)), metavar="CODE", help="Its code, such as stale-source.")
+@click.option("--code", metavar="CODE", help="Its code, such as stale-source.")
 @click.option("--dry-run", is_flag=True, help="Show the receivers and send nothing.")
 @project_options
 def test(
@@ -43,8 +45,11 @@ def test(
     NODE is a model, seed, snapshot, source or test. Exit status 1: nobody would hear, or a receiver does not work.
     """
     code = code or _USUAL_CODES[check or "dbt_test"]
-    if check not in (None, ALERT_CODES[code]):
-        raise GovError(f"{code} belongs to the check {ALERT_CODES[code]}, not to {check}.")
+    checks = workspace.settings.checks_by_code | RUN_CODES
+    if code not in checks:
+        raise GovError(f"--code: '{code}' is no code.{suggestion(code, checks)}")
+    if check not in (None, checks[code]):
+        raise GovError(f"{code} belongs to the check {checks[code]}, not to {check}.")
     config = workspace.config.alerts
     project = workspace.parse()
     sample = _sample(project, _find(project, node), code, severity)
@@ -73,7 +78,10 @@ def _subjects(project: Project, node: Node, code: str, severity: Severity) -> tu
         parents = sorted(node.parents, key=lambda parent: parent != settings.attached_to)
         about = tested_nodes(node.id, parents, settings.column)
     test = node.name if node.kind in TEST_KINDS else None
-    return tuple(subject_for(project, each, ALERT_CODES[code], severity, code=code, test=test) for each in about)
+    return tuple(
+        subject_for(project, each, _OWN_CODES.get(code, PROJECT_RULES), severity, code=code, test=test)
+        for each in about
+    )
 
 
 def _sample(project: Project, node: Node, code: str, severity: Severity) -> Alert:

@@ -1,5 +1,6 @@
 """gov build"""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 from gov_assets.cli import options
 from gov_assets.gate.choosing import choose
 from gov_assets.gate.request import Request
+from gov_assets.gate.settings import load_for_alerts
 from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
 from gov_assets.report.run_table import print_run
@@ -40,14 +42,20 @@ def build(
 ) -> None:
     """Build every selected model that breaks no rule, through Dagster."""
     workspace = workspace.reloaded(state_path=state, defer=defer, variables=variables, full_refresh=full_refresh)
-    # Bad input is refused before Dagster is imported, which takes seconds.
-    _ = workspace.config, workspace.baseline, workspace.dbt_flags
-    click.echo(f"Reading {workspace.root}, target {workspace.target.name}.", err=True)
-    project = workspace.parse()
-    workspace.read_state(project)
-    Request(allow_stale=allow_stale).overrides(project)
-    excluded = choose(workspace, project, exclude)
-    chosen = (choose(workspace, project, select) if select else set(project.nodes)) - excluded
+    workspace = workspace.with_dbts_state()
+    try:
+        # Bad input is refused before Dagster is imported, which takes seconds.
+        _ = workspace.config, workspace.baseline, workspace.dbt_flags
+        click.echo(f"Reading {workspace.root}, target {workspace.resolved_target_name}.", err=True)
+        project = workspace.parse()
+        workspace.read_state(project)
+        Request(allow_stale=allow_stale).overrides(project)
+        excluded = choose(workspace, project, exclude)
+        chosen = (choose(workspace, project, select) if select else set(project.nodes)) - excluded
+    except GovError as error:
+        if alert:
+            _alert(workspace, error)
+        raise
 
     from gov_assets.orchestration.launch import launch
 
@@ -57,8 +65,22 @@ def build(
         return
     if finished.report and (finished.report.complete or finished.report.built):
         print_run(finished.report, project.label)
-    for problem in finished.alert_problems:
-        click.echo(f"warning: {problem}", err=True)
+    _warn(finished.alert_problems)
     if finished.problem:
         raise GovError(finished.problem)
     click.get_current_context().exit(0 if finished.success else 1)
+
+
+def _alert(workspace: Workspace, error: GovError) -> None:
+    from gov_assets.orchestration.launch import alert_failed_start
+
+    try:
+        load_for_alerts(workspace.config_path)
+        _warn(alert_failed_start(workspace, error))
+    except GovError:
+        _warn(["no alert was sent, since the project or its governance.yml cannot be read."])
+
+
+def _warn(problems: Iterable[str]) -> None:
+    for problem in problems:
+        click.echo(f"warning: {problem}", err=True)

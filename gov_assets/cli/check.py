@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
+from gov_assets.checks.catalog import ALL_WORDS, WORDS
 from gov_assets.cli import options
-from gov_assets.gate.judge import ALL_GROUPS, GROUPS, judge, located
-from gov_assets.gate.survey import beside, survey
+from gov_assets.gate.judge import judge
+from gov_assets.gate.looking import beside, gather_facts
 from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import suggestion
 from gov_assets.report.formats import FORMATS, render
@@ -16,9 +17,9 @@ from gov_assets.report.formats import FORMATS, render
 
 def _groups(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> frozenset[str]:
     names = frozenset(name.strip().lower() for listed in given for name in listed.split(","))
-    for name in sorted(names - ALL_GROUPS):
-        raise click.BadParameter(f"'{name}' is not one of {', '.join(GROUPS)}.{suggestion(name, GROUPS)}")
-    return names or ALL_GROUPS
+    for name in sorted(names - ALL_WORDS):
+        raise click.BadParameter(f"'{name}' is not one of {', '.join(WORDS)}.{suggestion(name, WORDS)}")
+    return names or ALL_WORDS
 
 
 @click.command(cls=options.SelectingCommand)
@@ -30,7 +31,7 @@ def _groups(_context: click.Context, _option: click.Parameter, given: tuple[str,
 @options.state_option
 @options.defer_option
 @options.vars_option
-@click.option("--only", multiple=True, metavar="RULES", callback=_groups, help=f"Some of {','.join(GROUPS)}.")
+@click.option("--only", multiple=True, metavar="RULES", callback=_groups, help=f"Some of {','.join(WORDS)}.")
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache.")
 @click.option("--format", "output", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
 def check(
@@ -48,10 +49,10 @@ def check(
 ) -> None:
     """Apply the rules without building anything."""
     workspace = workspace.reloaded(state_path=state, defer=defer, variables=variables, use_cache=not no_cache)
-    workspace = beside(workspace, manifest)
+    workspace = beside(workspace, manifest).with_dbts_state()
     # Nearly all that a check allocates lives to its end, so frequent collections only cost time.
     gc.set_threshold(1_000_000)
-    project, facts = survey(workspace, select=select, only=only, manifest=manifest, catalog=catalog, live=live)
-    report = located(judge(project, facts, only=only, baseline=workspace.baseline), project, workspace)
+    project, facts = gather_facts(workspace, select=select, only=only, manifest=manifest, catalog=catalog, live=live)
+    report = workspace.located(judge(project, facts, only=only, baseline=workspace.baseline), project)
     click.echo(render(report, output))
     click.get_current_context().exit(1 if report.errors else 0)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from gov_assets.editing.edits import Edits
-from gov_assets.report.wording import count
+from gov_assets.model.wording import count
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 

@@ -12,8 +12,8 @@ from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
-from gov_assets.gate.judge import located
-from gov_assets.gate.survey import beside, survey
+from gov_assets.gate.looking import beside, gather_facts
+from gov_assets.gate.settings import load_settings
 from gov_assets.gate.workspace import Workspace
 from gov_assets.metadata.exempt import report_of
 from gov_assets.metadata.lake.pull import Pull
@@ -23,8 +23,10 @@ from gov_assets.metadata.propagate.propagation import Propagation
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding, Report
 from gov_assets.report.formats import FORMATS, render
-from gov_assets.settings.config_file import find_config, load_config
-from gov_assets.warehouses.connect import open_bigquery
+from gov_assets.settings.config_file import find_config
+from gov_assets.warehouses import bigquery
+from gov_assets.warehouses.base import Access
+from gov_assets.warehouses.kinds import kind_of
 
 _PATH = click.Path(path_type=Path)
 
@@ -52,7 +54,7 @@ def lint(paths: tuple[Path, ...], config_path: Path | None, since: str | None, o
     """Check that migrations give every text column a policy."""
     with needing_postgres():
         from gov_assets.metadata.postgres.lint import lint as lint_migrations
-    config = load_config(config_path)
+    config = load_settings(config_path).config
     report = report_of(lint_migrations(paths, config, since), config)
     click.echo(render(report, output))
     click.get_current_context().exit(1 if report.errors else 0)
@@ -89,11 +91,13 @@ def pull(workspace: Workspace, datasets: tuple[str, ...], variables: dict[str, A
     """
     workspace = workspace.reloaded(variables=variables)
     target, config = workspace.target, workspace.config
-    if target.adapter != "bigquery":
+    if kind_of(target.adapter) is not bigquery.KIND:
         raise GovError(f"pull reads BigQuery, and the target {target.name} is {target.adapter}. Pass --target.")
     files = ProjectYaml(workspace.parse(), Edits(workspace.root))
     default_project = str(target.settings.get("project") or target.settings.get("database") or "")
-    findings = Pull(open_bigquery(target.settings, workspace.root), files, config, default_project).run(datasets)
+    findings = Pull(bigquery.open_api(Access(target.settings, workspace.root)), files, config, default_project).run(
+        datasets
+    )
     _finish(workspace, files, findings, write, check)
 
 
@@ -118,7 +122,7 @@ def propagate(
     edits = Edits(workspace.root)
     # Nearly all that is allocated lives to the end.
     gc.set_threshold(50_000, 20, 100)
-    project, facts = survey(workspace, select=select, only={"policy_tags"}, manifest=manifest, catalog=catalog)
+    project, facts = gather_facts(workspace, select=select, only={"policy_tags"}, manifest=manifest, catalog=catalog)
     if manifest and not any(node.compiled_sql for node in project.nodes.values()):
         raise GovError(f"{manifest} holds no compiled SQL. Run `dbt compile`, or leave out --manifest.")
     files = ProjectYaml(project, edits)
@@ -126,7 +130,7 @@ def propagate(
 
 
 def _finish(workspace: Workspace, files: ProjectYaml, findings: Sequence[Finding], write: bool, check: bool) -> None:
-    report = located(report_of(findings, workspace.config, files.project), files.project, workspace)
+    report = workspace.located(report_of(findings, workspace.config, files.project), files.project)
     _show(report)
     finish(files.finish(), write=write, check=check, failed=bool(report.errors))
 

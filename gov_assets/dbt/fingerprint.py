@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +20,7 @@ _TOP_FILES = (
     "vars.yml",
     "catalogs.yml",
     ".dbtignore",
+    ".env",
 )
 _ENDINGS = (".sql", ".py", ".yml", ".yaml", ".md", ".csv", ".jinja", ".jinja2", ".j2")
 _ENV_VAR = re.compile(rb"""\benv_var\b(?:\s*\(\s*\\?['"]+(\w+)\\?['"]+\s*[,)])?""")
@@ -52,7 +54,9 @@ def fingerprint(dbt: Dbt) -> str:
     # A name that is computed could be any.
     named = {name: value for name, value in os.environ.items() if b"" in variables or os.fsencode(name) in variables}
     flags = {name: value for name, value in os.environ.items() if name.startswith("DBT_")}
-    installed = dbt.executable, Path(dbt.executable).stat().st_mtime_ns, Path(dbt.executable).parent.stat().st_mtime_ns
-    settings = [named | flags, installed, dbt.target.name, dbt.variables]
+    # Installing anything touches the folder of the programs.
+    program = Path(dbt.executable or sys.executable)
+    installed = str(program), program.stat().st_mtime_ns, program.parent.stat().st_mtime_ns
+    settings = [named | flags, installed, dbt.arguments]
     digest.update(json.dumps(settings, default=str, sort_keys=True).encode())
     return digest.hexdigest()[:32]

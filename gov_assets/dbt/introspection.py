@@ -1,20 +1,15 @@
 """Which models ask the warehouse while they compile, so that their SQL depends on its data."""
 
-import re
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
+from gov_assets.dbt.jinja import calls, code_of
 from gov_assets.model.project import Macro, Node, Project, reachable
 
-_JINJA = re.compile(r"\{#.*?#\}|(\{\{.*?\}\}|\{%.*?%\})", re.DOTALL)
-_WORD = re.compile(r"[A-Za-z_]\w*")
-_CALL = re.compile(r"\b([A-Za-z_]\w*)\s*\(")
-_DISPATCH = re.compile(r"""dispatch\(\s*(?:macro_name\s*=\s*)?['"](\w+)""")
 _QUERIES = frozenset({"run_query", "statement", "load_result", "load_relation", "load_cached_relation"})
-_ADAPTER_READ = re.compile(r"\badapter\s*\.\s*(?:execute|check_schema_exists|list_\w+|get_(?!partitions_meta)\w+)\b")
+_ADAPTER_READS = ("execute", "check_schema_exists", "list_", "get_")
 # These look only at the model's own table, or make the edges themselves.
 _HARMLESS = frozenset({"is_incremental", "should_full_refresh", "config", "ref", "source"})
-_CONFIG_CALL = re.compile(r"\{\{-?\s*config\s*\((?:[^'\"]|'[^']*'|\"[^\"]*\")*?\)\s*-?\}\}")
 
 
 class MacroGraph:
@@ -40,25 +35,31 @@ class MacroGraph:
     def asks_warehouse(self, text: str) -> bool:
         if _QUERIES & self._reached(text):
             return True
-        return any(_ADAPTER_READ.search(_jinja_of(code)) for code in (text, *(m.sql for m in self.used_by(text))))
+        return any(map(_reads_through_adapter, (text, *(macro.sql for macro in self.used_by(text)))))
 
     def _reached(self, text: str) -> set[str]:
-        return reachable(self._called_in(text), self._called_by)
+        return reachable(_called_in(text), self._called_by)
 
     def _called_by(self, name: str) -> frozenset[str]:
         if name not in self._calls:
-            self._calls[name] = self._called_in("".join(macro.sql for macro in self._by_name.get(name, ())))
+            self._calls[name] = frozenset().union(*(_called_in(macro.sql) for macro in self._by_name.get(name, ())))
         return self._calls[name]
 
-    def _called_in(self, text: str) -> frozenset[str]:
-        code = _jinja_of(text)
-        # `{% set pick = some_macro %}` calls it under another name.
-        passed = (word for word in _WORD.findall(code) if word in _QUERIES - {"statement"})
-        return frozenset((*_CALL.findall(code), *_DISPATCH.findall(code), *passed)) - _HARMLESS
+
+@lru_cache(maxsize=4096)
+def _called_in(text: str) -> frozenset[str]:
+    found = list(calls(text))
+    dispatches = (call for call in found if call.name == "dispatch")
+    dispatched = (call.keywords.get("macro_name") or next(iter(call.arguments), None) or "" for call in dispatches)
+    # `{% set pick = run_query %}` calls it under another name.
+    passed = (token.text for token in code_of(text) if token.text in _QUERIES - {"statement"})
+    return frozenset((*(call.name for call in found), *dispatched, *passed)) - _HARMLESS
 
 
-def _jinja_of(text: str) -> str:
-    return " ".join(_JINJA.findall(text))
+@lru_cache(maxsize=4096)
+def _reads_through_adapter(text: str) -> bool:
+    methods = (call.name for call in calls(text) if call.owner == "adapter")
+    return any(name.startswith(_ADAPTER_READS) and name != "get_partitions_metadata" for name in methods)
 
 
 def data_dependent(project: Project, nodes: Iterable[Node] | None = None) -> set[str]:
@@ -67,9 +68,7 @@ def data_dependent(project: Project, nodes: Iterable[Node] | None = None) -> set
     found = {
         node.id
         for node in (project.nodes.values() if nodes is None else nodes)
-        if node.kind in ("model", "snapshot")
-        and node.language == "sql"
-        and macros.asks_warehouse(_CONFIG_CALL.sub("", node.raw_sql))
+        if node.kind in ("model", "snapshot") and node.language == "sql" and macros.asks_warehouse(node.raw_sql)
     }
 
     def inlined_in(node_id: str) -> list[str]:

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from gov_assets.dbt.jinja import without_comments
 from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.model.errors import GovError
-from gov_assets.model.finding import Finding
+from gov_assets.model.finding import Finding, Report
 from gov_assets.model.project import Node, Project
 from gov_assets.settings.files import compose_yaml, read_text
 
@@ -44,6 +45,9 @@ class Locator:
         places = ((item, self._place(item)) for item in findings)
         return tuple(replace(item, path=self.shown(path), line=line) for item, (path, line) in places)
 
+    def located(self, report: Report) -> Report:
+        return replace(report, findings=self.locate(report.findings), waived=self.locate(report.waived))
+
     def shown(self, path: str) -> str | None:
         if not (path and self._project.root and self._base):
             return path or None
@@ -61,6 +65,8 @@ class Locator:
         return line or (yaml_tree.line_of(entries[0]) if entries else None)
 
     def _place(self, item: Finding) -> Place:
+        if item.path and item.line:
+            return item.path, item.line
         if item.code in ("expired-waiver", "unused-waiver") and self._config_path:
             return str(self._config_path), self._waiver_line(item)
         if item.code == "fixed-baseline-entry" and self._baseline_path:
@@ -70,8 +76,13 @@ class Locator:
         related = self._project.nodes.get(item.related or "")
         if node is None:
             return item.path or "", item.line
-        if item.code in ("unauthorized-reference", "hidden-reference") and related:
+        if item.code in ("unauthorized-reference", "hidden-reference") and related and node.kind != "operation":
             return self._read_place(node, related, hidden=item.code == "hidden-reference")
+        if node.kind == "operation":
+            return self._hook_place(node)
+        if item.code == "wrong-destination" and item.related and not related:
+            table = re.escape(item.related.rpartition(".")[2])
+            return self._in_code(node, rf"(?i)\b{table}\b") or (node.path, 1)
         if item.code == "wrong-destination":
             return self._in_code(node, r"\b(?:database|project|schema|dataset|alias)\s*=") or (node.path, 1)
         if item.code in _KEY_BY_CODE and not item.column:
@@ -79,6 +90,15 @@ class Locator:
         if item.code in _IN_YAML or item.code in _KEY_BY_CODE or node.path == node.yaml_path:
             return self._declared_place(node, item.column)
         return (item.column and self._column_in_code(node, item.column)) or self._declared_place(node, item.column)
+
+    def _hook_place(self, hook: Node) -> Place:
+        from gov_assets.settings.yaml_tree import entry, items, line_of
+
+        *_, key, index = ("", "", *hook.name.replace("on-run-", "on_run_").split("-"))
+        key, tree = key.replace("_", "-"), self._tree(hook.path)
+        listed, whole = items(tree, key), entry(tree, key)
+        found = listed[int(index)] if index.isdecimal() and int(index) < len(listed) else whole and whole[0]
+        return hook.path, line_of(found) if found else 1
 
     def _read_place(self, reader: Node, target: Node, hidden: bool) -> Place:
         sources = [self._project.nodes[parent] for parent in reader.parents if parent.startswith("source.")]
@@ -179,7 +199,7 @@ def _search(text: str | None, pattern: str, from_line: int | None = None, last: 
     if not text:
         return None
     # What stands in a Jinja comment makes no edge.
-    text = re.sub(r"(?s)\{#.*?#\}", lambda comment: "\n" * comment[0].count("\n"), text)
+    text = without_comments(text)
     lines = [text.count("\n", 0, match.start()) + 1 for match in re.finditer(pattern, text)]
     lines = [line for line in lines if line >= (from_line or 1)]
     return lines[-1 if last else 0] if lines else None

@@ -1,8 +1,7 @@
 """manifest.json -> Project."""
 
-import codecs
 import re
-from collections.abc import Container
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from gov_assets.dbt import manifest_schema as schema
 from gov_assets.dbt.project_file import ProjectFile, read_project_file
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Column, Freshness, Group, Macro, Node, Project, TestSettings
-from gov_assets.settings.files import read_bytes
+from gov_assets.settings.files import encoding_of, read_bytes
 
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 2 * 2**30
@@ -49,9 +48,8 @@ def as_utf8_json(data: bytes, path: Path) -> bytes:
             return zlib.decompressobj(wbits=31).decompress(data, MAX_MANIFEST_BYTES)
         except zlib.error as error:
             raise GovError(f"{path}: the gzip file is damaged: {error}.") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8)
+    encoding = encoding_of(data)
+    return data if encoding == "utf-8" else data.decode(encoding, "replace").encode()
 
 
 def _metadata(data: bytes) -> schema.Metadata:
@@ -95,7 +93,7 @@ def _project(manifest: schema.Manifest, root: Path | None, columns: bool) -> Pro
 
 
 class _NodeReader:
-    def __init__(self, settings: ProjectFile, known: Container[str], with_columns: bool) -> None:
+    def __init__(self, settings: ProjectFile, known: Mapping[str, schema.RawNode], with_columns: bool) -> None:
         self.settings = settings
         self.known = known
         self.with_columns = with_columns
@@ -108,6 +106,12 @@ class _NodeReader:
         path = self.path(raw.package_name, raw.original_file_path)
         return Macro(raw.unique_id, raw.name, raw.package_name, raw.macro_sql, path)
 
+    def sources(self, raw: schema.RawNode) -> Iterator[str]:
+        """dbt makes no edge of a `source()` in a function."""
+        for other in self.known.values() if raw.sources else ():
+            if (other.source_name, other.name) in (raw.sources or ()):
+                yield other.unique_id
+
     def node(self, raw: schema.RawNode) -> Node:
         config = raw.config or _NO_CONFIG
         depends_on = raw.depends_on or schema.DependsOn()
@@ -117,6 +121,8 @@ class _NodeReader:
             package, _, patch = raw.patch_path.rpartition("://")
             yaml_path = self.path(package or raw.package_name, patch)
         columns = _COLUMNS.decode(raw.columns) if self.with_columns else None
+        parents = (*(depends_on.nodes or ()), *(self.sources(raw) if raw.resource_type == "function" else ()))
+        setup = (*_hooks(config.pre_hook), *_hooks(config.sql_header))
         return Node(
             id=raw.unique_id,
             kind=raw.resource_type,
@@ -131,7 +137,7 @@ class _NodeReader:
             path=path,
             yaml_path=yaml_path,
             # A model of another project in a mesh is in no section.
-            parents=tuple(parent for parent in dict.fromkeys(depends_on.nodes or ()) if parent in self.known),
+            parents=tuple(parent for parent in dict.fromkeys(parents) if parent in self.known),
             macros=depends_on.macros or (),
             description=raw.description or "",
             tags=raw.tags or (),
@@ -155,7 +161,8 @@ class _NodeReader:
             test=_test(raw, config) if raw.resource_type in ("test", "unit_test") else None,
             raw_sql=raw.raw_code or "",
             compiled_sql=raw.compiled_code,
-            raw_hooks=(*_hooks(config.sql_header), *_hooks(config.pre_hook), *_hooks(config.post_hook)),
+            raw_hooks=(*setup, *_hooks(config.post_hook)),
+            raw_setup_count=len(setup),
         )
 
 
@@ -188,7 +195,9 @@ def _freshness(raw: schema.RawNode) -> Freshness | None:
     warn_after, error_after = seconds(declared.warn_after), seconds(declared.error_after)
     if warn_after is None and error_after is None:
         return None
-    return Freshness(warn_after, error_after, raw.loaded_at_field or raw.loaded_at_query)
+    return Freshness(
+        warn_after, error_after, raw.loaded_at_query or raw.loaded_at_field, bool(raw.loaded_at_query), declared.filter
+    )
 
 
 def _test(raw: schema.RawNode, config: schema.NodeConfig) -> TestSettings:

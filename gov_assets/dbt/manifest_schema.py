@@ -36,6 +36,7 @@ class Threshold(Struct):
 class RawFreshness(Struct):
     warn_after: Threshold | None = None
     error_after: Threshold | None = None
+    filter: str | None = None
 
 
 class NodeConfig(Struct, gc=False):
@@ -82,6 +83,7 @@ class RawNode(Struct, gc=False):
     original_file_path: str = ""
     patch_path: str | None = None
     depends_on: DependsOn | None = None
+    sources: tuple[tuple[str, ...], ...] | None = None
     description: str | None = None
     tags: tuple[str, ...] | None = None
     meta: dict[str, Any] | None = None

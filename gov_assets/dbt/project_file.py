@@ -23,7 +23,6 @@ _CODE_FOLDERS = {
 
 class ProjectFile(NamedTuple):
     name: str
-    profile: str | None = None
     vars: Mapping[str, Any] = {}
     packages_path: str = "dbt_packages"
     code_paths: tuple[str, ...] = ()
@@ -41,7 +40,6 @@ def read_project_file(root: Path) -> ProjectFile:
     folders = (setting(key, [default]) for key, default in _CODE_FOLDERS.items())
     return ProjectFile(
         name=str(setting("name", "")),
-        profile=setting("profile", None),
         vars=data["vars"] if isinstance(data.get("vars"), dict) else {},
         packages_path=str(setting("packages-install-path", "dbt_packages")),
         code_paths=tuple(sorted({str(folder) for listed in folders if isinstance(listed, list) for folder in listed})),

@@ -1,6 +1,7 @@
-"""Jinja to SQL without dbt: exactly where that is plain, and as far as it goes for what dbt never compiles.
+"""Jinja to SQL where dbt cannot be asked: for a manifest alone, and for a dbt that the gate cannot enter.
 
-A manifest holds hooks only as Jinja, and only one branch of an incremental model.
+A manifest holds hooks only as Jinja, and only one branch of an incremental model. What cannot be rendered here is
+searched for the names of tables instead.
 """
 
 import datetime
@@ -11,14 +12,14 @@ from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError, nodes
+from jinja2 import nodes
 
 from gov_assets.dbt.introspection import MacroGraph
+from gov_assets.dbt.jinja import calls, has_jinja
 from gov_assets.dbt.profile import Target
 from gov_assets.dbt.settings_jinja import environment
-from gov_assets.model.project import Macro, Node, Project
+from gov_assets.model.project import Macro, Node, Project, Rendered
 
-_VAR = re.compile(r"""\bvar\s*\(\s*['"]([^'"]+)['"]""")
 _REQUIRED = object()
 _TARGET_KEYS = ("database", "project", "schema", "dataset", "location", "threads")
 
@@ -68,33 +69,24 @@ class Renderer:
     def graph(self) -> MacroGraph:
         return MacroGraph(self.project)
 
-    def plain_sql(self, node: Node) -> str | None:
-        """What dbt would compile, for code whose only Jinja is `ref`, `source` and `config` with literals."""
-        if {"ref", "source", "config"} & self.macros.keys():
-            return None
-        if any(self.project.nodes[parent].is_ephemeral for parent in node.parents):
-            return None
-        try:
-            body = environment().parse(node.raw_sql).body
-            if not all(isinstance(part, nodes.Output) for part in body):
-                return None
-            return "".join(self._plain(piece, node) for part in body for piece in part.iter_child_nodes())
-        except (TemplateError, nodes.Impossible, LookupError, TypeError, ValueError, RecursionError):
-            return None
-
-    def _plain(self, piece: nodes.Node, node: Node) -> str:
-        if isinstance(piece, nodes.TemplateData):
-            return piece.data
-        if not isinstance(piece, nodes.Call) or not isinstance(piece.node, nodes.Name) or piece.dyn_args:
-            raise nodes.Impossible
-        calls: dict[str, Callable[..., object]] = {"ref": self.ref, "source": self.source, "config": _nothing}
-        arguments = [argument.as_const() for argument in piece.args]
-        keywords = {keyword.key: keyword.value.as_const() for keyword in piece.kwargs}
-        return str(calls[piece.node.name](node, *arguments, **keywords))
+    def extras(self, node: Node) -> Rendered:
+        """The SQL that dbt runs for the node and never writes down."""
+        answers = (False, True) if node.materialized == "incremental" else (False,)
+        branches, setup, hooks, opaque = (list[str]() for _ in range(4))
+        for incremental in answers:
+            if node.language == "sql" and (len(answers) > 1 or self.graph.asks_warehouse(node.raw_sql)):
+                sql, queries = self.render(node.raw_sql, node, incremental)
+                setup += queries
+                branches += [sql] if sql and len(answers) > 1 and not queries else []
+            for position, hook in enumerate(node.raw_hooks):
+                sql, queries = self.render(hook, node, incremental)
+                (setup if position < node.raw_setup_count else hooks).extend([*queries, sql or ""])
+                opaque += [self.searchable(hook, node)] if sql is None else []
+        return Rendered(branches=tuple(branches), setup=tuple(setup), hooks=tuple(hooks), opaque=tuple(opaque))
 
     def render(self, text: str, node: Node, incremental: bool = False) -> tuple[str | None, list[str]]:
         """The SQL, or None where it needs the warehouse or more of dbt; and the queries that it ran on the way."""
-        if "{{" not in text and "{%" not in text and "{#" not in text:
+        if not has_jinja(text):
             return text, []
         rendering = _Rendering(self, node, incremental)
         try:
@@ -105,8 +97,9 @@ class Renderer:
 
     def searchable(self, text: str, node: Node) -> str:
         """The text with all that could go into it: its macros, and the values of their vars."""
-        code = "\n".join([text, *(macro.sql for macro in self.graph.used_by(text) if not _is_builtin(macro))])
-        return "\n".join([code, *(str(self.var(node, name, "")) for name in _VAR.findall(code))])
+        texts = [text, *(macro.sql for macro in self.graph.used_by(text) if not _is_builtin(macro))]
+        names = (call.arguments[0] for code in texts for call in calls(code) if call.name == "var" and call.arguments)
+        return "\n".join([*texts, *(str(self.var(node, name, "")) for name in names if name)])
 
     def ref(self, node: Node, *names: str, version: Any = None, v: Any = None) -> _Relation:
         wanted = version if v is None else v

@@ -9,6 +9,7 @@ import msgspec
 
 from gov_assets.model.table import Measurement
 
+BUILT = frozenset({"success", "warn", "no-op", "reused"})
 _REFUSED = "This model has an enforced contract"
 _ROW = re.compile(r"^\s*\|(.*)\|(.*)\|(.*)\|\s*(?:data type mismatch|missing in \w+)\s*\|", re.MULTILINE)
 

@@ -1,6 +1,5 @@
 """A set of file edits: shown as one diff, and written all or not at all."""
 
-import codecs
 import os
 import secrets
 import shutil
@@ -12,26 +11,17 @@ from typing import NamedTuple
 from gov_assets.editing.diff import unified_diff
 from gov_assets.editing.yaml_file import YamlFile
 from gov_assets.model.errors import GovError
-
-# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+from gov_assets.settings.files import encoding_of
 
 
 class _Original(NamedTuple):
     # None where there is no file yet.
     content: bytes | None
     text: str = ""
-    mark: bytes = b""
     encoding: str = "utf-8"
 
     def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(self.encoding, "surrogateescape")
+        return text.encode(self.encoding, "surrogateescape")
 
 
 class Edits:
@@ -77,7 +67,7 @@ class Edits:
         parts = []
         for path in self.paths:
             original = self._originals[path]
-            mark = "\ufeff" if original.mark == codecs.BOM_UTF8 else ""
+            mark = "\ufeff" if original.encoding == "utf-8-sig" else ""
             before = None if original.content is None else mark + original.text
             parts.append(unified_diff(Path(os.path.relpath(path, base)).as_posix(), before, mark + self._changed[path]))
         return "".join(parts)
@@ -122,10 +112,10 @@ def _content(path: Path) -> bytes | None:
 def _decode(path: Path, content: bytes | None) -> _Original:
     if content is None:
         return _Original(None)
-    mark, encoding = next((entry for entry in _MARKS if content.startswith(entry[0])), (b"", "utf-8"))
+    encoding = encoding_of(content)
     try:
         # Bytes that are no UTF-8, such as a Windows accent in a comment, are written back as they were.
-        return _Original(content, content[len(mark) :].decode(encoding, "surrogateescape"), mark, encoding)
+        return _Original(content, content.decode(encoding, "surrogateescape"), encoding)
     except UnicodeDecodeError as error:
         raise GovError(f"{path} is not valid {encoding}: {error.reason}. Save it as UTF-8.") from None
 

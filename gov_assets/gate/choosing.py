@@ -19,7 +19,7 @@ def choose(workspace: Workspace, project: Project, selectors: Iterable[str], off
             raise GovError(f"--select {term} needs production's manifest. Pass --state DIR.")
         if offline and not (state and term in ("state:new", "state:modified")):
             raise GovError(f"--select {term} needs dbt, which --manifest does not run.")
-        found = _compared(project, state, term) if offline and state else _listed(workspace, term)
+        found = _compared(project, state, term) if offline and state else _listed(workspace, project, term)
         if state and term == "state:modified":
             # dbt does not count a changed policy tag as a change.
             kept = (node for node in project.nodes.values() if node.id in state.nodes)
@@ -33,13 +33,17 @@ def _tagging(node: Node) -> object:
     return declared_tags(node), {column.name for column in node.columns if column.meta_value("declassified")}
 
 
-def _listed(workspace: Workspace, term: str) -> set[str]:
+def _listed(workspace: Workspace, project: Project, term: str) -> set[str]:
     arguments = ["--select", term, "--indirect-selection", "empty", "--output", "json", "--output-keys", "unique_id"]
     state = ["--state", str(workspace.state_folder)] if workspace.state_path else []
     with workspace.dbt.run("ls", *arguments, *state) as listing:
-        # Not the message, from which secrets are scrubbed: a password can be part of a name.
+        # dbt scrubs its secrets from the message, and one can be part of a name.
         lines = [str(event.data.get("msg", event.message)) for event in listing.events()]
         if listing.finish() != 0:
+            # Another dbt ends over a breaking change, waived or not.
+            production = workspace.read_state(project) if "reaking change" in str(listing.failure()) else None
+            if production and term == "state:modified":
+                return _compared(project, production, term)
             raise listing.failure()
     return {json.loads(line)["unique_id"] for line in lines if line.startswith('{"unique_id"')}
 

@@ -1,103 +1,118 @@
-"""What a governed build has done and found so far."""
+"""A build's findings and progress, as its reports and as what the asset checks show."""
 
-from collections.abc import Set
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
 
 from gov_assets.checks.facts import Facts
 from gov_assets.dbt.locate import Locator
 from gov_assets.dbt.results import NodeResult
-from gov_assets.model import finding
-from gov_assets.model.finding import Report
-from gov_assets.model.project import Node, Project, TestSettings
+from gov_assets.gate.judge import Judge, in_order
+from gov_assets.gate.news import NodeVerdict
+from gov_assets.lineage.result import Lineage
+from gov_assets.model.finding import Finding, Report, Waived
+from gov_assets.model.graph import Graph
+from gov_assets.model.project import Node, TestSettings
 from gov_assets.model.run import NodeSummary, RunReport, TestResult, TestStatus
 
 _TEST_STATUSES: dict[str, TestStatus] = {"pass": "pass", "success": "pass", "warn": "warn", "fail": "fail"}
 _NEAREST = 10
 
 
-@dataclass
 class Outcome:
-    project: Project
-    target: str
-    facts: Facts
-    report: Report = field(default_factory=Report)
-    # Nodes whose SQL, or an ancestor's, was never known.
-    unjudged: Set[str] = frozenset()
-    built: list[str] = field(default_factory=list)
-    failed: dict[str, str] = field(default_factory=dict)
-    held: dict[str, str] = field(default_factory=dict)
-    tests: dict[str, TestResult] = field(default_factory=dict)
-    complete: bool = False
-    _refused: set[str] = field(default_factory=set)
+    def __init__(self, graph: Graph, facts: Facts, judge: Judge, locator: Locator) -> None:
+        self._graph = graph
+        self._project = graph.project
+        self._facts = facts
+        self._judge = judge
+        self._locator = locator
 
-    def judged(self, project: Project, facts: Facts, report: Report, unjudged: Set[str]) -> None:
-        self.project, self.facts, self.report, self.unjudged = project, facts, report, unjudged
+    def report(self) -> Report:
+        return self._locator.located(self._judge.report())
 
-    def refused(self, node_id: str, message: str) -> None:
-        """dbt does not build against its contract, whatever a waiver says."""
-        self.failed[node_id] = message
-        self._refused.add(node_id)
-
-    def tested(self, test: Node, result: NodeResult) -> None:
+    def test_result(self, test: Node, result: NodeResult) -> TestResult:
         settings = test.test or TestSettings()
-        self.tests[test.id] = TestResult(
+        is_stored = settings.stores_failures and not self._judge.withholds_rows(test.id)
+        return TestResult(
             id=test.id,
             name=test.name,
             status=_TEST_STATUSES.get(result.status, "error"),
             nodes=tuple(sorted(test.parents, key=lambda parent: parent != settings.attached_to)),
             column=settings.column,
             failures=result.failures if test.kind == "test" else None,
-            stored_failures=(test.relation_name or str(test.relation)) if settings.stores_failures else None,
-            path=Locator(self.project).shown(test.path),
+            stored_failures=(test.relation_name or str(test.relation)) if is_stored else None,
+            path=self._locator.shown(test.path),
         )
 
-    def evaluated(self) -> dict[str, set[str]]:
-        """By check, the nodes that got a full answer. No other may be shown as passed."""
-        scope, nodes = {*self.facts.scope, *self.facts.readers}, self.project.nodes
-        with_sql = scope - self.unjudged
-        # An enforced contract's types are compared when dbt builds it, or by a dry run.
-        unbuilt = {*self.held, *self.failed} - self.facts.shapes.keys()
-        return {
-            finding.AUTHORIZATION: {key for key in scope if key in with_sql or nodes[key].compiled_sql is not None},
-            finding.CONTRACT_DRIFT: {key for key in with_sql if not (key in unbuilt and nodes[key].contracted)},
-            finding.POLICY_TAG_PARITY: with_sql,
-            finding.SOURCE_FRESHNESS: set(self.facts.freshness or ()),
-            finding.GOVERNANCE: with_sql,
-            finding.DBT_TEST: {key for test in self.tests.values() if test.status == "pass" for key in test.nodes},
-        }
-
-    def run_report(self) -> RunReport:
-        at_fault = {item.node for item in self.report.errors}
-        # A refusal is a held model, told by its finding, unless that is waived.
-        refused = self._refused & at_fault
-        failed = {node_id: message for node_id, message in self.failed.items() if node_id not in refused}
-        measured = self.facts.freshness or {}
-        stale = {key for key, measurement in measured.items() if measurement.status in ("error", "unmeasured")}
-        overrides = {key: reason for key, reason in self.facts.overrides.items() if key in stale}
-        troubled = [test for test in self.tests.values() if test.status != "pass"]
-        named = {*(item.node for item in self.report.findings), *failed, *(key for t in troubled for key in t.nodes)}
-        evaluated = self.evaluated() if self.complete else {}
-        return RunReport(
-            project=self.project.name,
-            target=self.target,
-            complete=self.complete,
-            findings=self.report.findings,
-            waived=self.report.waived,
-            evaluated={check: tuple(sorted(node_ids)) for check, node_ids in evaluated.items()},
-            tests=tuple(self.tests.values()),
-            built=tuple(self.built),
-            failed=failed,
-            held=dict(sorted((self.held | {node_id: node_id for node_id in refused}).items())),
-            overrides=overrides,
-            nodes={key: self._summary(key) for key in sorted(named | overrides.keys()) if key in self.project.nodes},
+    def so_far(self, findings: Iterable[Finding], tests: Sequence[TestResult] = (), **more: Any) -> RunReport:
+        """A report of these alone, with all that an alert needs to know of their nodes."""
+        report = RunReport(
+            project=self._project.name,
+            target=self._facts.target or "",
+            complete=False,
+            findings=self._locator.locate(findings),
+            tests=tuple(tests),
+            **more,
         )
+        troubled = (node_id for test in tests if test.status != "pass" for node_id in test.nodes)
+        named = {*(item.node for item in report.findings), *report.failed, *report.overrides, *troubled}
+        return replace(report, nodes={key: self._summary(key) for key in sorted(named & self._project.nodes.keys())})
+
+    def evaluated(self) -> dict[str, tuple[str, ...]]:
+        nodes: dict[str, list[str]] = {}
+        for node_id in sorted({*self._facts.scope, *self._facts.readers}):
+            for check in sorted(self._judge.answered(node_id)):
+                nodes.setdefault(check, []).append(node_id)
+        return {check: tuple(node_ids) for check, node_ids in nodes.items()}
+
+    def shown_on(self, node_id: str) -> list[Node]:
+        """The node, the ephemeral models in it and its tests."""
+        nodes = self._project.nodes
+        inlined = (nodes[key] for key in sorted(self._project.inlined_parents(node_id)) if nodes[key].is_ephemeral)
+        children = map(nodes.__getitem__, self._project.children[node_id])
+        tests = (child for child in children if child.test and child.test.attached_to in (None, node_id))
+        return [nodes[node_id], *inlined, *tests]
+
+    def verdict(self, node_id: str) -> NodeVerdict:
+        shown = self.shown_on(node_id)
+        found = sorted((item for node in shown for item in self._judge.findings(node.id)), key=in_order)
+        report = Report(
+            findings=tuple(item for item in found if not isinstance(item, Waived)),
+            waived=tuple(item for item in found if isinstance(item, Waived)),
+            skipped=tuple(replace(entry, nodes=()) for entry in self._judge.skipped([node_id])),
+        )
+        return NodeVerdict(
+            node=node_id,
+            report=self._locator.located(report),
+            answered=frozenset(self._judge.answered(node_id)),
+            measurement=(self._facts.freshness or {}).get(node_id),
+            declassified=tuple(
+                (f"{node.label}.{column.name}", str(reason))
+                for node in shown
+                for column in node.columns
+                if (reason := column.meta_value("declassified"))
+            ),
+        )
+
+    def column_lineage(self, node_id: str) -> dict[str, list[tuple[str, str]]]:
+        """Through ephemeral models, to the nodes that are assets."""
+        lineage = self._facts.lineage or Lineage({})
+
+        def origins(node: str, path: str) -> set[tuple[str, str]]:
+            found = set()
+            for ref in lineage.inputs(node).get(path, ()):
+                found |= origins(*ref) if self._project.nodes[ref.node].is_ephemeral else {(ref.node, ref.path)}
+            return found
+
+        return {path: sorted(origins(node_id, path)) for path in lineage.inputs(node_id)}
 
     def _summary(self, node_id: str) -> NodeSummary:
-        project = self.project
+        project = self._project
         node = project.nodes[node_id]
         group = project.groups.get(node.group or str(node.meta.get("group", "")))
-        below = project.with_descendants([node_id]) - {node_id}
+        below = self._graph.below([node_id]) - {node_id}
         shown = {key for key in below if project.nodes[key].is_buildable or project.nodes[key].kind == "exposure"}
         nearest = sorted(shown, key=lambda key: (node_id not in project.nodes[key].parents, key))
         return NodeSummary(

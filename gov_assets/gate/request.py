@@ -1,27 +1,29 @@
 """What a run asks the gate for."""
 
-from collections.abc import Mapping, Set
-from dataclasses import dataclass, field, replace
+from collections.abc import Set
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.project import Node, Project
 from gov_assets.model.table import Measurement
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     # Models, seeds and snapshots to build.
-    models: Set[str] = frozenset()
+    models: frozenset[str] = frozenset()
     # dbt tests that are selected as checks.
-    tests: Set[str] = frozenset()
+    tests: frozenset[str] = frozenset()
     # dbt tests that are checks and are not selected, or that the definitions exclude.
-    unwanted_tests: Set[str] = frozenset()
+    unwanted_tests: frozenset[str] = frozenset()
     # Nodes whose governance checks are selected.
-    checked: Set[str] = frozenset()
-    freshness: Mapping[str, Measurement] = field(default_factory=dict)
+    checked: frozenset[str] = frozenset()
+    # What the freshness op has measured. None where no source is to be measured, as for gov-dbt run by hand.
+    freshness: dict[str, Measurement] | None = None
     # The reason for passing a stale source, by its name.
-    allow_stale: Mapping[str, str] = field(default_factory=dict)
-    failed_tests: Set[str] = frozenset()
+    allow_stale: dict[str, str] = {}
+    failed_tests: frozenset[str] = frozenset()
 
     def without(self, node_ids: Set[str]) -> "Request":
         """For nodes that this target or these vars disable, which dbt would pass over too."""
@@ -35,9 +37,10 @@ class Request:
             raise GovError(f"the project no longer has {', '.join(unknown[:5])}. Reload the code location.")
         inputs = {parent for node_id in self.models for parent in project.inlined_parents(node_id)}
         covered = {*self.models, *(node_id for node_id in inputs if not project.nodes[node_id].is_buildable)}
+        inlined = {node_id for node_id in inputs if project.nodes[node_id].is_ephemeral}
         functions = {node_id for node_id in inputs if project.nodes[node_id].kind == "function"}
         implied = (test for test in project.of_kind("test", "unit_test") if self._implies(test, covered))
-        return {*self.models, *self.tests, *functions, *(test.id for test in implied)}
+        return {*self.models, *self.tests, *inlined, *functions, *(test.id for test in implied)}
 
     def _implies(self, test: Node, covered: Set[str]) -> bool:
         owners = [test.test.attached_to] if test.test and test.test.attached_to else test.parents

@@ -3,31 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gov_assets.dbt.locate import Locator
 from gov_assets.dbt.manifest import MANIFEST, decode_manifest, read_manifest
-from gov_assets.dbt.profile import Target, find_profiles_dir, load_target
+from gov_assets.dbt.profile import Target, dbt_variable, find_profiles_dir
 from gov_assets.dbt.project_file import PROJECT_FILE
+from gov_assets.gate.gather import Setup
+from gov_assets.gate.settings import Settings, load_settings
 from gov_assets.model.baseline import BASELINE_NAME, Baseline
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
+from gov_assets.model.finding import Report
 from gov_assets.model.project import Project
+from gov_assets.settings import cache
 from gov_assets.settings.baseline_file import read_baseline
-from gov_assets.settings.config_file import find_config, load_config
-from gov_assets.settings.files import replace_file
-from gov_assets.warehouses.connect import open_warehouse
+from gov_assets.settings.config_file import find_config
+from gov_assets.warehouses.base import Access, Warehouse
+from gov_assets.warehouses.kinds import kind_of
 
 if TYPE_CHECKING:
     from gov_assets.dbt.invoke import Dbt
-    from gov_assets.warehouses.base import Warehouse
-
-_KEPT_PER_KIND = 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Workspace:
     project_dir: Path | None = None
     profiles_dir: Path | None = None
     target_name: str | None = None
+    profile_name: str | None = None
     config_file: Path | None = None
     dbt_executable: str | None = None
     # Production's artifacts, and whether unbuilt parents are read from there.
@@ -45,6 +46,8 @@ class Workspace:
     variables: Mapping[str, Any] = field(default_factory=dict)
     full_refresh: bool = False
     use_cache: bool = True
+    # The dbt beside us is run as it is, and not as gov-dbt.
+    is_plain: bool = False
 
     def reloaded(self, **changes: Any) -> Workspace:
         return replace(self, **changes)
@@ -52,7 +55,7 @@ class Workspace:
     @cached_property
     def found_root(self) -> Path | None:
         """None where no folder was named and none of the usual ones holds a project."""
-        if named := self.project_dir or os.environ.get("DBT_PROJECT_DIR"):
+        if named := self.project_dir or dbt_variable("PROJECT_DIR"):
             folder = Path(named).expanduser().resolve()
             if not (folder / PROJECT_FILE).is_file():
                 raise GovError(f"{folder} is no dbt project: it has no {PROJECT_FILE}.")
@@ -72,8 +75,12 @@ class Workspace:
         return self.config_file.resolve() if self.config_file else find_config(self.found_root or Path.cwd())
 
     @cached_property
+    def settings(self) -> Settings:
+        return load_settings(self.config_path)
+
+    @property
     def config(self) -> Config:
-        return load_config(self.config_path)
+        return self.settings.config
 
     @property
     def baseline_path(self) -> Path:
@@ -83,48 +90,58 @@ class Workspace:
     def baseline(self) -> Baseline:
         return read_baseline(self.baseline_path)
 
-    @cached_property
+    @property
     def target(self) -> Target:
-        name = self.target_name or os.environ.get("DBT_TARGET")
-        return load_target(self.root, find_profiles_dir(self.root, self.profiles_dir), name, self.variables)
+        return self.dbt.target
+
+    @cached_property
+    def resolved_target_name(self) -> str:
+        """Cached, since asking dbt's code takes longer than all the rest of a warm check."""
+        name = self.cached("target")
+        if name is None:
+            self.keep("target", name := self.target.name.encode())
+        return name.decode()
 
     @cached_property
     def warehouse(self) -> Warehouse | None:
-        return open_warehouse(self.target.adapter, self.target.settings, self.root)
+        opener = kind_of(self.target.adapter).open
+        return opener(Access(self.target.settings, self.root)) if opener else None
 
     @cached_property
     def state_dir(self) -> Path:
-        """For caches: in the project's `target` folder, or the user's cache where that cannot be written."""
-        if named := os.environ.get("GOV_CACHE_DIR"):
-            return Path(named).resolve() / _digest(self.found_root or Path.cwd())
-        if self.found_root:
-            folder = self.found_root / "target" / "gov"
-            if os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
-                return folder
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return cache / "gov-assets" / _digest(self.found_root or Path.cwd())
+        return cache.cache_folder(self.found_root)
 
     @cached_property
     def dbt(self) -> Dbt:
-        from gov_assets.dbt.invoke import Dbt, find_executable
+        from gov_assets.dbt.invoke import Dbt, beside_python, other_executable
 
         profiles_dir = find_profiles_dir(self.root, self.profiles_dir)
-        executable = find_executable(self.dbt_executable)
-        return Dbt(executable, self.root, profiles_dir, self.target, self.variables, self.state_dir)
+        executable = beside_python("dbt") if self.is_plain else other_executable(self.dbt_executable)
+        return Dbt(
+            executable, self.root, profiles_dir, self.profile_name, self.target_name, self.variables, self.state_dir
+        )
 
-    @cached_property
-    def connected_dbt(self) -> Dbt:
-        """For commands that reach the warehouse. dbt would retry an unreachable BigQuery for many minutes."""
-        if self.target.adapter == "bigquery":
-            self.require_connection()
-        return self.dbt
+    def with_plain_dbt(self) -> Workspace:
+        """For a dbt-core beside us that turns out not to let the gate in."""
+        return self.reloaded(is_plain=True)
 
-    def require_connection(self) -> None:
-        try:
-            if self.warehouse:
-                self.warehouse.describe("select 1 as one")
-        except GovError as error:
-            raise GovError(f"the warehouse of the target {self.target.name} cannot be reached: {error}") from None
+    def setup(self, project: Project, target: str | None, warehouse: Warehouse | None) -> Setup:
+        return Setup(
+            config=self.config,
+            rules=self.settings.rules,
+            baseline=self.baseline,
+            target=target,
+            state=self.read_state(project),
+            defer=self.defer,
+            warehouse=warehouse,
+            require_connection=partial(require_connection, warehouse, target),
+            cache_dir=self.state_dir if self.use_cache else None,
+            config_path=self.config_path,
+            baseline_path=self.baseline_path,
+        )
+
+    def located(self, report: Report, project: Project) -> Report:
+        return Locator(project, self.config_path, self.baseline_path).located(report)
 
     @property
     def dbt_flags(self) -> list[str]:
@@ -153,22 +170,19 @@ class Workspace:
         return decode_manifest(self.manifest, self.root / "target" / MANIFEST, self.root)
 
     def cached(self, kind: str) -> bytes | None:
-        """What `keep` stored for the project as it is now, unless it is damaged."""
-        try:
-            stored = (self.state_dir / f"{kind}-{self.fingerprint}").read_bytes() if self.use_cache else b""
-        except OSError:
-            return None
-        return stored[32:] if stored[:32] == hashlib.sha256(stored[32:]).digest() else None
+        """What `keep` stored for the project as it is now."""
+        return cache.load(self.state_dir, kind, self.fingerprint) if self.use_cache else None
 
     def keep(self, kind: str, data: bytes) -> None:
-        """A full disk loses the cache and nothing else."""
-        if not self.use_cache:
-            return
-        with contextlib.suppress(OSError):
-            replace_file(self.state_dir / f"{kind}-{self.fingerprint}", hashlib.sha256(data).digest() + data)
-            by_age = sorted(self.state_dir.glob(f"{kind}-*"), key=lambda path: path.stat().st_mtime_ns)
-            for path in by_age[:-_KEPT_PER_KIND]:
-                path.unlink()
+        if self.use_cache:
+            cache.store(self.state_dir, kind, self.fingerprint, data)
+
+    def with_dbts_state(self) -> Workspace:
+        """Without a state of its own it takes dbt's from the environment, as dbt does where that has a manifest."""
+        named = dbt_variable("STATE")
+        if self.state_path or not (named and self.found_root and (self.root / named / MANIFEST).is_file()):
+            return self
+        return self.reloaded(state_path=self.root / named)
 
     @property
     def state_folder(self) -> Path:
@@ -191,18 +205,22 @@ class Workspace:
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Only one process can have a DuckDB file open, so runs on one file take turns."""
-        path = str(self.target.settings.get("path") or ":memory:")
-        if self.target.adapter != "duckdb" or path.startswith((":memory:", "md:", "motherduck:")):
+        """Runs take turns where only one process can have the warehouse open."""
+        path = kind_of(self.target.adapter).locked_file(Access(self.target.settings, self.root))
+        if path is None:
             yield
             return
         import tempfile
 
         from filelock import FileLock
 
-        with FileLock(Path(tempfile.gettempdir()) / f"gov-{_digest((self.root / path).resolve())}.lock", mode=0o666):
+        with FileLock(Path(tempfile.gettempdir()) / f"gov-{cache.path_digest(path)}.lock", mode=0o666):
             yield
 
 
-def _digest(path: Path) -> str:
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+def require_connection(warehouse: Warehouse | None, target: str | None) -> None:
+    try:
+        if warehouse:
+            warehouse.describe("select 1 as one")
+    except GovError as error:
+        raise GovError(f"the warehouse of the target {target} cannot be reached: {error}") from None

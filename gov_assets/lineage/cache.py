@@ -3,8 +3,6 @@
 import contextlib
 import hashlib
 import importlib.util
-import os
-import tempfile
 import time
 import zlib
 from functools import cache
@@ -15,6 +13,7 @@ import msgspec
 
 from gov_assets.lineage.names import Name
 from gov_assets.lineage.result import NodeLineage
+from gov_assets.settings.files import replace_file
 
 FILE_NAME = "lineage.bin"
 
@@ -71,9 +70,8 @@ class Cache:
         spare = max(project_size - len(self.used), 0) + _SPARE_ENTRIES
         body = _encode(self.used | dict(islice(self.stored.items(), spare)))
         with contextlib.suppress(OSError):
-            self.folder.mkdir(parents=True, exist_ok=True)
             _remove_abandoned(self.folder)
-            _replace(self.folder / FILE_NAME, _header(body) + body)
+            replace_file(self.folder / FILE_NAME, _header(body) + body)
 
 
 def _load(path: Path) -> dict[bytes, msgspec.Raw]:
@@ -101,18 +99,8 @@ def _code_digest() -> bytes:
     return digest([file.read_bytes() for file in files])
 
 
-def _replace(path: Path, content: bytes) -> None:
-    handle, name = tempfile.mkstemp(prefix=f"{FILE_NAME}.", dir=path.parent)
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(content)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
-
-
 def _remove_abandoned(folder: Path) -> None:
     """What a killed run left behind."""
-    for file in folder.glob(f"{FILE_NAME}.*"):
+    for file in folder.glob(f"*{FILE_NAME}.*"):
         if file.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
             file.unlink()

@@ -12,8 +12,13 @@ from gov_assets.model.project import READABLE_KINDS, Node, Project
 # Up to three parts, in the letter case in which the warehouse compares them.
 Name = tuple[str, ...]
 
+# Stands for a schema that is not known.
+ANY_SCHEMA = Part("", True)
+
 _WORD = re.compile(r"\w+")
 _WILDCARD = re.compile(r"[\w.`]\*")
+TEMPORARY_SCHEMAS = frozenset({"temp", "pg_temp", "_session"})
+_CATALOGS = frozenset({"information_schema", "pg_catalog"})
 _DEFAULT_SCHEMAS = frozenset({"main", "public", "PUBLIC"})
 
 
@@ -31,6 +36,8 @@ class TableIndex:
         self._by_name: dict[str, list[_Table]] = defaultdict(list)
         self._by_schema: dict[str, list[_Table]] = defaultdict(list)
         self._wildcards: list[_Table] = []
+        # dbt 1.12, and many a post-hook, makes a view under a model's bare name that points at its latest version.
+        self._pointers: dict[str, list[_Table]] = defaultdict(list)
         for node in project.nodes.values():
             if node.kind in READABLE_KINDS and not node.is_ephemeral:
                 self._add(node)
@@ -69,21 +76,33 @@ class TableIndex:
     def _by_word(self) -> dict[str, list[str]]:
         """Nodes by the last word of their table's name."""
         nodes: dict[str, list[str]] = {}
-        for name, tables in self._by_name.items():
+        for name, tables in (*self._by_name.items(), *self._pointers.items()):
             for word in _WORD.findall(name.lower())[-1:]:
                 nodes.setdefault(word, []).extend(table.node for table in tables)
         return nodes
 
-    def holders(self, source: Node) -> tuple[str, ...]:
-        """The nodes whose tables a source points at, itself among them."""
-        home = self.homes[source.id]
+    def holders(self, node_id: str) -> tuple[str, ...]:
+        """The nodes on this node's table, itself among them. A wildcard has the tables that it covers."""
+        home = self.homes[node_id]
         is_wildcard = self.adapter == "bigquery" and home.name.endswith("*")
         tables = self._covered(home.schema, home.name) if is_wildcard else self._by_name[home.name]
         return tuple([table.node for table in tables if table[:2] == home[:2]])
 
+    def twins(self) -> dict[str, tuple[str, ...]]:
+        """For each node that shares its table, the other nodes on it."""
+        shared = (home for home in self.homes.values() if len(self._by_name[home.name]) > 1 or home.name[-1:] == "*")
+        others = {home.node: self._sharing(home) for home in shared}
+        return {node_id: found for node_id, found in others.items() if found}
+
+    def _sharing(self, home: _Table) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(node_id for node_id in self.holders(home.node) if node_id != home.node))
+
     def _add(self, node: Node) -> None:
         self.homes[node.id] = home = _Table(*self._own_name(node), node.id)
         tables = [home]
+        if node.version and node.version == node.latest_version:
+            bare = self.name(self._quoted_like(node, node.relation._replace(table=node.name)))[-1]
+            self._pointers[bare].append(home._replace(name=bare))
         if node.deferred_relation:
             database, schema, name = self.name(self._quoted_like(node, node.deferred_relation))
             tables.append(_Table(database, schema, name, node.id))
@@ -111,6 +130,7 @@ class TableIndex:
             # A partition or a snapshot in time: `events$20240101`, `events@-3600`.
             table_name = table_name.partition("$")[0].partition("@")[0]
         tables = self._qualified(self._by_name.get(table_name, ()), name, reader)
+        tables = tables or self._qualified(self._pointers.get(table_name, ()), name, reader)
         if tables or len(name) == 1:
             return tables
         shards = [table for table in self._wildcards if table_name.startswith(table.name[:-1])]
@@ -121,6 +141,8 @@ class TableIndex:
         if len(name) == 3:
             return [table for table in tables if table.schema == name[1] and table.database in (name[0], "")]
         database, schema, _ = self._own_name(reader)
+        if len(name) == 2 and not name[0]:
+            return list(tables)
         if len(name) == 2:
             in_main = self.adapter == "duckdb"
             tables = [t for t in tables if t.schema == name[0] or (in_main and t[:2] == (name[0], "main"))]
@@ -140,3 +162,28 @@ class TableIndex:
         tables = self._qualified(self._covered(name[-2], name[-1]), name, reader) if len(name) > 1 else []
         declared = [table for table in tables if table.name == name[-1] and table.node in reader.parents]
         return tuple(dict.fromkeys(table.node for table in declared or tables))
+
+
+def is_catalog(parts: Sequence[Part]) -> bool:
+    """Whether it names a table that describes other tables, and holds none of their rows."""
+    *places, table = (part.text.lower() for part in parts)
+    is_builtin = table.startswith(("pg_", "duckdb_", "sqlite_")) and not places
+    return is_builtin or table.endswith(("__tables__", "__partitions_summary__")) or not _CATALOGS.isdisjoint(places)
+
+
+def is_staging(parts: Sequence[Part], node: Node) -> bool:
+    """Whether dbt builds the node in this table, or keeps the old one there. It cuts a long name before its mark."""
+    start, mark, _ = parts[-1].text.lower().partition("__dbt_")
+    is_beside = len(parts) == 1 or parts[-2].text.lower() in (_plain(node.schema), "dbt_temp", *TEMPORARY_SCHEMAS)
+    return bool(mark and start and is_beside) and _plain(node.relation.table).startswith(start)
+
+
+def is_own_table(parts: Sequence[Part], node: Node) -> bool:
+    written = [part.text.lower() for part in parts[-3:]]
+    if len(written) == 1 and node.schema not in _DEFAULT_SCHEMAS:
+        return is_staging(parts, node)
+    return written == [_plain(part) for part in node.relation[-len(written) :]] or is_staging(parts, node)
+
+
+def _plain(part: str) -> str:
+    return part.strip('"`').lower()

@@ -39,7 +39,7 @@ def mention_of(table: exp.Table, dialect: str) -> Mention:
 
 
 def _is_read(table: exp.Table, dialect: str, ctes: dict[int, dict[str, int]]) -> bool:
-    if _is_target(table):
+    if _is_target(table) or table.find_ancestor(exp.Describe):
         return False
     if not table.args.get("db") and not table.args.get("catalog"):
         return not _is_cte(table, table.name.lower(), dialect, ctes)

@@ -1,9 +1,8 @@
 """What tracing found. Plain data, so that a cached run needs no SQL parser."""
 
-from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple
 
@@ -23,6 +22,17 @@ class HiddenRead(NamedTuple):
     how: str
     # The table's name as it is written.
     name: str
+
+
+class OtherTable(NamedTuple):
+    """A table that a node writes, and that is not its own. A part that is not written is empty."""
+
+    database: str
+    schema: str
+    table: str
+
+    def __str__(self) -> str:
+        return ".".join(filter(None, self))
 
 
 class Doubt(NamedTuple):
@@ -65,6 +75,11 @@ class NodeLineage(Struct, frozen=True, array_like=True, gc=False):
     problem: str | None = None
     reads: tuple[str, ...] = ()
     hidden_reads: tuple[HiddenRead, ...] = ()
+    # Those of `reads` whose rows a statement stores somewhere, other than as the node's own result.
+    stored_reads: tuple[str, ...] = ()
+    # It reads a table whose name is computed in SQL.
+    reads_computed_name: bool = False
+    writes: tuple[OtherTable, ...] = ()
 
 
 _NOTHING = NodeLineage()
@@ -72,49 +87,55 @@ _NOTHING = NodeLineage()
 
 @dataclass(frozen=True)
 class Lineage:
+    """During a build it grows: a node is traced when its SQL is known, and again when that changes."""
+
     nodes: Mapping[str, NodeLineage]
+    # For a node that shares its table, the other nodes on it.
+    twins: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
+    # Each node as it was traced, upstream first, so that a reader can catch up.
+    traced: Sequence[str] = field(default=(), compare=False)
 
     @property
     def scope(self) -> Set[str]:
         """The nodes that were asked for, and all that they read, with or without a dbt edge."""
         return self.nodes.keys()
 
-    @cached_property
+    @property
     def hidden_reads(self) -> Mapping[str, tuple[HiddenRead, ...]]:
         """By reader. A node without any is left out."""
         return {node_id: node.hidden_reads for node_id, node in self.nodes.items() if node.hidden_reads}
 
     def shape(self, node_id: str) -> tuple[Field, ...] | None:
         """The columns that the compiled SQL gives, in order, or None unless their names are certain."""
-        selected = self._node(node_id).selected
+        selected = self.of(node_id).selected
         return _fields(selected) if selected and selected.known is Known.FULLY else None
 
     def inputs(self, node_id: str) -> Mapping[str, Set[FieldRef]]:
         """For each known leaf field, the fields that its value is computed from."""
-        return self._node(node_id).inputs
+        return self.of(node_id).inputs
 
     def copies(self, node_id: str) -> Mapping[str, FieldRef]:
         """The leaf fields that are another's value unchanged, under any name."""
-        node = self._node(node_id)
+        node = self.of(node_id)
         return {path: ref for path, refs in node.inputs.items() if path not in node.computed for ref in refs}
 
     def keys(self, node_id: str) -> Set[FieldRef]:
         """The fields that the node joins or groups on."""
-        return self._node(node_id).keys
+        return self.of(node_id).keys
 
     def problem(self, node_id: str) -> str | None:
         """Why the node could not be analysed."""
-        return self._node(node_id).problem
+        return self.of(node_id).problem
 
     def doubts(self, node_id: str) -> Mapping[str, tuple[Doubt, ...]]:
         """Where an analysed node may hold more than `inputs` says."""
-        return self._node(node_id).doubts
+        return self.of(node_id).doubts
 
     def reads(self, node_id: str) -> tuple[str, ...]:
         """The nodes that it reads: its parents, and those that it names without a dbt edge."""
-        return self._node(node_id).reads
+        return self.of(node_id).reads
 
-    def _node(self, node_id: str) -> NodeLineage:
+    def of(self, node_id: str) -> NodeLineage:
         return self.nodes.get(node_id, _NOTHING)
 
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
+from gov_assets.lineage.effects import Write, text_run, writes_of
 from gov_assets.lineage.ephemerals import EPHEMERAL_SCHEMA, as_reads
-from gov_assets.lineage.names import Name, TableIndex
+from gov_assets.lineage.names import TEMPORARY_SCHEMAS, Name, TableIndex, is_catalog, is_own_table, is_staging
 from gov_assets.lineage.parsing import parse
+from gov_assets.lineage.python_code import mentions_in_python
 from gov_assets.lineage.reads import mention_of, table_reads
-from gov_assets.lineage.result import HiddenRead
-from gov_assets.lineage.text import Mention, is_name, mentions, mentions_in_python, mentions_in_template
+from gov_assets.lineage.result import HiddenRead, OtherTable
+from gov_assets.lineage.text import EPHEMERAL_PREFIX, Mention, is_name, mentions, mentions_in_template, name_parts
 from gov_assets.lineage.values import Unsupported
 from gov_assets.model.project import Node, Project
 
@@ -42,8 +44,17 @@ class Script:
         # The name and the nodes of each FROM item that is a table, by its `id`.
         self.tables: dict[int, tuple[Name, tuple[str, ...]]] = {}
         self.temporary: set[Name] = set()
+        self.writes: dict[OtherTable, None] = {}
+        self.stored_reads: dict[str, None] = {}
+        self.reads_computed_name = False
+        # What its Jinja has fetched so far, and so could write into a later statement.
+        self._fetched: set[str] = set()
+        setup = [self._parsed(sql, "hook") for sql in node.setup_sql]
+        if node.materialized == "view":
+            # A view is read in other sessions, where the name means the lasting table.
+            self.temporary.clear()
         self.renderings = [self._rendering(sql) for sql in _renderings(node)]
-        self.hooks = [self._parsed(sql, "hook") for sql in node.hook_sql]
+        self.hooks = [*setup, *(self._parsed(sql, "hook") for sql in node.hook_sql)]
         self.hooks += [self._opaque(template) for template in node.opaque_hooks]
         self._match_unread_parents()
 
@@ -51,6 +62,8 @@ class Script:
         name = self.index.name(mention.parts)
         if len(name) == 1 and name in self.temporary:
             return ()
+        if "__dbt_" in name[-1].lower() and is_staging(mention.parts, self.node):
+            return (self.node.id,)
         if name not in self.lookups:
             self.lookups[name] = self.index.resolve(name, self.node)
         return self.lookups[name]
@@ -66,7 +79,7 @@ class Script:
             piece = Piece(sql, problem="it is a Python model")
             self._search(piece, mentions_in_python(sql, self.project.adapter), "unparsed")
             return piece
-        return self._parsed(self._with_plain_names(as_reads(sql, self.ephemerals, self.project.adapter)), "sql")
+        return self._parsed(sql, "sql")
 
     def _with_plain_names(self, sql: str) -> str:
         """dbt-duckdb writes an external source as a file's name or a call, which would look like nobody's table."""
@@ -79,21 +92,57 @@ class Script:
         return sql
 
     def _parsed(self, sql: str, how: str) -> Piece:
-        piece = Piece(sql)
+        adapter = self.project.adapter
+        piece = Piece(sql := self._with_plain_names(as_reads(sql, self.ephemerals, adapter)))
         try:
-            piece.statements = parse(sql, self.project.adapter)
+            piece.statements = parse(sql, adapter)
         except Unsupported as error:
             piece.problem = str(error)
-            self._search(piece, mentions(sql, self.project.adapter), "unparsed" if how == "sql" else how)
+            self._search(piece, mentions(sql, adapter), "unparsed" if how == "sql" else how)
+        before = set(self.temporary)
         for statement in piece.statements:
-            for item, named in table_reads(statement, self.project.adapter):
-                nodes = tuple([node_id for mention in named for node_id in self._read(mention, how)])
-                self.tables[id(item)] = (self.index.name(named[0].parts) if named else (), nodes)
-                piece.reads.update(nodes)
-            if isinstance(statement, exp.Create) and statement.find(exp.TemporaryProperty):
-                created = statement.this.find(exp.Table)
-                self.temporary.update([self.index.name(mention_of(created, "").parts)] if created else ())
+            self._note_reads(piece, statement, how)
+        # A model's own SQL is one query, unless it is a script.
+        is_query = how == "sql" and ";" not in sql and self.node.kind != "operation"
+        self._note_effects(piece, how, [] if is_query else list(writes_of(sql, adapter)), before)
         return piece
+
+    def _note_reads(self, piece: Piece, statement: exp.Expr, how: str) -> None:
+        for item, named in table_reads(statement, self.project.adapter):
+            nodes = tuple([node_id for mention in named for node_id in self._read(mention, how)])
+            self.tables[id(item)] = (self.index.name(named[0].parts) if named else (), nodes)
+            piece.reads.update(nodes)
+            if nodes and not _only_looks(statement):
+                self.stored_reads.update(dict.fromkeys(nodes))
+        if isinstance(statement, exp.Create) and statement.find(exp.TemporaryProperty):
+            created = statement.this.find(exp.Table)
+            self.temporary.update([self.index.name(mention_of(created, "").parts)] if created else ())
+        elif isinstance(statement, exp.Drop):
+            self.temporary -= {self.index.name(mention_of(table, "").parts) for table in statement.find_all(exp.Table)}
+
+    def _note_effects(self, piece: Piece, how: str, writes: list[Write], temporary: set[Name]) -> None:
+        run = text_run(piece.sql, self.project.adapter)
+        self.reads_computed_name |= run.is_computed
+        for text in run.texts:
+            is_table = is_name(text, self.project.adapter)
+            self._search(
+                piece, [Mention(text, name_parts(text))] if is_table else mentions(text, self.project.adapter), how
+            )
+        for write in writes:
+            parts = write.table.parts
+            if write.is_temporary:
+                temporary.add(self.index.name(parts))
+            is_passing = self.index.name(parts) in temporary or parts[0].text.lower() in TEMPORARY_SCHEMAS
+            if not is_passing and not is_own_table(parts, self.node):
+                self.writes[OtherTable(*["", "", *(part.text for part in parts)][-3:])] = None
+            if write.renamed_from:
+                self._search(piece, [write.renamed_from], how)
+        if any(write.stores for write in writes):
+            # Where the parser has not told which statement reads what, all of it counts.
+            is_told = piece.statements and not run.texts and not any(write.renamed_from for write in writes)
+            self.stored_reads.update(dict.fromkeys(sorted(self._fetched | (set() if is_told else piece.reads))))
+        elif how == "hook":
+            self._fetched |= piece.reads
 
     def _opaque(self, template: str) -> Piece:
         piece = Piece(template, problem="a hook could not be rendered")
@@ -111,8 +160,14 @@ class Script:
         if mention.parts[0].text == EPHEMERAL_SCHEMA:
             numbered = {f"e{number}": node_id for number, node_id in enumerate(self.ephemerals.values())}
             nodes: tuple[str, ...] = tuple(numbered[part.text] for part in mention.parts if part.text in numbered)
+        elif (name := mention.parts[0].text.lower()).startswith(EPHEMERAL_PREFIX):
+            # dbt has not put its SQL in yet.
+            nodes = tuple(filter(None, [self.ephemerals.get(name.removeprefix(EPHEMERAL_PREFIX))]))
         else:
             nodes = self.resolve(mention)
+            if nodes and is_catalog(mention.parts):
+                # A project may declare a catalog as a source. dbt's own look-ups are no reads of that.
+                nodes = tuple(node_id for node_id in nodes if node_id in self.node.parents)
             self._note_hidden(nodes, "wildcard" if mention.parts[-1].text.endswith("*") else how, mention.written)
         self.reads.update(dict.fromkeys(node_id for node_id in nodes if node_id != self.node.id))
         return nodes
@@ -131,6 +186,12 @@ class Script:
         for key, (name, nodes) in self.tables.items() if unread else ():
             if name and not nodes:
                 self.tables[key] = (name, tuple(home.node for home in unread if home.name.lower() == name[-1].lower()))
+
+
+def _only_looks(statement: exp.Expr) -> bool:
+    if isinstance(statement, exp.Query):
+        return not statement.args.get("into") and not (statement.args.get("with_") and statement.find(exp.DML))
+    return isinstance(statement, exp.Delete | exp.Summarize | exp.Pivot)
 
 
 def _renderings(node: Node) -> list[str]:

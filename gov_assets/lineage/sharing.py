@@ -8,14 +8,16 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from multiprocessing import current_process, get_context
 from multiprocessing.connection import Connection, Pipe
+from multiprocessing.process import BaseProcess
 
 _MAX_PROCESSES = 4
 
 
 def process_count() -> int:
     """A fork is only safe on Linux, and without other threads."""
-    if sys.platform != "linux" or threading.active_count() > 1:
+    if sys.platform != "linux" or threading.active_count() > 1 or current_process().daemon:
         return 1
     return min(len(os.sched_getaffinity(0)), _MAX_PROCESSES)
 
@@ -30,31 +32,32 @@ def share(
 
     If a process cannot start or ends early, this returns early, and the caller does what is left.
     """
-    children: dict[int, Connection] = {}
+    children: dict[Connection, BaseProcess] = {}
+
+    def serve(rank: int, parent: Connection, inherited: list[Connection]) -> None:
+        for connection in inherited:
+            connection.close()
+        # The parent does what is left, and reports the error if it meets it too.
+        with contextlib.suppress(Exception, KeyboardInterrupt):
+            for items in rounds:
+                parent.send_bytes(work(items[rank::processes], True))
+                for _ in range(processes - 1):
+                    take(parent.recv_bytes())
+
     try:
         with contextlib.suppress(OSError, EOFError):
             for rank in range(1, processes):
                 ours, theirs = Pipe()
-                if pid := os.fork():
-                    theirs.close()
-                    children[pid] = ours
-                    continue
-                try:
-                    for connection in (ours, *children.values()):
-                        connection.close()
-                    for items in rounds:
-                        theirs.send_bytes(work(items[rank::processes], True))
-                        for _ in range(processes - 1):
-                            take(theirs.recv_bytes())
-                finally:
-                    os._exit(0)
+                child = get_context("fork").Process(target=serve, args=(rank, theirs, [ours, *children]))
+                child.start()
+                theirs.close()
+                children[ours] = child
             for items in rounds:
-                _swap(work(items[::processes], False), list(children.values()), take)
+                _swap(work(items[::processes], False), list(children), take)
     finally:
-        for pid, connection in children.items():
+        for connection, process in children.items():
             connection.close()
-            with contextlib.suppress(ChildProcessError):
-                os.waitpid(pid, 0)
+            process.join()
 
 
 def _swap(own: bytes, connections: list[Connection], take: Callable[[bytes], None]) -> None:

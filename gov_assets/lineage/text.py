@@ -1,18 +1,17 @@
 """SQL as text, for what a parser cannot read or need not."""
 
-import ast
 import re
-import warnings
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from gov_assets.dbt.jinja import without_comments
+
 EPHEMERAL_PREFIX = "__dbt__cte__"
 
 _NAME_PART = re.compile(r'"((?:[^"]|"")*)"|`([^`]*)`|([^."`\s]+)')
-_JINJA_COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
 _BEFORE_TABLE = frozenset({"from", "join", "using", "table", "clone"})
-_BEFORE_TARGET = frozenset({"into", "update", "truncate", "on"})
+_BEFORE_TARGET = frozenset({"into", "update", "truncate", "on", "describe"})
 _ENDS_FROM = frozenset({"select", "where", "group", "order", "having", "qualify", "window", "limit", "set", ";"})
 
 
@@ -95,40 +94,25 @@ def mentions(sql: str, dialect: str, in_strings: bool = False) -> Iterator[Menti
     for before, word, token in zip(words, words[1:], found, strict=False):
         in_from = word == "from" or (in_from and word not in _ENDS_FROM)
         if token.kind == "string" and in_strings:
-            yield from mentions(_unquoted(token.text), dialect)
+            yield from mentions(unquoted(token.text), dialect)
         elif token.kind == "name" and before not in _BEFORE_TARGET and (parts := name_parts(token.text)):
             stands_as_table = before in _BEFORE_TABLE or (in_from and before == ",")
             if len(parts) > 1 or (stands_as_table and word not in ctes):
                 yield Mention(token.text, parts)
 
 
-def _unquoted(string: str) -> str:
+def unquoted(string: str) -> str:
     return re.sub(r"^[eE]?(?:\$\w*\$|['\"]+)|(?:\$\w*\$|')$", "", string).replace("\\n", " ")
 
 
 def mentions_in_template(template: str, dialect: str) -> Iterator[Mention]:
     """Jinja that could not be rendered. `{{ target.schema }}.revenue` could be `revenue` in any schema."""
-    text = _JINJA_COMMENT.sub(" ", template)
+    text = without_comments(template)
     yield from mentions(text, dialect, in_strings=True)
     # Jinja's own strings take either quote.
     yield from mentions(text, "bigquery", in_strings=True)
     for ending in re.findall(r"""\}\}["`]?\.["`]?([\w$*]+)|["']\.([\w$*]+)""", text):
         yield Mention("".join(ending), (Part("".join(ending), False),))
-
-
-def mentions_in_python(code: str, dialect: str) -> Iterator[Mention]:
-    """The names in a Python model's strings, docstrings aside."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = list(ast.walk(ast.parse(code)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        strings = [_unquoted(token.text) for token in tokens(code, "bigquery") if token.kind == "string"]
-    else:
-        docstrings = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
-        constants = [node.value for node in nodes if isinstance(node, ast.Constant) and id(node) not in docstrings]
-        strings = [value for value in constants if isinstance(value, str)]
-    for string in strings:
-        yield from mentions(string, dialect)
 
 
 def ephemeral_bodies(sql: str, dialect: str) -> dict[str, tuple[int, int]]:

@@ -41,14 +41,10 @@ def trace(
     cache_dir: Path | None = None,
 ) -> Lineage:
     """Trace the nodes in scope and all that they read. `tables` are live or catalog columns, by node."""
-    with _collecting_by_hand():
-        tracer = _Tracer(project, tables, Cache(cache_dir))
-        tracer.share_the_parsing(scope)
-        # Hidden reads can form a cycle. Its first node is then read before it is traced, and a later round knows more.
-        while not tracer.run(sorted(scope)) and tracer.round < _MAX_ROUNDS:
-            tracer.next_round()
-        tracer.cache.save(len(project.nodes))
-        return Lineage({node_id: entry.lineage for node_id, entry in tracer.done.items()})
+    tracer = Tracer(project, tables, cache_dir)
+    tracer.trace(scope)
+    tracer.save()
+    return tracer.lineage
 
 
 @contextmanager
@@ -63,6 +59,10 @@ def _collecting_by_hand() -> Iterator[None]:
             gc.enable()
 
 
+def _keeps_rows(node: Node) -> bool:
+    return node.kind in BUILT_KINDS or bool(node.test and node.test.stores_failures)
+
+
 def _by_depth(project: Project, scope: Set[str]) -> list[list[str]]:
     sorter = TopologicalSorter({node_id: project.nodes[node_id].parents for node_id in scope})
     sorter.prepare()
@@ -73,12 +73,17 @@ def _by_depth(project: Project, scope: Set[str]) -> list[list[str]]:
     return depths
 
 
-class _Tracer:
-    def __init__(self, project: Project, tables: Mapping[str, TableState], cache: Cache) -> None:
+class Tracer:
+    """`project.nodes` and `tables` may change between calls. `forget` is told of each node that has."""
+
+    def __init__(self, project: Project, tables: Mapping[str, TableState], cache_dir: Path | None) -> None:
         self.project = project
         self.tables = tables
-        self.cache = cache
+        self.cache = Cache(cache_dir)
         self.index = TableIndex(project)
+        self._published: dict[str, NodeLineage] = {}
+        self._order: list[str] = []
+        self.lineage = Lineage(self._published, self.index.twins(), self._order)
         self.twins = sources_with_shared_tags(project)
         self.round = 1
         self.parses = 0
@@ -88,6 +93,32 @@ class _Tracer:
         self.rows: dict[str, Row] = {}
         self.keys: dict[str, bytes] = {}
         self.met_cycle = False
+
+    def trace(self, node_ids: Set[str]) -> list[str]:
+        """Brings `lineage` up to date for these nodes and all that they read. Returns the nodes that it traced."""
+        wanted = {node_id for node_id in node_ids if node_id not in self.done}
+        if not wanted:
+            return []
+        with _collecting_by_hand():
+            if not self.done:
+                self.share_the_parsing(wanted)
+            # Hidden reads can form a cycle. Its first node is then read before it is traced; a later round knows more.
+            while not self.run(sorted(wanted)) and self.round < _MAX_ROUNDS:
+                wanted |= self.done.keys()
+                self.next_round()
+        self.round, self.earlier, self.assumed = 1, {}, {}
+        traced = {key: e.lineage for key, e in self.done.items() if self._published.get(key) is not e.lineage}
+        self._published |= traced
+        self._order += traced
+        return list(traced)
+
+    def forget(self, node_ids: Iterable[str]) -> None:
+        for node_id in node_ids:
+            self.done.pop(node_id, None)
+            self.rows.pop(node_id, None)
+
+    def save(self) -> None:
+        self.cache.save(len(self.project.nodes))
 
     def run(self, node_ids: Iterable[str]) -> bool:
         """Whether all that was assumed of nodes in a cycle turned out true."""
@@ -157,12 +188,16 @@ class _Tracer:
         self.cache.put(key, self.done[node.id])
 
     def _may_hide_reads(self, node: Node) -> bool:
-        return node.compiled_sql is not None and self.index.may_name_others(node.compiled_sql, node)
+        if node.setup_sql or node.hook_sql or node.opaque_hooks:
+            return True
+        if node.compiled_sql is None:
+            return False
+        return node.test is None or _keeps_rows(node) or self.index.may_name_others(node.compiled_sql, node)
 
     def _key(self, node: Node, ephemerals: Mapping[str, str]) -> bytes:
         """All that a node's result depends on, but for the names that it looks up and the layouts that it reads."""
         columns = [(column.name, column.data_type, bool(column.policy_tags)) for column in node.columns]
-        code = (node.compiled_sql, node.branch_sql, node.hook_sql, node.opaque_hooks, node.language)
+        code = (node.compiled_sql, node.branch_sql, node.setup_sql, node.hook_sql, node.opaque_hooks, node.language)
         parents = [self.project.nodes[parent] for parent in node.parents]
         return digest(
             (
@@ -175,6 +210,7 @@ class _Tracer:
                     node.snapshot_key,
                     node.contracted,
                     node.materialized,
+                    _keeps_rows(node),
                 ),
                 [(parent.id, parent.label, parent.relation, parent.relation_name) for parent in parents],
                 self._builders(node) if node.kind == "source" else (),
@@ -201,7 +237,7 @@ class _Tracer:
 
     def _builders(self, source: Node) -> tuple[str, ...]:
         """The models, seeds and snapshots whose tables a source points at."""
-        return tuple(dict.fromkeys(n for n in self.index.holders(source) if self.project.nodes[n].kind != "source"))
+        return tuple(n for n in self.lineage.twins.get(source.id, ()) if self.project.nodes[n].kind != "source")
 
     def _trace_sql(self, node: Node, ephemerals: Mapping[str, str]) -> Visit:
         # sqlglot is slow to import, and a warm cache does without it.
@@ -214,8 +250,15 @@ class _Tracer:
         script = Script(node, ephemerals, self.project, self.index)
         reads = tuple(script.reads)
         yield reads
-        lineage = Analysis(script, self._live(node), self._row).result() if node.kind in BUILT_KINDS else NodeLineage()
-        lineage = replace(lineage, reads=reads, hidden_reads=tuple(script.hidden.values()))
+        lineage = Analysis(script, self._live(node), self._row).result() if _keeps_rows(node) else NodeLineage()
+        lineage = replace(
+            lineage,
+            reads=reads,
+            hidden_reads=tuple(script.hidden.values()),
+            stored_reads=tuple(script.stored_reads),
+            reads_computed_name=script.reads_computed_name,
+            writes=tuple(script.writes),
+        )
         self._finish(node, lineage, script.lookups.items())
 
     def _finish(self, node: Node, lineage: NodeLineage, lookups: Iterable[tuple[Name, tuple[str, ...]]] = ()) -> None:

@@ -7,15 +7,15 @@ from typing import Any
 from msgspec import field
 
 from gov_assets.model.errors import suggestion
-from gov_assets.model.finding import CODES, DBT_TEST, SOURCE_FRESHNESS
+from gov_assets.model.finding import DBT_TEST, SOURCE_FRESHNESS
 from gov_assets.model.section import Section
 
 OWNER = "owner"
 BUILD = "build"
 RUN = "run"
 
-# The check of everything that is alerted: findings, and what else a run can show.
-ALERT_CODES = {name: code.check for name, code in CODES.items()} | {
+# What a run can show besides findings, each with its check.
+RUN_CODES = {
     "test-result": DBT_TEST,
     "freshness-override": SOURCE_FRESHNESS,
     "failed-build": BUILD,
@@ -43,7 +43,7 @@ def node_pattern(text: str) -> re.Pattern[str]:
         raise ValueError(f"'{text}' is no regular expression: {error}") from None
 
 
-def _require_known(key: str, value: OneOrMore | None, known: set[str]) -> None:
+def require_known(key: str, value: OneOrMore | None, known: set[str]) -> None:
     for word in listed(value):
         if word.lower() not in known:
             hint = suggestion(word, known) or f" Use one of: {', '.join(sorted(known))}."
@@ -65,9 +65,7 @@ class Match(Section, frozen=True):
         for key in self.__struct_fields__:
             if getattr(self, key) in ("", ()):
                 raise ValueError(f"{key} is empty, so nothing would match")
-        _require_known("check", self.check, set(ALERT_CODES.values()))
-        _require_known("code", self.code, set(ALERT_CODES))
-        _require_known("severity", self.severity, {"warn", "error"})
+        require_known("severity", self.severity, {"warn", "error"})
         for pattern in listed(self.node):
             node_pattern(pattern)
 

@@ -7,16 +7,10 @@ from typing import Literal
 
 from gov_assets.model.alert_config import AlertsConfig
 from gov_assets.model.errors import suggestion
-from gov_assets.model.finding import CODES
 from gov_assets.model.metadata_config import MetadataConfig
 from gov_assets.model.section import Section
 
 _CRON = re.compile(r"@\w+|\S+(\s+\S+){4}")
-
-
-def _require_code(code: str) -> None:
-    if code not in CODES:
-        raise ValueError(f"'{code}' is no finding code.{suggestion(code, CODES)}")
 
 
 class AuthorizationConfig(Section, frozen=True):
@@ -55,7 +49,6 @@ class Waiver(Section, frozen=True):
     column: str | None = None
 
     def __post_init__(self) -> None:
-        _require_code(self.code)
         if not self.reason.strip():
             raise ValueError("a waiver needs a reason")
 
@@ -90,6 +83,9 @@ class CodeownersConfig(Section, frozen=True):
 
 class Config(Section, frozen=True):
     version: Literal[1] = 1
+    mode: Literal["enforce", "warn"] = "enforce"
+    # Files, relative to governance.yml, or modules.
+    rules: tuple[str, ...] = ()
     authorization: AuthorizationConfig = AuthorizationConfig()
     policy_tags: PolicyTagsConfig = PolicyTagsConfig()
     destinations: Mapping[str, tuple[Destination, ...]] = {}
@@ -101,7 +97,3 @@ class Config(Section, frozen=True):
     # These two hold secrets, so their `${NAME}` stays as written until it is used.
     alerts: AlertsConfig = AlertsConfig()
     metadata: MetadataConfig = MetadataConfig()
-
-    def __post_init__(self) -> None:
-        for code in self.severity:
-            _require_code(code)

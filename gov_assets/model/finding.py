@@ -10,43 +10,11 @@ AUTHORIZATION = "authorization"
 CONTRACT_DRIFT = "contract_drift"
 POLICY_TAG_PARITY = "policy_tag_parity"
 SOURCE_FRESHNESS = "source_freshness"
+PROJECT_RULES = "project_rules"
 # These three group findings, and are no asset checks.
 GOVERNANCE = "governance"
 DBT_TEST = "dbt_test"
 METADATA = "metadata"
-
-
-class Code(NamedTuple):
-    check: str
-    summary: str
-
-
-CODES = {
-    "unauthorized-reference": Code(AUTHORIZATION, "A node reads another whose rules do not admit it."),
-    "invalid-rule": Code(AUTHORIZATION, "A meta.authorize rule is malformed and admits nobody."),
-    "hidden-reference": Code(AUTHORIZATION, "SQL reads a node's table without ref() or source()."),
-    "wrong-destination": Code(AUTHORIZATION, "A node lands outside this target's destinations, or on another's table."),
-    "contract-drift": Code(CONTRACT_DRIFT, "Columns or types differ from those in YAML."),
-    "missing-contract": Code(CONTRACT_DRIFT, "A public model has no enforced contract."),
-    "breaking-change": Code(CONTRACT_DRIFT, "A change breaks the contract that production has."),
-    "missing-policy-tag": Code(POLICY_TAG_PARITY, "A column holds a tagged value and lacks the tag."),
-    "unapplied-policy-tag": Code(POLICY_TAG_PARITY, "A tag is declared in a way that dbt or BigQuery drops."),
-    "policy-tag-drift": Code(POLICY_TAG_PARITY, "The declared and the live tag differ."),
-    "unresolved-lineage": Code(POLICY_TAG_PARITY, "A model reads tagged columns and cannot be analysed."),
-    "repaired-policy-tag": Code(POLICY_TAG_PARITY, "A missing live tag was put back."),
-    "stale-source": Code(SOURCE_FRESHNESS, "A source is too old, or its age could not be measured."),
-    "failed-test": Code(DBT_TEST, "An ancestor's test failed in an earlier run and has not passed since."),
-    "weakened-policy": Code(GOVERNANCE, "A change loosens a safeguard that production has."),
-    "expired-waiver": Code(GOVERNANCE, "A waiver is past its expiry date."),
-    "unused-waiver": Code(GOVERNANCE, "A waiver matches no finding."),
-    "fixed-baseline-entry": Code(GOVERNANCE, "A baseline entry matches no finding."),
-    "missing-column-policy": Code(METADATA, "A text-like PostgreSQL column has no policy in its comment."),
-    "invalid-column-policy": Code(METADATA, "The policy in a PostgreSQL comment cannot be read or is unknown."),
-    "unresolved-migration": Code(METADATA, "The columns that a migration makes cannot be told."),
-    "not-in-lake": Code(METADATA, "A table or column is not in BigQuery."),
-    "shortened-description": Code(METADATA, "A description was cut to BigQuery's limit."),
-    "metadata-conflict": Code(METADATA, "A tag or description was left as it is, for a person to settle."),
-}
 
 
 class Identity(NamedTuple):
@@ -82,12 +50,16 @@ def finding(
     severity: Severity = "error",
     related: str | None = None,
     column: str | None = None,
+    check: str = "",
 ) -> Finding:
-    """A finding without a place. Rules read no files, so path and line are filled in afterwards."""
-    check = CODES[code].check
+    """A finding without a place. Checks read no files, so path and line are filled in afterwards, as is the check."""
     return Finding(
         code=code, check=check, severity=severity, node=node, related=related, column=column, message=message, help=help
     )
+
+
+class Withheld(Finding, frozen=True, kw_only=True):
+    """A finding on a test that still runs and counts. Only its failing rows are not stored."""
 
 
 class Waived(Finding, frozen=True, kw_only=True):

@@ -62,6 +62,8 @@ class Freshness(Struct, frozen=True):
     error_after: float | None = None
     # `loaded_at_field` or `loaded_at_query`; without either, dbt asks for the table's modification time.
     loaded_at: str | None = None
+    is_query: bool = False
+    filter: str | None = None
 
 
 class TestSettings(Struct, frozen=True):
@@ -121,9 +123,13 @@ class Node(Struct, frozen=True, kw_only=True):
     compiled_sql: str | None = None
     # An incremental model with `is_incremental()` answered each way, where that can be rendered.
     branch_sql: tuple[str, ...] = ()
+    # As Jinja. The first `raw_setup_count` of them, the header and the pre-hooks, come before the node's own SQL.
     raw_hooks: tuple[str, ...] = ()
-    # Hooks as SQL. One that cannot be rendered is in `opaque_hooks`, with the text of its macros and vars.
+    raw_setup_count: int = 0
+    # The other statements that it sends: those that come before its own SQL, and the rest.
+    setup_sql: tuple[str, ...] = ()
     hook_sql: tuple[str, ...] = ()
+    # Jinja that could not be rendered, with the text of its macros and vars.
     opaque_hooks: tuple[str, ...] = ()
 
     @property
@@ -152,8 +158,27 @@ class Node(Struct, frozen=True, kw_only=True):
         return self.is_buildable and self.materialized != "view"
 
     @property
+    def lacks_sql(self) -> bool:
+        return self.compiled_sql is None and self.kind in ("model", "snapshot") and self.language == "sql"
+
+    @property
     def is_public(self) -> bool:
         return self.access == "public"
+
+
+class Rendered(Struct, frozen=True, kw_only=True):
+    """What a node's Jinja gives. Without `sql`, one of `unknown` and `error` says why."""
+
+    sql: str | None = None
+    branches: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    hooks: tuple[str, ...] = ()
+    opaque: tuple[str, ...] = ()
+    unknown: str | None = None
+    # dbt's message, where the Jinja itself is wrong.
+    error: str | None = None
+    # It depends on the warehouse, so it may be another next time.
+    asked: bool = False
 
 
 class Group(Struct, frozen=True):

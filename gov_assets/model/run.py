@@ -1,6 +1,6 @@
 """What one governed build did. It is stored in the run's event log, so it is versioned."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -58,3 +58,20 @@ class RunReport(Struct, frozen=True, kw_only=True):
     overrides: Mapping[str, str] = {}
     # Every node that a finding, a failure, an override or a test that did not pass names.
     nodes: Mapping[str, NodeSummary] = {}
+    # With `mode: warn`: what `held` would have been.
+    would_hold: Mapping[str, str] = {}
+    # Why dbt could not start: a project that does not parse, or a warehouse that cannot be reached.
+    problem: str | None = None
+
+
+def merged(pieces: Sequence[RunReport]) -> RunReport:
+    """The report of a build that broke off, from what it had told by then."""
+    return RunReport(
+        project=pieces[-1].project,
+        target=pieces[-1].target,
+        complete=False,
+        findings=tuple({item.identity: item for piece in pieces for item in piece.findings}.values()),
+        tests=tuple({test.id: test for piece in pieces for test in piece.tests}.values()),
+        built=tuple(node_id for piece in pieces for node_id in piece.built),
+        nodes={node_id: summary for piece in pieces for node_id, summary in piece.nodes.items()},
+    )

@@ -18,7 +18,7 @@ from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.orchestration.alert_runs import ended_runs, outcome_of
 from gov_assets.orchestration.alert_store import Busy, InstanceStore, Store
-from gov_assets.orchestration.run_log import has_value_store
+from gov_assets.orchestration.private import has_value_store
 
 # A new sensor looks this far back: enough for the runs that began with it, and no replay of history.
 _LOOK_BACK = 24 * 3600

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Set
 from heapq import merge
+from itertools import repeat
 
 from dagster import (
     AssetKey,
@@ -29,11 +30,12 @@ def ended_runs(instance: DagsterInstance, position: Position, now: float) -> Ite
     """Each run's id and end. `position` moves past a run once the caller has come back for the next."""
     endings = (DagsterEventType.RUN_SUCCESS, DagsterEventType.RUN_FAILURE, DagsterEventType.RUN_CANCELED)
     settled = True
-    for record in merge(*(_records(instance, ending, position) for ending in endings), key=lambda r: r.storage_id):
+    streams = (zip(repeat(ending), _records(instance, ending, position)) for ending in endings)
+    for ending, record in merge(*streams, key=lambda pair: pair[1].storage_id):
         yield record.run_id, record.timestamp
         settled = settled and abs(now - record.timestamp) >= _SETTLED_AFTER
         if settled:
-            position.after[record.event_log_entry.get_dagster_event().event_type.value] = record.storage_id
+            position.after[ending.value] = record.storage_id
 
 
 def _records(instance: DagsterInstance, ending: DagsterEventType, position: Position) -> Iterator[EventLogRecord]:
@@ -65,7 +67,10 @@ def outcome_of(
         return Outcome(run_id, ended_at, (problem,))
     alerts, evaluated = collect([report for _, report in reports])
     if _broke_off(instance, run, dict(reports), project, asset_keys):
-        alerts.append(unfinished_run(project, run.job_name, cancelled=run.status == DagsterRunStatus.CANCELED))
+        cause = next((report.problem for report in dict(reports).values() if report.problem), None)
+        alerts.append(
+            unfinished_run(project, run.job_name, cancelled=run.status == DagsterRunStatus.CANCELED, cause=cause)
+        )
     elif reports:
         evaluated.add(finished(run.job_name))
     else:

@@ -1,4 +1,4 @@
-"""The two ops as one subsettable assets definition."""
+"""The ops as one subsettable assets definition."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,12 +22,12 @@ from dagster import (
     OutputMapping,
     PartitionsDefinition,
     RetryPolicy,
-    multi_asset,
     op,
 )
 
+from gov_assets.gate.freshness import with_thresholds
+from gov_assets.orchestration import private
 from gov_assets.orchestration.run_log import GOVERNED_TAG
-from gov_assets.orchestration.speed import IndexedGraph
 from gov_assets.orchestration.steps import CONFIG_SCHEMA, Steps
 
 FRESHNESS_OP = "source_freshness"
@@ -46,7 +46,7 @@ class OpOptions:
     tags: Mapping[str, Any]
 
 
-def two_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
+def graph_of_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
     specs = steps.specs
     assets = (
         [spec.replace_attributes(partitions_def=options.partitions_def) for spec in specs.assets]
@@ -54,22 +54,25 @@ def two_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
         else specs.assets
     )
     taken: set[str] = set()
-    keys_by_output = _named(((spec.key.to_python_identifier(), spec.key) for spec in assets), taken)
-    checks_by_output: dict[str, AssetCheckSpec] = _named(((c.get_python_identifier(), c) for c in specs.checks), taken)
-    keys_by_input = _named(((key.to_python_identifier(), key) for key in sorted(_inputs(steps))), set())
+    keys_by_output = _named(((private.identifier(spec.key), spec.key) for spec in assets), taken)
+    checks_by_output: dict[str, AssetCheckSpec] = _named(((private.identifier(c), c) for c in specs.checks), taken)
+    keys_by_input = _named(((private.identifier(key), key) for key in sorted(_inputs(steps))), set())
     shared: dict[str, Any] = {"tags": _tags(steps, options), "pool": options.pool, "retry_policy": options.retry_policy}
 
+    # A step costs seconds, so there is none for freshness where no source above has thresholds.
+    project = specs.project
+    measures = bool(with_thresholds(project, project.with_ancestors(specs.node_by_asset.values())))
+    inputs = dict.fromkeys(keys_by_input, In(Nothing))
+
     # Every value is Nothing, so that no IO manager is needed. The verdict travels in the event log.
-    @op(
-        name=f"{options.name}_{FRESHNESS_OP}", ins=dict.fromkeys(keys_by_input, In(Nothing)), out=Out(Nothing), **shared
-    )
+    @op(name=f"{options.name}_{FRESHNESS_OP}", ins=inputs, out=Out(Nothing), **shared)
     def source_freshness(context: OpExecutionContext) -> Iterator[Any]:
         """Measures the sources above the selection. It gives a verdict, and does not fail on staleness."""
         yield from steps.measure(context)
 
     @op(
         name=f"{options.name}_{BUILD_OP}",
-        ins={"verdict": In(Nothing)},
+        ins={"verdict": In(Nothing)} if measures else inputs,
         out=dict.fromkeys((*keys_by_output, *checks_by_output), Out(Nothing, is_required=False)),
         config_schema=CONFIG_SCHEMA,
         **shared,
@@ -78,15 +81,17 @@ def two_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
         """Builds every selected model that breaks no rule and is not below one that does."""
         yield from steps.build(context)
 
-    graph = IndexedGraph(
+    after_verdict = {"verdict": DependencyDefinition(FRESHNESS_OP)} if measures else {}
+    first_op = FRESHNESS_OP if measures else BUILD_OP
+    graph = private.IndexedGraph(
         name=options.name,
-        node_defs=[source_freshness, governed_build],
+        node_defs=[source_freshness, governed_build] if measures else [governed_build],
         dependencies={
-            NodeInvocation(source_freshness.name, FRESHNESS_OP): {},
-            NodeInvocation(governed_build.name, BUILD_OP): {"verdict": DependencyDefinition(FRESHNESS_OP)},
+            **({NodeInvocation(source_freshness.name, FRESHNESS_OP): {}} if measures else {}),
+            NodeInvocation(governed_build.name, BUILD_OP): after_verdict,
         },
         input_mappings=[
-            InputMapping(graph_input_name=name, mapped_node_name=FRESHNESS_OP, mapped_node_input_name=name)
+            InputMapping(graph_input_name=name, mapped_node_name=first_op, mapped_node_input_name=name)
             for name in keys_by_input
         ],
         output_mappings=[
@@ -95,22 +100,15 @@ def two_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
         ],
         config=ConfigMapping(lambda config: {BUILD_OP: {"config": config}}, CONFIG_SCHEMA),
     )
-    # `from_graph` refuses checks on sources. This constructor takes them, and is not public.
-    return AssetsDefinition(
-        node_def=graph,
-        specs=assets,
-        keys_by_input_name=keys_by_input,
-        keys_by_output_name=keys_by_output,
-        check_specs_by_output_name=checks_by_output,
-        can_subset=True,
-        backfill_policy=options.backfill_policy,
+    return private.assets_of_graph(
+        graph, assets, keys_by_input, keys_by_output, checks_by_output, options.backfill_policy
     )
 
 
 def one_op(steps: Steps, options: OpOptions) -> AssetsDefinition:
     """Dagster can run one op on both sides of a Python asset, and cannot do that with a graph."""
 
-    @multi_asset(
+    @private.multi_asset_with_source_checks(
         name=options.name,
         specs=steps.specs.assets,
         check_specs=steps.specs.checks,
@@ -121,7 +119,6 @@ def one_op(steps: Steps, options: OpOptions) -> AssetsDefinition:
         retry_policy=options.retry_policy,
         pool=options.pool,
         op_tags=_tags(steps, options),
-        allow_arbitrary_check_specs=True,
     )
     def governed_build(context: AssetExecutionContext) -> Iterator[Any]:
         yield from steps.build(context.op_execution_context)

@@ -14,19 +14,15 @@ from dagster import (
     SkipReason,
     define_asset_job,
 )
-from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
+from gov_assets.checks.catalog import CHECKS
 from gov_assets.gate.workspace import Workspace
 from gov_assets.model.config import ScheduleConfig
 from gov_assets.model.errors import GovError
-from gov_assets.model.finding import AUTHORIZATION, CONTRACT_DRIFT, POLICY_TAG_PARITY, SOURCE_FRESHNESS
 from gov_assets.orchestration.audit_asset import audit_job
 from gov_assets.orchestration.metadata_job import metadata_push_definitions
+from gov_assets.orchestration.private import Job
 from gov_assets.orchestration.run_log import GOVERNED_TAG
-
-Job = UnresolvedAssetJobDefinition
-
-_GOVERNANCE_CHECKS = (AUTHORIZATION, CONTRACT_DRIFT, POLICY_TAG_PARITY, SOURCE_FRESHNESS)
 
 
 def with_checks(assets: Iterable[AssetsDefinition]) -> AssetSelection:
@@ -37,9 +33,8 @@ def with_checks(assets: Iterable[AssetsDefinition]) -> AssetSelection:
 
 
 def governance_checks(assets: Iterable[AssetsDefinition]) -> AssetSelection:
-    return AssetSelection.checks(
-        *(key for entry in assets for key in entry.check_keys if key.name in _GOVERNANCE_CHECKS)
-    )
+    names = {check.name for check in CHECKS if check.description}
+    return AssetSelection.checks(*(key for entry in assets for key in entry.check_keys if key.name in names))
 
 
 def job(name: str, selection: AssetSelection, project: str, description: str | None = None) -> Job:

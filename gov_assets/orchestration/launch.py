@@ -3,28 +3,42 @@
 import contextlib
 import os
 import signal
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import msgspec
-from dagster import AssetSelection, DagsterInstance, Definitions, ExecuteInProcessResult
+from dagster import (
+    AssetSelection,
+    DagsterInstance,
+    Definitions,
+    ExecuteInProcessResult,
+    JobDefinition,
+    OpExecutionContext,
+    job,
+    op,
+)
 from dagster_dbt import DagsterDbtTranslator, DbtProject
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from gov_assets.dbt.project_file import read_project_file
+from gov_assets.gate.settings import load_for_alerts
 from gov_assets.gate.workspace import Workspace
+from gov_assets.model.errors import GovError
 from gov_assets.model.project import Project
 from gov_assets.model.run import RunReport
-from gov_assets.orchestration import jobs
+from gov_assets.orchestration import jobs, private
 from gov_assets.orchestration.alert_delivery import deliver_run
-from gov_assets.orchestration.assets import OpOptions, two_ops
-from gov_assets.orchestration.run_log import read_reports
+from gov_assets.orchestration.assets import OpOptions, graph_of_ops
+from gov_assets.orchestration.recording import Recording
+from gov_assets.orchestration.run_log import GOVERNED_TAG, read_reports
 from gov_assets.orchestration.specs import Specs, build_specs
-from gov_assets.orchestration.steps import COULD_NOT_RUN, Steps
+from gov_assets.orchestration.steps import COULD_NOT_RUN, Steps, could_not_run
 
-_OWN_INSTANCE = {
-    "telemetry": {"enabled": False},
-    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"},
-}
+_JOB = "gov_build"
+# The command prints its own summary.
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 @dataclass(frozen=True)
@@ -47,24 +61,76 @@ def launch(
     """None where the selection holds nothing to build or check."""
     everything = {"select": "fqn:*", "exclude": "", "selector": ""}
     manifest = msgspec.json.decode(workspace.manifest)
-    specs = build_specs(manifest, project, DbtProject(workspace.root), DagsterDbtTranslator(), everything, True)
+    specs = build_specs(
+        manifest, project, workspace.config, DbtProject(workspace.root), DagsterDbtTranslator(), everything, True
+    )
     specs = replace(specs, excluded_tests=frozenset(excluded))
     if (selection := _selection(specs, node_ids)) is None:
         return None
     name = f"{project.name}_dbt"
-    assets = two_ops(Steps(workspace, specs), OpOptions(name, None, None, None, None, {}))
-    job = jobs.job("gov_build", selection, project.name)
+    assets = graph_of_ops(Steps(workspace, specs), OpOptions(name, None, None, None, None, {}))
+    definitions = Definitions(assets=[assets], jobs=[jobs.job(_JOB, selection, project.name)])
     config = {"allow_stale": dict(allow_stale), "full_refresh": workspace.full_refresh}
-    # The command prints its own summary.
-    run_config = {"ops": {name: {"config": config}}, "loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+    return _execute(
+        workspace, project.name, definitions.resolve_job_def(_JOB), {"ops": {name: {"config": config}}}, alert
+    )
+
+
+def alert_failed_start(workspace: Workspace, error: GovError) -> Sequence[str]:
+    """A run that only fails, since alerts are about runs. Returns the problems of alerting."""
+    project = read_project_file(workspace.root).name
+
+    @op(tags={GOVERNED_TAG: project})
+    def read_project(context: OpExecutionContext) -> None:
+        Recording(context, project).close(error)
+        raise could_not_run(error)
+
+    @job(name=_JOB, tags={GOVERNED_TAG: project})
+    def failed_start() -> None:
+        read_project()
+
+    return _execute(workspace, project, failed_start, {}, alert=True).alert_problems
+
+
+def _execute(
+    workspace: Workspace, project: str, runnable: JobDefinition, config: Mapping[str, Any], alert: bool
+) -> Finished:
+    run_id = str(uuid.uuid4())
     with _instance(workspace) as instance:
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-        resolved = Definitions(assets=[assets], jobs=[job]).resolve_job_def(job.name)
-        result = resolved.execute_in_process(run_config, instance, raise_on_error=False)
-        report = next(iter(read_reports(instance, result.run_id)), None)
-        alert_problems = deliver_run(instance, result.run_id, workspace.config, project.name) if alert else []
+        killed = _end_killed_runs(workspace, instance)
+        with _running(workspace, run_id):
+            result = runnable.execute_in_process(_QUIET | dict(config), instance, raise_on_error=False, run_id=run_id)
+        report = next(iter(read_reports(instance, run_id)), None)
+        alerted = (*killed, run_id) if alert else ()
+        settings = load_for_alerts(workspace.config_path)
+        problems = [problem for each in alerted for problem in deliver_run(instance, each, settings, project)]
     problem = None if report and report.complete else _problem(result)
-    return Finished(result.success, report, problem, alert_problems)
+    return Finished(result.success, report, problem, list(dict.fromkeys(problems)))
+
+
+@contextlib.contextmanager
+def _running(workspace: Workspace, run_id: str) -> Iterator[None]:
+    """A file that is locked for as long as this process lives, and that stays if the process is killed."""
+    path = workspace.state_dir / "running" / f"{run_id}.lock"
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            stack.enter_context(FileLock(path))
+            stack.callback(path.unlink, missing_ok=True)
+        yield
+
+
+def _end_killed_runs(workspace: Workspace, instance: DagsterInstance) -> list[str]:
+    """No daemon watches these runs, so one that was killed would never end, and its warnings would reach nobody."""
+    killed = []
+    for lock in sorted((workspace.state_dir / "running").glob("*.lock")):
+        with contextlib.suppress(Timeout, OSError), FileLock(lock, timeout=0):
+            run = instance.get_run_by_id(lock.stem)
+            if run and not run.is_finished:
+                private.mark_failed(instance, run, "The process of `gov build` was killed.")
+                killed.append(run.run_id)
+            lock.unlink(missing_ok=True)
+    return killed
 
 
 def _selection(specs: Specs, node_ids: set[str]) -> AssetSelection | None:
@@ -92,20 +158,17 @@ def _instance(workspace: Workspace) -> Iterator[DagsterInstance]:
         home = workspace.state_dir / "dagster"
         home.mkdir(parents=True, exist_ok=True)
         with FileLock(home / "setup.lock"):
-            instance = DagsterInstance.local_temp(str(home), overrides=_OWN_INSTANCE)
+            instance = private.instance_in(home)
     with instance:
         yield instance
 
 
 def _problem(result: ExecuteInProcessResult) -> str:
-    for event in result.get_step_failure_events():
-        failure = event.step_failure_data
-        if failure.user_failure_data and COULD_NOT_RUN in failure.user_failure_data.metadata:
-            return failure.user_failure_data.description or ""
-        if failure.error:
-            if os.environ.get("GOV_DEBUG"):
-                return failure.error.to_string()
-            cause = failure.error.cause or failure.error
-            if "DagsterExecutionInterruptedError" not in failure.error.to_string():
-                return cause.message.strip()
+    for failure in map(private.failure_of, result.get_step_failure_events()):
+        if COULD_NOT_RUN in failure.metadata:
+            return failure.description or ""
+        if failure.traceback and os.environ.get("GOV_DEBUG"):
+            return failure.traceback
+        if failure.traceback and "DagsterExecutionInterruptedError" not in failure.traceback:
+            return failure.message
     return "interrupted"

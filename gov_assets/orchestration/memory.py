@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from dagster import DagsterInstance
 
-from gov_assets.model.project import Project
 from gov_assets.model.run import TestResult
 
 
@@ -18,10 +17,10 @@ class FailedTests:
     def recall(self) -> frozenset[str]:
         return frozenset(self._instance.get_dynamic_partitions(self._name))
 
-    def update(self, results: Iterable[TestResult], project: Project) -> None:
+    def update(self, results: Iterable[TestResult]) -> None:
         before = self.recall()
         # A failed unit test keeps its model from being rebuilt, so it leaves no bad data behind.
-        ran = {test.id: test.status for test in results if project.nodes[test.id].kind == "test"}
+        ran = {test.id: test.status for test in results if not test.id.startswith("unit_test.")}
         failing = {test_id for test_id, status in ran.items() if status in ("fail", "error")}
         if failing - before:
             self._instance.add_dynamic_partitions(self._name, sorted(failing - before))

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from dagster import Config, Definitions, Failure, OpExecutionContext, ScheduleDefinition, job, op
 
+from gov_assets.gate.settings import load_settings
 from gov_assets.metadata.lake.push import push
 from gov_assets.model.errors import GovError
-from gov_assets.settings.config_file import load_config
 
 
 class MetadataPushConfig(Config):
@@ -16,7 +16,7 @@ class MetadataPushConfig(Config):
 
 def metadata_push_definitions(config_path: Path | None) -> Definitions:
     """The job `metadata_push` and its schedule. The job never removes a tag."""
-    schedule = load_config(config_path).metadata.schedule
+    schedule = load_settings(config_path).config.metadata.schedule
 
     @op(description="Sets descriptions and policy tags in the lake from PostgreSQL's comments.")
     def push_comments(context: OpExecutionContext, config: MetadataPushConfig) -> None:

@@ -1,5 +1,6 @@
 """The public Python interface: one dbt project as Dagster definitions, whole or in parts."""
 
+import logging
 import os
 from collections.abc import Mapping
 from functools import cached_property
@@ -19,15 +20,18 @@ from dagster import (
 from dagster_dbt import DagsterDbtTranslator, DbtProject
 
 from gov_assets.dbt.fingerprint import project_files
-from gov_assets.dbt.invoke import DbtMissingError
 from gov_assets.dbt.manifest import MANIFEST, MAX_MANIFEST_BYTES, as_utf8_json, decode_manifest
+from gov_assets.gate.settings import load_for_alerts
 from gov_assets.gate.workspace import Workspace
+from gov_assets.model.errors import GovError
 from gov_assets.model.project import Project
 from gov_assets.orchestration import jobs
-from gov_assets.orchestration.assets import OpOptions, one_op, two_ops
+from gov_assets.orchestration.assets import OpOptions, graph_of_ops, one_op
+from gov_assets.orchestration.private import Job
 from gov_assets.orchestration.sensor import governance_alerts_sensor
 from gov_assets.orchestration.specs import build_specs
 from gov_assets.orchestration.steps import DbtVars, Steps
+from gov_assets.settings import cache
 from gov_assets.settings.files import read_bytes
 
 PathLike = str | os.PathLike[str]
@@ -57,6 +61,7 @@ class GovernedProject:
             project_dir=_path(project_dir.project_dir if isinstance(project_dir, DbtProject) else project_dir),
             profiles_dir=_path(profiles_dir or (_own_profiles_dir(given) if given else None)),
             target_name=target or (given.target if given else None),
+            profile_name=given.profile if given else None,
             config_file=_path(config),
             dbt_executable=os.fspath(dbt_executable) if dbt_executable else None,
             state_path=_path(state_path or (given.state_path if given else None)),
@@ -90,15 +95,17 @@ class GovernedProject:
         manifest, project = self._loaded
         selection = {"select": select, "exclude": exclude, "selector": selector}
         translator = translator or DagsterDbtTranslator()
-        specs = build_specs(manifest, project, self._dbt_project, translator, selection, source_checks)
+        specs = build_specs(
+            manifest, project, self._workspace.config, self._dbt_project, translator, selection, source_checks
+        )
         if backfill_policy is None and isinstance(partitions_def, TimeWindowPartitionsDefinition):
             backfill_policy = BackfillPolicy.single_run()
         name = name or f"{project.name}_dbt"
         options = OpOptions(name, partitions_def, backfill_policy, retry_policy, pool, op_tags or {})
         is_partitioned = any(partitions_def or spec.partitions_def for spec in specs.assets)
-        return (one_op if single_op else two_ops)(Steps(self._workspace, specs, dbt_vars, is_partitioned), options)
+        return (one_op if single_op else graph_of_ops)(Steps(self._workspace, specs, dbt_vars, is_partitioned), options)
 
-    def job(self, *assets: AssetsDefinition, name: str = "governed_build_job", build: bool = True) -> jobs.Job:
+    def job(self, *assets: AssetsDefinition, name: str = "governed_build_job", build: bool = True) -> Job:
         """The assets with all their checks, those on sources too. Without `build`, the gate's own checks alone."""
         project = self._loaded[1].name
         if build:
@@ -110,7 +117,7 @@ class GovernedProject:
         keys = {key for definition in assets for key in definition.keys}
         project = self._loaded[1].name
         return governance_alerts_sensor(
-            lambda: self._workspace.reloaded().config, project=project, asset_keys=keys, name=name
+            lambda: load_for_alerts(self._workspace.reloaded().config_path), project=project, asset_keys=keys, name=name
         )
 
     def definitions(self, **options: Any) -> Definitions:
@@ -144,10 +151,13 @@ class GovernedProject:
                 return read_bytes(packaged, MAX_MANIFEST_BYTES)
         try:
             return workspace.manifest
-        except DbtMissingError:
-            if not packaged.is_file():
+        except GovError as error:
+            # A location that does not load tells nobody. With the last graph, each run fails and alerts dbt's message.
+            last = cache.load_newest(workspace.state_dir, "manifest")
+            if last is None and not packaged.is_file():
                 raise
-            return read_bytes(packaged, MAX_MANIFEST_BYTES)
+            logging.getLogger("gov_assets").warning("The assets are those of the last manifest, since %s", error)
+            return last or read_bytes(packaged, MAX_MANIFEST_BYTES)
 
 
 def build_definitions(

@@ -9,7 +9,7 @@ from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.orchestration.alert_delivery import Round, mark_start
 from gov_assets.orchestration.alert_store import Busy, CursorStore, InstanceStore, Store
-from gov_assets.orchestration.run_log import has_value_store, location_name
+from gov_assets.orchestration.private import has_value_store, location_name
 
 # With the time-out of the last request, a tick stays under half of the 60 seconds that Dagster allows.
 _READ_SECONDS = 4

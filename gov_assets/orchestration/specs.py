@@ -8,24 +8,21 @@ from typing import Any
 
 from dagster import AssetCheckKey, AssetCheckSpec, AssetDep, AssetKey, AssetsDefinition, AssetSpec
 from dagster_dbt import DagsterDbtTranslator, DbtProject
-from dagster_dbt.asset_utils import DAGSTER_DBT_UNIQUE_ID_METADATA_KEY, build_dbt_specs
 
-from gov_assets.checks.contract import drift as contract
+from gov_assets.checks.catalog import CHECKS
 from gov_assets.dbt.selection import select as select_nodes
-from gov_assets.gate.holding import build_order
-from gov_assets.model.finding import AUTHORIZATION, CONTRACT_DRIFT, POLICY_TAG_PARITY, SOURCE_FRESHNESS
+from gov_assets.lineage.names import TableIndex
+from gov_assets.lineage.statements import literal_reads
+from gov_assets.model.config import Config
+from gov_assets.model.finding import SOURCE_FRESHNESS
+from gov_assets.model.graph import Graph, build_order
 from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Project
+from gov_assets.orchestration import private
+from gov_assets.orchestration.private import NODE_ID_KEY
 
-_NODE = DAGSTER_DBT_UNIQUE_ID_METADATA_KEY
 _CHECKED = "gov_assets/nodes"
 _TABLE_NAME = "dagster/table_name"
 _NAME = re.compile(r"\w+", re.ASCII)
-_DESCRIPTIONS = {
-    AUTHORIZATION: "Everything that it reads admits it, and it lands where this target may write.",
-    CONTRACT_DRIFT: "Its columns and types are those in its YAML.",
-    POLICY_TAG_PARITY: "Each column that holds a tagged value has the tag.",
-    SOURCE_FRESHNESS: "It was loaded within its thresholds.",
-}
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class Specs:
 
     @cached_property
     def node_by_asset(self) -> dict[AssetKey, str]:
-        return {spec.key: spec.metadata[_NODE] for spec in self.assets}
+        return {spec.key: spec.metadata[NODE_ID_KEY] for spec in self.assets}
 
     @cached_property
     def keys(self) -> dict[str, AssetKey]:
@@ -48,7 +45,7 @@ class Specs:
 
     @cached_property
     def test_by_check(self) -> dict[AssetCheckKey, str]:
-        return {spec.key: spec.metadata[_NODE] for spec in self.checks if _NODE in spec.metadata}
+        return {spec.key: spec.metadata[NODE_ID_KEY] for spec in self.checks if NODE_ID_KEY in spec.metadata}
 
     @cached_property
     def nodes_by_check(self) -> dict[AssetCheckKey, list[str]]:
@@ -59,7 +56,7 @@ class Specs:
         """What a run has selected, under the keys that it has by then: Dagster and users may rename them."""
         assets = [definition.specs_by_key[key] for key in definition.keys]
         selected = definition.check_keys
-        declared = replace(self, checks=list(definition.node_check_specs_by_output_name.values())).nodes_by_check
+        declared = replace(self, checks=private.declared_checks(definition)).nodes_by_check
         others = {key: ids for key, ids in declared.items() if key.name == SOURCE_FRESHNESS and key not in selected}
         return replace(self, assets=assets, checks=list(definition.check_specs), unselected_source_checks=others)
 
@@ -67,28 +64,28 @@ class Specs:
 def build_specs(
     manifest: Mapping[str, Any],
     project: Project,
+    config: Config,
     dbt_project: DbtProject,
     translator: DagsterDbtTranslator,
     selection: Mapping[str, str],
     source_checks: bool | None,
 ) -> Specs:
     """`selection` has dagster-dbt's `select`, `exclude` and `selector`."""
-    assets, tests = build_dbt_specs(
-        translator=translator, manifest=manifest, io_manager_key=None, project=dbt_project, **selection
-    )
-    own = {spec.metadata[_NODE] for spec in assets}
+    assets, tests = private.dbt_specs(manifest, translator, dbt_project, selection)
+    own = {spec.metadata[NODE_ID_KEY] for spec in assets}
     known = (node_id for node_id in project.with_ancestors(own) if project.nodes[node_id].kind in READABLE_KINDS)
     keys = {node_id: translator.get_asset_spec(manifest, node_id, dbt_project).key for node_id in known}
     checked: dict[AssetCheckKey, list[str]] = {}
-    for node_id, name in sorted(_governance_checks(project, own, source_checks)):
+    for node_id, name in sorted(_governance_checks(project, config, own, source_checks)):
         checked.setdefault(AssetCheckKey(keys[node_id], name), []).append(node_id)
     # A dbt test that has the name of one of these, or one that Dagster refuses, still runs but is no check.
-    tests = [spec for spec in tests if spec.key not in checked and _NAME.fullmatch(spec.get_python_identifier())]
+    tests = [spec for spec in tests if spec.key not in checked and _NAME.fullmatch(private.identifier(spec))]
+    descriptions = {check.name: check.description for check in CHECKS if check.description}
     checks = [
         AssetCheckSpec(
             key.name,
             asset=key.asset_key,
-            description=_DESCRIPTIONS[key.name],
+            description=descriptions[key.name],
             blocking=True,
             metadata={_CHECKED: "\n".join(node_ids)},
         )
@@ -113,24 +110,27 @@ def _keeping_sources_apart(spec: AssetSpec, tables: set[str]) -> AssetSpec:
     return spec.replace_attributes(deps=deps)
 
 
-def _governance_checks(project: Project, own: set[str], source_checks: bool | None) -> Iterator[tuple[str, str]]:
-    declaring = (node.id for node in project.nodes.values() if any(column.policy_tags for column in node.columns))
-    tagged = project.with_descendants(declaring)
-    for node in map(project.nodes.__getitem__, own):
-        if node.kind != "seed":
-            yield node.id, AUTHORIZATION
-        if contract.applies_to(node):
-            yield node.id, CONTRACT_DRIFT
-        if node.id in tagged:
-            yield node.id, POLICY_TAG_PARITY
+def _governance_checks(
+    project: Project, config: Config, own: set[str], source_checks: bool | None
+) -> Iterator[tuple[str, str]]:
+    owned = own | _sources_checked_here(project, own, source_checks)
+    index = TableIndex(project)
+    graph = Graph(project, index.twins())
+    # No SQL is compiled yet, so of the hidden reads these are the ones that stand in the code itself.
+    for node in project.of_kind(*BUILT_KINDS):
+        graph.add_reads(node.id, literal_reads(node, index))
+    for check in CHECKS:
+        if check.is_used(config):
+            yield from ((node_id, check.name) for node_id in check.declared_on(graph, config) if node_id in owned)
+
+
+def _sources_checked_here(project: Project, own: set[str], source_checks: bool | None) -> set[str]:
+    """Dagster refuses a check that two definitions declare, so by default it goes with the source's first reader."""
     if source_checks is False:
-        return
-    # Dagster refuses a check that two definitions declare, so by default it goes with the source's first reader.
+        return set()
     readers = own if source_checks else {node.id for node in project.nodes.values() if node.is_buildable}
     first_reader: dict[str, str] = {}
     for reader in build_order(project, readers):
         for parent in project.inlined_parents(reader):
             first_reader.setdefault(parent, reader)
-    for node_id, reader in first_reader.items():
-        if reader in own and project.nodes[node_id].freshness:
-            yield node_id, SOURCE_FRESHNESS
+    return {key for key, reader in first_reader.items() if reader in own and project.nodes[key].kind == "source"}

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from gov_assets.model.run import RunReport
-from gov_assets.report.wording import count, one_line
+from gov_assets.model.wording import count, few
+from gov_assets.report.wording import one_line
 
 Labeller = Callable[[str], str]
 
@@ -32,7 +33,7 @@ def held_because(report: RunReport, label: Labeller) -> dict[str, str]:
 def failure_summary(report: RunReport, label: Labeller) -> str | None:
     """None for a run that succeeded."""
     found = faults(report)
-    if not found:
+    if not found and not report.held:
         return None
     messages = {item.node: item.message for item in reversed(report.findings)} | dict(report.failed)
     held: dict[str, list[str]] = {}
@@ -46,6 +47,18 @@ def failure_summary(report: RunReport, label: Labeller) -> str | None:
         lines.append(f"{label(cause)}: {why}. {one_line(messages.get(cause, ''))}".rstrip() + holds)
     if len(found) > _LISTED:
         lines.append(f"And {count(len(found) - _LISTED, 'more fault')}.")
+    return "\n".join(lines)
+
+
+def warn_mode_summary(report: RunReport, label: Labeller) -> str | None:
+    """What `mode: enforce` would have held."""
+    if not report.would_hold:
+        return None
+    held: dict[str, list[str]] = {}
+    for node_id, cause in report.would_hold.items():
+        held.setdefault(cause, []).append(label(node_id))
+    lines = [f"The mode is warn. Enforcing would have held {count(len(report.would_hold), 'node')}."]
+    lines += [f"For {label(cause)}: {few(below, _LISTED)}." for cause, below in list(held.items())[:_LISTED]]
     return "\n".join(lines)
 
 

@@ -8,9 +8,10 @@ from rich.table import Table
 from rich.text import Text
 
 from gov_assets.model.run import RunReport
+from gov_assets.model.wording import count
 from gov_assets.report import text
-from gov_assets.report.run import Labeller, held_because, totals_of_tests
-from gov_assets.report.wording import count, one_line
+from gov_assets.report.run import Labeller, held_because, totals_of_tests, warn_mode_summary
+from gov_assets.report.wording import one_line
 
 _STYLES = {"built": "green", "held": "red", "failed": "red", "warning": "yellow", "waived": "dim"}
 _BUILT_LISTED = 40
@@ -30,6 +31,8 @@ def print_run(report: RunReport, label: Labeller) -> None:
     warnings = count(sum(result == "warning" for result, _, _ in rows), "warning")
     totals = f"{len(report.built)} built, {len(report.held)} held, {len(report.failed)} failed, {warnings}"
     console.print(Text(f"\n{totals}. dbt tests: {totals_of_tests(report)}."), soft_wrap=True)
+    if summary := warn_mode_summary(report, label):
+        console.print(Text(summary), soft_wrap=True)
 
 
 def _rows(report: RunReport, label: Labeller) -> list[tuple[str, str, str]]:

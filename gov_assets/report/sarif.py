@@ -6,15 +6,18 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-from gov_assets.model.finding import CODES, Finding, Report, Waived
+from gov_assets.checks.catalog import CODES
+from gov_assets.model.finding import Finding, Report, Waived
 from gov_assets.report.wording import skipped_sentence, waived_because
 
 
 def render(report: Report) -> str:
     found = (*report.findings, *report.waived)
-    rules = [
-        {"id": code, "shortDescription": {"text": CODES[code].summary}} for code in sorted({f.code for f in found})
-    ]
+    # The help of a team's own rule is its docstring.
+    summaries = {
+        item.code: CODES[item.code].summary if item.code in CODES else item.help or item.code for item in found
+    }
+    rules = [{"id": code, "shortDescription": {"text": summaries[code]}} for code in sorted(summaries)]
     notes = [{"level": "note", "message": _message(f"Skipped {skipped_sentence(entry)}")} for entry in report.skipped]
     run = {
         "tool": {"driver": {"name": "gov_assets", "rules": rules}},

@@ -3,6 +3,7 @@
 import re
 
 from gov_assets.model.finding import Finding, Report, Skipped, Waived
+from gov_assets.model.wording import count
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -14,10 +15,6 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return " ".join(printable(text).split())
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def place(item: Finding) -> str:

@@ -37,7 +37,7 @@ def edges_of(
     for reader_id, read_id in findings:
         by_reader.setdefault(reader_id, []).append(read_id or "")
     for reader in readers:
-        hidden = [read.target for read in lineage.hidden_reads.get(reader.id, ())]
+        hidden = [read.target for read in lineage.of(reader.id).hidden_reads]
         for read_id in dict.fromkeys((*reader.parents, *hidden, *by_reader.get(reader.id, ()))):
             read = project.nodes.get(read_id)
             if read is None or read.kind not in READABLE_KINDS:

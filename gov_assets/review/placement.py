@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gov_assets.dbt.layers import Layers, Setting, child, settings_in
 from gov_assets.dbt.locate import Locator
 from gov_assets.dbt.profile import Target
 from gov_assets.model.project import Macro, Node, Project
-from gov_assets.review.layers import Layers, Setting, child, settings_in
 
 _SPELLINGS = {"database": ("database", "project", "catalog"), "schema": ("schema", "dataset"), "alias": ("alias",)}
 # Weakest first: DuckDB names the database after its file.

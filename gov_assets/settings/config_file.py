@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 import msgspec.inspect
 
+from gov_assets.model.alert_config import RUN_CODES, require_known
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.section import expand_variables
@@ -53,9 +54,31 @@ def load_config(path: Path | None, environ: Mapping[str, str] = os.environ) -> C
     try:
         return _convert(construct_yaml(tree, path) or {}, environ)
     except _InvalidError as error:
-        where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.place).lstrip(".")
-        problem = f"{where}: {error.problem}" if where else error.problem
-        raise GovError(f"{path}:{_line(tree, error.place)}: {problem}") from None
+        raise error_at(path, error.place, error.problem) from None
+
+
+def require_known_codes(path: Path, config: Config, codes: Mapping[str, str]) -> None:
+    """`codes` are the finding codes with their checks. They are known only once the project's rules are loaded."""
+    named: list[tuple[Place, str]] = [(("severity", code), code) for code in config.severity]
+    named += [(("waivers", index), waiver.code) for index, waiver in enumerate(config.waivers)]
+    for place, code in named:
+        if code not in codes:
+            raise error_at(path, place, f"'{code}' is no finding code.{suggestion(code, codes)}")
+    alerted = {**codes, **RUN_CODES}
+    matches = {"routes": [r.match for r in config.alerts.routes], "silences": [s.match for s in config.alerts.silences]}
+    for section, listed in matches.items():
+        for index, match in enumerate(listed):
+            try:
+                require_known("check", match.check, set(alerted.values()))
+                require_known("code", match.code, set(alerted))
+            except ValueError as error:
+                raise error_at(path, ("alerts", section, index, "match"), str(error)) from None
+
+
+def error_at(path: Path, place: Place, problem: str) -> GovError:
+    where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
+    line = _line(compose_yaml(read_text(path), path), place)
+    return GovError(f"{path}:{line}: {f'{where}: ' if where else ''}{problem}")
 
 
 def _convert(data: Any, environ: Mapping[str, str]) -> Config:

@@ -1,6 +1,6 @@
 """Text and YAML files as people save them."""
 
-import codecs
+import json
 import os
 import tempfile
 from pathlib import Path
@@ -16,10 +16,14 @@ MAX_YAML_DEPTH = 100
 MAX_YAML_VALUES = 5_000_000
 
 
+def encoding_of(data: bytes) -> str:
+    """UTF-8, or the encoding that a byte order mark names."""
+    return json.detect_encoding(data)
+
+
 def decode_text(data: bytes, path: Path) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise GovError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None

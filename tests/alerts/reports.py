@@ -7,7 +7,9 @@ import msgspec
 from gov_assets.alerts.alert import Message, Notice, Outcome
 from gov_assets.alerts.collect import collect
 from gov_assets.alerts.transport import Transport
+from gov_assets.checks.catalog import CODES
 from gov_assets.model.alert_config import AlertsConfig
+from gov_assets.model.finding import finding as plain_finding
 from gov_assets.model.run import NodeSummary, RunReport, TestResult
 
 ORDERS, USERS, RAW = "model.shop.orders", "model.shop.users", "source.shop.raw.events"
@@ -49,3 +51,7 @@ def message(run_report, change="new"):
 
 def transport(config, **environ):
     return Transport("shop", config, environ, logging.getLogger("alerts"))
+
+
+def finding(code, *arguments, **keywords):
+    return plain_finding(code, *arguments, check=CODES[code].check, **keywords)

@@ -2,11 +2,10 @@ import pytest
 
 from gov_assets.alerts.collect import collect
 from gov_assets.alerts.message import Letter
-from gov_assets.checks import freshness
 from gov_assets.checks.facts import Facts
-from gov_assets.model.finding import finding
+from gov_assets.gate.judge import judge
 from gov_assets.model.table import Measurement
-from tests.alerts.reports import ORDERS, RAW, USERS, message, report, result
+from tests.alerts.reports import ORDERS, RAW, USERS, finding, message, report, result
 from tests.support.factories import project, source
 
 
@@ -58,7 +57,7 @@ def test_dbts_error_text_is_never_passed_on():
 
 def test_the_error_of_a_freshness_query_is_not_passed_on_either():
     facts = Facts({RAW}, freshness={RAW: Measurement("unmeasured", reason="Invalid timestamp: 'ada@example.com'")})
-    sent = letter(report(findings=tuple(freshness.check(project(source("events")), facts))))
+    sent = letter(report(findings=judge(project(source("events")), facts).findings))
     assert "raw.events could not be measured." in sent.body(1000)
     assert "ada@" not in sent.body(1000) + str(sent.payload())
 

@@ -1,9 +1,9 @@
 import pytest
 
 from gov_assets.alerts.routing import Subject, receivers_for, subject_for, unreachable_owner
+from gov_assets.gate.settings import load_settings
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Group
-from gov_assets.settings.config_file import load_config
 from tests.alerts.reports import settings
 from tests.support.factories import model, project
 
@@ -80,7 +80,7 @@ def test_a_node_pattern_does_not_match_an_alert_about_a_whole_run():
 
 def load(tmp_path, text):
     (tmp_path / "governance.yml").write_text(f"alerts:\n{text}")
-    return load_config(tmp_path / "governance.yml", {}).alerts
+    return load_settings(tmp_path / "governance.yml", {}).config.alerts
 
 
 def test_settings_load_with_their_variables_unset(tmp_path):

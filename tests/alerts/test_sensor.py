@@ -13,7 +13,8 @@ from gov_assets.model.errors import GovError
 from gov_assets.orchestration import alert_runs, sensor
 from gov_assets.orchestration.alert_delivery import deliver_run
 from gov_assets.orchestration.alert_store import InstanceStore
-from gov_assets.orchestration.run_log import GOVERNED_TAG, get_value, read_reports, record_report, set_value
+from gov_assets.orchestration.private import get_value, set_value
+from gov_assets.orchestration.run_log import GOVERNED_TAG, read_reports, record_report
 from tests.alerts.reports import report, result, settings
 
 pytestmark = pytest.mark.slow

@@ -8,8 +8,7 @@ from gov_assets.alerts import memory, outbox
 from gov_assets.alerts.memory import STATE_VERSION, Memory, State
 from gov_assets.alerts.packing import pack, unpack
 from gov_assets.alerts.routing import find_receiver
-from gov_assets.model.finding import finding
-from tests.alerts.reports import ORDERS, RAW, USERS, outcome, report, result, settings
+from tests.alerts.reports import ORDERS, RAW, USERS, finding, outcome, report, result, settings
 
 START = datetime(2027, 3, 1, tzinfo=UTC).timestamp()
 WARN, FAIL, PASS = (report(result(status)) for status in ("warn", "fail", "pass"))

@@ -11,9 +11,8 @@ from requests.adapters import HTTPAdapter
 from gov_assets.alerts import dispatch
 from gov_assets.alerts.dispatch import Dispatch
 from gov_assets.alerts.memory import Memory, State
-from gov_assets.model.finding import finding
 from gov_assets.model.run import NodeSummary
-from tests.alerts.reports import ORDERS, USERS, outcome, report, result, settings, transport
+from tests.alerts.reports import ORDERS, USERS, finding, outcome, report, result, settings, transport
 from tests.support.receivers import free_port
 
 pytestmark = pytest.mark.slow

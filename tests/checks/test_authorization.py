@@ -9,7 +9,7 @@ from gov_assets.checks.facts import Facts
 from gov_assets.model.config import Config
 from gov_assets.model.finding import Finding
 from tests.support.factories import data_test, model, node, project, source
-from tests.support.judging import ALLOW, brief, judged
+from tests.support.judging import ALLOW, brief, judged, results_of
 
 ANY = {"resource_type": "model", "database": ".*", "schema": ".*"}
 
@@ -205,7 +205,12 @@ def test_agrees_with_a_naive_authorizer(graph):
         for parent in entry.parents:
             if entry.kind != "test" and not naively_admits(graph.nodes[parent].meta.get("authorize"), entry):
                 expected.add(("unauthorized-reference", entry.id, parent))
+            table = str(graph.nodes[parent].relation).lower()
+            for twin in graph.of_kind("model", "snapshot") if entry.kind != "test" else ():
+                is_guard = twin is not entry and str(twin.relation).lower() == table and "authorize" in twin.meta
+                if is_guard and not naively_admits(twin.meta["authorize"], entry):
+                    expected.add(("unauthorized-reference", entry.id, twin.id))
 
-    found = authorization.check(graph, Facts(graph.nodes.keys(), Config()))
+    found = results_of(authorization.CHECK, graph, Facts(graph.nodes.keys(), Config()))
 
     assert {(item.code, item.node, item.related) for item in found if isinstance(item, Finding)} == expected

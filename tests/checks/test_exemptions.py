@@ -2,7 +2,7 @@
 
 import pytest
 
-from gov_assets.gate.judge import ALL_GROUPS
+from gov_assets.checks.catalog import ALL_WORDS
 from gov_assets.model.finding import Identity
 from tests.support.factories import model, project
 from tests.support.judging import brief, judged
@@ -39,11 +39,11 @@ def test_a_waiver_that_does_not_waive_is_reported(fields, upkeep):
 @pytest.mark.parametrize(
     ("code", "only", "scope"),
     [
-        ("unauthorized-reference", ALL_GROUPS, {"model.shop.revenue"}),
+        ("unauthorized-reference", ALL_WORDS, {"model.shop.revenue"}),
         ("missing-contract", {"authorization"}, GRAPH.nodes),
-        ("breaking-change", ALL_GROUPS, GRAPH.nodes),
-        ("stale-source", ALL_GROUPS, GRAPH.nodes),
-        ("policy-tag-drift", ALL_GROUPS, GRAPH.nodes),
+        ("breaking-change", ALL_WORDS, GRAPH.nodes),
+        ("stale-source", ALL_WORDS, GRAPH.nodes),
+        ("policy-tag-drift", ALL_WORDS, GRAPH.nodes),
     ],
 )
 def test_a_waiver_outside_what_was_checked_is_left_alone(code, only, scope):

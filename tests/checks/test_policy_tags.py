@@ -1,13 +1,14 @@
 import pytest
 
 from gov_assets.checks.facts import Facts
-from gov_assets.checks.policy_tags.parity import check, live_findings
+from gov_assets.checks.policy_tags.parity import CHECK
 from gov_assets.lineage.trace import trace
 from gov_assets.model.config import Config, PolicyTagsConfig
 from gov_assets.model.finding import Finding, Skipped
 from gov_assets.model.project import ColumnConfig
 from gov_assets.model.table import LiveColumn, LiveTable, MissingTable, UnreadableTable
 from tests.support.factories import PII, SECRET, column, model, node, project, source
+from tests.support.judging import results_of
 
 OTHER = PII.replace("policyTags/1", "policyTags/9")
 USERS = source("users", columns=["id", column("email", tag=PII), column("ssn", tag=SECRET)])
@@ -18,7 +19,7 @@ def results(*nodes, adapter="bigquery", precedence=(), tables=None, scope=None):
     shop = project(USERS, *nodes, adapter=adapter)
     config = Config(policy_tags=PolicyTagsConfig({"pii": PII, "secret": SECRET}, precedence))
     scope = scope or set(shop.nodes)
-    return list(check(shop, Facts(scope, config, lineage=trace(shop, scope), tables=tables or {})))
+    return list(results_of(CHECK, shop, Facts(scope, config, lineage=trace(shop, scope), tables=tables or {})))
 
 
 def findings(*nodes, **options):
@@ -192,7 +193,7 @@ def test_it_says_when_live_tags_were_not_compared(adapter, words):
 
 
 def test_live_findings_need_no_lineage():
-    found = live_findings(project(USERS, tagged()), Facts({OUT}, tables={OUT: live()}))
+    found = results_of(CHECK, project(USERS, tagged()), Facts({OUT}, tables={OUT: live()}))
     assert [item.identity for item in found] == [("policy-tag-drift", OUT, "email", "")]
 
 

@@ -2,11 +2,12 @@ from datetime import date
 
 import pytest
 
+from gov_assets.gate.settings import load_settings
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Identity
 from gov_assets.settings.baseline_file import read_baseline, render_baseline
-from gov_assets.settings.config_file import find_config, load_config
+from gov_assets.settings.config_file import find_config
 
 # Version 1 as it was released. Every later release has to read this text.
 VERSION_1 = """\
@@ -32,7 +33,7 @@ alerts:
 
 def load(tmp_path, text, encoding="utf-8"):
     (tmp_path / "governance.yml").write_bytes(text.encode(encoding))
-    return load_config(tmp_path / "governance.yml", {"PROJECT": "acme"})
+    return load_settings(tmp_path / "governance.yml", {"PROJECT": "acme"}).config
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])

@@ -33,30 +33,6 @@ def renderer(built):
 
 
 @pytest.mark.parametrize(
-    ("code", "sql"),
-    [
-        ("{{ config(tags=['}}']) -}}\n from {{ ref('a') }}{# no #}", "from db.main.a"),
-        ("from {{source('raw', \"users\")}}, {{ ref('shop', 'a') }}", "from db.raw.users, db.main.a"),
-        ("from {{ var('table') }}", None),
-        ("{% if true %}1{% endif %}", None),
-        ("{{ ref('a').schema }}", None),
-        ("{{ ref('unknown') }}", None),
-        ("{{ broken", None),
-    ],
-)
-def test_only_plain_code_is_compiled_without_dbt(code, sql):
-    built = graph(code)
-
-    assert renderer(built).plain_sql(built.nodes["model.shop.m"]) == sql
-
-
-def test_a_project_that_overrides_ref_is_always_compiled_by_dbt():
-    built = graph("from {{ ref('a') }}", macros={"ref": "elsewhere"})
-
-    assert renderer(built).plain_sql(built.nodes["model.shop.m"]) is None
-
-
-@pytest.mark.parametrize(
     ("hook", "sql", "queries"),
     [
         (

@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gov_assets.dbt.selection import select
-from gov_assets.dbt.selectors import BUILD_KINDS, Selectors
-from gov_assets.gate import batches
-from gov_assets.gate.holding import build_order
+from gov_assets.gate.staged import batches
+from gov_assets.gate.staged.selectors import BUILD_KINDS, Selectors
 from gov_assets.model.errors import GovError
+from gov_assets.model.graph import build_order
 from tests.support.factories import data_test, model, project, source
 
 GRAPH = project(

@@ -9,6 +9,7 @@ import pytest
 from dagster import AssetCheckKey, AssetKey, DagsterInstance
 
 from tests.support.projects import BIN, tiny, wait_for
+from tests.support.receivers import Webhook
 
 pytestmark = pytest.mark.slow
 
@@ -101,3 +102,29 @@ def test_a_full_disk_under_the_cache_and_a_damaged_cache_cost_no_finding(tmp_pat
     assert "hidden-reference" in first.stdout
     assert (run.held, project.tables()) == ({"thief": "thief"}, {"vault"})
     assert project.gov("check").stdout == first.stdout
+
+
+def test_after_a_kill_a_failed_test_still_holds_its_children_and_its_alert_arrives(tmp_path):
+    tested = {"models": [{"name": "orders", "columns": [{"name": "id", "data_tests": ["unique"]}]}]}
+    files = {
+        "models/quick.sql": "select 1 as id",
+        "models/slow.py": FILES["models/slow.py"],
+        "models/orders.sql": "select 1 as id union all select 1",
+        "models/orders.yml": tested,
+        "models/revenue.sql": "select id from {{ ref('orders') }}",
+    }
+    with Webhook() as hook:
+        project = tiny(tmp_path, files, {"alerts": {"default": hook.url}})
+        with subprocess.Popen([BIN / "gov", "build"], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as run:
+            try:
+                assert any("FAIL 1 unique_orders_id" in line for line in run.stderr)
+                children = psutil.Process(run.pid).children()
+            finally:
+                run.kill()
+        wait_for(lambda: all(map(has_ended, children)), 30)
+
+        done = project.gov("build", "--select", "revenue", "--alert")
+
+    assert (done.returncode, "revenue" in project.tables()) == (1, False)
+    assert "failed-test" in done.stdout
+    assert "The test unique_orders_id found 1 failing row" in hook.received[0]["message"]

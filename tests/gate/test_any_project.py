@@ -236,7 +236,7 @@ def test_a_column_dropped_by_hand_is_found_by_a_checks_only_run_and_cured_by_a_r
     assert project.tables() == {"typed", "reader"}
 
 
-def test_a_fault_found_only_after_the_build_fails_the_run_and_holds_the_next_stage(tmp_path):
+def test_a_fault_that_only_the_build_shows_holds_the_model_and_its_child(tmp_path):
     files = {
         "models/shifty.sql": """
             {{ config(access='public') }} select 1 as id {% if flags.WHICH == 'build' %}, 2 as surprise {% endif %}
@@ -251,6 +251,6 @@ def test_a_fault_found_only_after_the_build_fails_the_run_and_holds_the_next_sta
     run = project.run()
 
     assert run.red == {("shifty", "contract_drift")}
-    assert run.held == {"later": "shifty"}
-    assert project.tables() == {"shifty"}
+    assert run.held == {"shifty": "shifty", "later": "shifty"}
+    assert project.tables() == set()
     assert not run.success

@@ -11,6 +11,7 @@ from gov_assets.lineage.trace import trace
 from gov_assets.model.finding import Finding
 from gov_assets.model.table import LiveColumn, LiveTable
 from tests.support.factories import PII, column, model, project, source
+from tests.support.judging import results_of
 
 FILES = {
     path.stem: yaml.load(path.read_text(), yaml.CSafeLoader) for path in sorted(Path(__file__).parent.glob("*.yml"))
@@ -38,7 +39,7 @@ def reported(file, case, is_live):
         if is_live and all(table["columns"].values())
     }
     facts = Facts(set(shop.nodes), lineage=trace(shop, set(shop.nodes), tables))
-    findings = [item for item in policy_tags.check(shop, facts) if isinstance(item, Finding)]
+    findings = [item for item in results_of(policy_tags.CHECK, shop, facts) if isinstance(item, Finding)]
     return [item for item in findings if item.node == "model.shop.out"]
 
 

@@ -10,6 +10,7 @@ from gov_assets.checks.policy_tags import parity as policy_tags
 from gov_assets.dbt.manifest import read_manifest
 from gov_assets.lineage.trace import trace
 from gov_assets.model.finding import Finding
+from tests.support.judging import results_of
 
 
 @pytest.mark.slow
@@ -21,7 +22,9 @@ def test_the_reported_columns_are_those_that_the_generator_tagged(tmp_path):
     big = read_manifest(tmp_path / "target" / "manifest.json")
     lineage = trace(big, set(big.nodes))
     findings = [
-        item for item in policy_tags.check(big, Facts(set(big.nodes), lineage=lineage)) if isinstance(item, Finding)
+        item
+        for item in results_of(policy_tags.CHECK, big, Facts(set(big.nodes), lineage=lineage))
+        if isinstance(item, Finding)
     ]
 
     tagged = json.loads((tmp_path / "tagged.json").read_text())

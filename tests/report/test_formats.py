@@ -7,7 +7,8 @@ import jsonschema
 import pytest
 from markdown_it import MarkdownIt
 
-from gov_assets.model.finding import CODES, Finding, Report, Skipped, Waived
+from gov_assets.checks.catalog import CODES
+from gov_assets.model.finding import Finding, Report, Skipped, Waived
 from gov_assets.report.formats import FORMATS, render
 
 HOSTILE = "a|b *c* __d__ <img src=x> [e](http://f.example) `g` @team {0}\n"

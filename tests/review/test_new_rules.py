@@ -3,11 +3,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gov_assets.checks.authorization.access import Authorizer
+from gov_assets.dbt.layers import Layers
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
 from gov_assets.model.config import AuthorizationConfig, Config
 from gov_assets.review.adopt.new_rules import plan_rules, write_rules
-from gov_assets.review.layers import Layers
 from tests.support.factories import data_test, model, node, project, source
 
 DENY = Config()

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from gov_assets.warehouses.bigquery.api import BigQueryApi, Patience
+from gov_assets.warehouses.bigquery.api import BigQueryApi, RetrySettings
 from gov_assets.warehouses.bigquery.client import create_client
 from tests.support.emulator import profile
 
@@ -24,7 +24,7 @@ HANG = "hang"
 HTML = "html"
 # Applies the request, and then fails.
 LOST_ANSWER = "lost answer"
-QUICK = Patience(timeout=5, pauses=(0.01, 0.01), throttled_pauses=(0.01, 0.01, 0.01))
+QUICK = RetrySettings(timeout=5, pause=0.01, retries=2, throttled_retries=3)
 
 
 class Request(NamedTuple):
@@ -48,8 +48,8 @@ class FaultServer(ThreadingHTTPServer):
         self.requests = []
         self.closing = threading.Event()
 
-    def api(self, patience=QUICK):
-        return BigQueryApi(lambda: create_client(profile(self.endpoint), None), patience)
+    def api(self, retry=QUICK):
+        return BigQueryApi(lambda: create_client(profile(self.endpoint), None), retry)
 
     def put(self, name, *fields, **properties):
         dataset, table = name.split(".")

@@ -102,9 +102,9 @@ def example(root, *faults):
     return Folder(root, "shop")
 
 
-def tiny(root, files, governance=None, **settings):
+def tiny(root, files, governance=None, threads=2, **settings):
     """A project in which only nodes with rules are protected."""
-    output = {"type": "duckdb", "path": str(root / "tiny.duckdb"), "threads": 2}
+    output = {"type": "duckdb", "path": str(root / "tiny.duckdb"), "threads": threads}
     project = {"name": "tiny", "profile": "tiny", "models": {"+materialized": "table"}} | settings
     return Folder(root, "tiny").write(
         {

@@ -2,9 +2,9 @@ import pytest
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.table import LiveColumn, MissingTable
-from gov_assets.warehouses.connect import open_warehouse
 from tests.support import emulator as support
 from tests.support.factories import PII, model, source
+from tests.support.warehouses import open_warehouse
 
 pytestmark = pytest.mark.slow
 emulator = support.emulator

@@ -17,8 +17,8 @@ server = fault_server.server
 USERS = model("users")
 
 
-def read(server, patience=QUICK):
-    return BigQueryWarehouse(server.api(patience)).read_tables([USERS])[USERS.id]
+def read(server, retry=QUICK):
+    return BigQueryWarehouse(server.api(retry)).read_tables([USERS])[USERS.id]
 
 
 def restore(server, **tags):

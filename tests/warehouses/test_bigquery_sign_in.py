@@ -8,11 +8,11 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from gov_assets.model.errors import GovError
 from gov_assets.model.table import LiveTable
 from gov_assets.warehouses.bigquery.client import create_client
-from gov_assets.warehouses.connect import open_warehouse
 from tests.support import fault_server
 from tests.support.emulator import profile
 from tests.support.factories import model
 from tests.support.fault_server import field
+from tests.support.warehouses import open_warehouse
 
 pytestmark = pytest.mark.slow
 server = fault_server.server

@@ -7,9 +7,9 @@ import pytest
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.table import LiveColumn, LiveTable, MissingTable
-from gov_assets.warehouses.connect import open_warehouse
-from gov_assets.warehouses.duckdb import DuckDbWarehouse
+from gov_assets.warehouses.duckdb.tables import DuckDbWarehouse
 from tests.support.factories import model, source
+from tests.support.warehouses import open_warehouse
 
 ID = (LiveColumn("id", "INTEGER"),)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from gov_assets.checks.authorization.patterns import Pattern
 from gov_assets.model.config import Config
 from gov_assets.model.errors import suggestion
+from gov_assets.model.graph import Graph
 from gov_assets.model.project import READABLE_KINDS, Node, Project
 
 # A rule with one rung needs all before it. `alias` stands for `identifier`.
@@ -76,6 +77,7 @@ class Authorizer:
         excluded = settings.get("exclude_resource_types", _DEFAULT_EXCLUDED) or ()
         self.enforced = str(settings.get("enforce", True)).lower() not in ("false", "no", "off", "0")
         self.excluded_kinds = _NO_READERS | ({excluded} if isinstance(excluded, str) else set(map(str, excluded)))
+        self._project_name = project.name
         self._allows_by_default = config.authorization.default == "allow"
         self._policies: dict[str, Policy] = {}
         self._patterns: dict[str, Pattern] = {}
@@ -92,6 +94,12 @@ class Authorizer:
 
     def admits(self, reader: Node, target: Node) -> bool:
         if reader.kind in self.excluded_kinds or target.kind not in READABLE_KINDS:
+            return True
+        return self.rules_admit(reader, target)
+
+    def rules_admit(self, reader: Node, target: Node) -> bool:
+        """Also for a kind of reader that is not judged, such as a test."""
+        if reader.kind == "operation" and reader.package == target.package != self._project_name:
             return True
         policy = self.policy(target)
         return policy.admits(reader) or (reader.kind == "exposure" and not policy.is_declared)
@@ -114,6 +122,14 @@ class Authorizer:
             if text not in self._patterns:
                 self._patterns[text] = Pattern(text)
         return Rule(number, {name: self._patterns[text] for name, text in rule.items()})
+
+
+def guards(graph: Graph, named: Node, through_ref: bool) -> list[Node]:
+    """The other nodes on this node's table whose rules, if they have any, its readers must pass too."""
+    others = map(graph.project.nodes.__getitem__, graph.twins(named.id))
+    # A source on a model's table describes what dbt builds, and says nothing of who may `ref()` the model.
+    skips_sources = through_ref and named.kind in ("model", "snapshot")
+    return [other for other in others if not (skips_sources and other.kind == "source")]
 
 
 def _shape_problem(rule: Any) -> str | None:

@@ -1,62 +1,70 @@
-"""A node lands only where this target may write, and on a table of its own."""
+"""A node writes only where this target may, and lands on a table of its own."""
 
 import re
 from collections.abc import Iterator
 
+from gov_assets.checks.check import Check, Unknown
 from gov_assets.checks.facts import Facts
-from gov_assets.model.config import Destination
-from gov_assets.model.finding import AUTHORIZATION, Finding, Skipped, finding
-from gov_assets.model.project import Node, Project
+from gov_assets.model.finding import AUTHORIZATION, Finding, finding
+from gov_assets.model.graph import Graph
+from gov_assets.model.project import Node
+from gov_assets.warehouses.kinds import kind_of
 
 
-def check(project: Project, facts: Facts) -> Iterator[Finding | Skipped]:
-    writers = [node for node in project.nodes.values() if _writes(node)]
-    # BigQuery's datasets and tables are case-sensitive; other warehouses fold names.
-    folds_case = project.adapter != "bigquery"
-    yield from _shared_tables(writers, facts, folds_case)
-    destinations = facts.config.destinations
-    if destinations and facts.target not in destinations:
-        reason = (
-            f"none are set for the target {facts.target}" if facts.target else "the target is unknown: pass --target"
+class Destinations:
+    def __init__(self, graph: Graph, facts: Facts) -> None:
+        self._graph = graph
+        self._facts = facts
+        self._kind = kind_of(graph.project.adapter)
+        # None where this target is not restricted.
+        self._allowed = facts.config.destinations.get(facts.target or "")
+
+    def __call__(self, node: Node) -> Iterator[Finding]:
+        yield from self._shared_table(node)
+        if self._allowed is None:
+            return
+        listed = ", ".join(f"{place.database} / {place.schema}" for place in self._allowed) or "nowhere"
+        limit = f"the target {self._facts.target} may only write to {listed}"
+        if _has_table(node) and not self.allows(node.database, node.schema):
+            remedy = f"`gov explain {node.label}` shows which setting puts it there."
+            yield finding("wrong-destination", node.id, f"{node.label} lands in {node.relation}, and {limit}.", remedy)
+        for table in self._facts.lineage.of(node.id).writes if self._facts.lineage else ():
+            schema = table.schema or self._kind.default_schema or node.schema
+            if not self.allows(table.database or node.database, schema):
+                message = f"{node.label} has a statement that writes {table}, and {limit}."
+                remedy = "write to a place that depends on the target, or add this one to `destinations`."
+                yield finding("wrong-destination", node.id, message, remedy, related=str(table))
+
+    def allows(self, database: str, schema: str) -> bool:
+        flags = re.IGNORECASE if self._kind.folds_case else re.NOFLAG
+        return self._allowed is None or any(
+            re.fullmatch(place.database, database, flags) and re.fullmatch(place.schema, schema, flags)
+            for place in self._allowed
         )
-        yield Skipped(check=AUTHORIZATION, what="destinations", reason=reason)
-    if facts.target is None or facts.target not in destinations:
-        return
-    allowed = destinations[facts.target]
-    for node in writers:
-        if node.id in facts.scope and not any(_contains(place, node, folds_case) for place in allowed):
-            listed = ", ".join(f"{place.database} / {place.schema}" for place in allowed) or "nowhere"
-            yield finding(
-                "wrong-destination",
-                node.id,
-                f"{node.label} lands in {node.relation}, and the target {facts.target} may only write to {listed}.",
-                f"`gov explain {node.label}` shows which setting puts it there.",
-            )
+
+    def _shared_table(self, node: Node) -> Iterator[Finding]:
+        twins = map(self._graph.project.nodes.__getitem__, sorted(self._graph.twins(node.id)))
+        same = (o for o in twins if o.is_buildable and (self._kind.folds_case or o.relation == node.relation))
+        if node.is_buildable and (other := next(same, None)):
+            message = f"{node.label} and {other.label} both land on {node.relation}, so one overwrites the other."
+            remedy = "give one of them another alias or schema."
+            yield finding("wrong-destination", node.id, message, remedy, related=other.id)
 
 
-def _writes(node: Node) -> bool:
+def _has_table(node: Node) -> bool:
     return node.is_buildable or node.kind == "function" or bool(node.test and node.test.stores_failures)
 
 
-def _contains(place: Destination, node: Node, folds_case: bool) -> bool:
-    flags = re.IGNORECASE if folds_case else re.NOFLAG
-    return bool(re.fullmatch(place.database, node.database, flags) and re.fullmatch(place.schema, node.schema, flags))
+def _unrestricted(_graph: Graph, facts: Facts) -> Iterator[Unknown]:
+    if facts.config.destinations and facts.target not in facts.config.destinations:
+        why = f"none are set for the target {facts.target}" if facts.target else "the target is unknown: pass --target"
+        yield Unknown("destinations", why, {"wrong-destination"})
 
 
-def _shared_tables(writers: list[Node], facts: Facts, folds_case: bool) -> Iterator[Finding]:
-    by_table: dict[str, list[Node]] = {}
-    for node in writers:
-        if node.is_buildable:
-            table = str(node.relation)
-            by_table.setdefault(table.lower() if folds_case else table, []).append(node)
-    for sharing in by_table.values():
-        for node in sharing if len(sharing) > 1 else ():
-            other = min((entry for entry in sharing if entry is not node), key=lambda entry: entry.id)
-            if node.id in facts.scope:
-                yield finding(
-                    "wrong-destination",
-                    node.id,
-                    f"{node.label} and {other.label} both land on {node.relation}, so one overwrites the other.",
-                    "give one of them another alias or schema.",
-                    related=other.id,
-                )
+CHECK = Check(
+    name=AUTHORIZATION,
+    word="destination",
+    codes={"wrong-destination": "A node writes outside this target's destinations, or lands on another's table."},
+    prepare=Destinations,
+    of_project=_unrestricted,
+)

@@ -1,57 +1,174 @@
-"""Every read needs a rule that admits the reader, whether it goes through `ref()` or round it."""
+"""Every read needs a rule that admits the reader, whether it goes through `ref()` or names the table."""
 
 from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
 
-from gov_assets.checks.authorization.access import Authorizer, reader_values
+from msgspec.structs import asdict
+
+from gov_assets.checks.authorization.access import Authorizer, guards, reader_values
+from gov_assets.checks.check import Check, Need, Unknown
 from gov_assets.checks.facts import Facts
-from gov_assets.model.finding import AUTHORIZATION, Finding, Severity, Skipped, finding
-from gov_assets.model.project import READABLE_KINDS, Node, Project
+from gov_assets.lineage.result import Lineage
+from gov_assets.model.finding import AUTHORIZATION, Finding, Severity, Withheld, finding
+from gov_assets.model.graph import Graph
+from gov_assets.model.project import READABLE_KINDS, Node
 
 _HOW = {
     "sql": "names {name}, the table of {target}, without ref() or source()",
-    "hook": "names {name}, the table of {target}, in a hook or a query that its Jinja runs",
+    "hook": "names {name}, the table of {target}, in a hook, a query or another statement that dbt sends for it",
     "wildcard": "reads {name}, which covers the table of {target}",
-    "unparsed": "has SQL that cannot be analysed and that names {name}, the table of {target}",
+    "unparsed": "has code that cannot be analysed and that names {name}, the table of {target}",
     "source": "reads the source {name}, which is the table of {target}",
 }
+_NOT_STORED = "The test runs and counts, but its failing rows are not to be stored."
 
 
-def check(project: Project, facts: Facts) -> Iterator[Finding | Skipped]:
-    judge = _Judge(project, facts)
-    nodes = [project.nodes[node_id] for node_id in sorted(facts.scope)]
-    for reader in nodes:
-        yield from judge.references(reader)
-        yield from judge.hidden_references(reader)
-    for reader in map(project.nodes.__getitem__, sorted(facts.readers)):
-        found = (*judge.references(reader), *judge.hidden_references(reader))
-        yield from (item for item in found if item.related in facts.scope)
-    coded = (node for node in nodes if node.kind in ("model", "snapshot") and node.language == "sql")
-    if uncompiled := tuple(node.id for node in coded if node.compiled_sql is None):
-        yield Skipped(check=AUTHORIZATION, what="hidden references", reason="no compiled SQL", nodes=uncompiled)
-    # Last, because a pattern may only run out of time on one reader's name.
-    for node in nodes:
-        yield from judge.invalid_rules(node)
+class _Read(NamedTuple):
+    # The node whose rules decide, and the one that the reader names. They differ where two nodes share a table.
+    target: Node
+    named: Node
+    # For a read that dbt does not know of, the words that describe it.
+    hidden: str | None = None
 
 
-class _Judge:
-    def __init__(self, project: Project, facts: Facts) -> None:
-        self.project = project
+class _Reads:
+    def __init__(self, graph: Graph, facts: Facts) -> None:
+        self.graph = graph
+        self.project = graph.project
         self.facts = facts
-        self.authorizer = Authorizer(project, facts.config)
+        self.lineage = facts.lineage or Lineage({})
+        self.authorizer = Authorizer(self.project, facts.config)
         self.severity: Severity = "error" if self.authorizer.enforced else "warn"
-        self.has_rules = any("authorize" in node.meta for node in project.nodes.values())
 
-    def references(self, reader: Node) -> Iterator[Finding]:
-        for target in map(self.project.nodes.__getitem__, reader.parents):
-            if not self.authorizer.admits(reader, target):
-                yield finding(
-                    "unauthorized-reference",
-                    reader.id,
-                    f"{reader.label} may not read {target.label}. {self.denial(reader, target)}",
-                    self.remedy(target),
-                    severity="warn" if reader.kind == "exposure" else self.severity,
-                    related=target.id,
-                )
+    def __call__(self, node: Node) -> Iterator[Finding | Unknown]:
+        found = [item for read in self.reads(node) if (item := self.judged(node, read))]
+        if node.id not in self.facts.scope:
+            yield from (item for item in found if item.related in self.facts.scope)
+            return
+        yield from found
+        yield from self.computed_name(node)
+        yield from self.idle_source(node)
+        yield from self.invalid_rules(node)
+        if node.lacks_sql:
+            reason = self.facts.why_no_sql.get(node.id, "no compiled SQL")
+            yield Unknown("hidden references", reason, {"hidden-reference"}, withholds_result=True)
+
+    def reads(self, reader: Node) -> Iterator[_Read]:
+        nodes = self.project.nodes
+        for named in map(nodes.__getitem__, reader.parents):
+            yield _Read(named, named)
+            for other in guards(self.graph, named, through_ref=True) if self.graph.twins(named.id) else ():
+                if other.id != reader.id and named.kind == "source" and other.kind != "source":
+                    # Through such a source, the edge really runs from the model to the source's reader.
+                    yield _Read(other, other, _HOW["source"].format(name=named.label, target=other.label))
+                elif other.id != reader.id and "authorize" in other.meta:
+                    yield _Read(other, named)
+        for read in self.lineage.of(reader.id).hidden_reads if reader.kind != "source" else ():
+            named = nodes[read.target]
+            words = _HOW[read.how].format(name=read.name, target=named.label)
+            yield _Read(named, named, words)
+            others = guards(self.graph, named, through_ref=False)
+            yield from (_Read(o, named, words) for o in others if o.id != reader.id and "authorize" in o.meta)
+
+    def judged(self, reader: Node, read: _Read) -> Finding | None:
+        target = read.target
+        if target.kind not in READABLE_KINDS:
+            return None
+        is_excluded = reader.kind in self.authorizer.excluded_kinds
+        is_stored = read.named.id in self.lineage.of(reader.id).stored_reads
+        if is_excluded and not is_stored and not self.lands_in_failures(reader, read):
+            return None
+        if self.authorizer.rules_admit(reader, target):
+            return self.admitted(reader, read) if read.hidden and target is read.named and not is_excluded else None
+        # A project's hook is refused only if it stores what it reads. Without its SQL, that cannot be ruled out.
+        only_looks = (
+            reader.kind == "operation" and not is_stored and bool(reader.compiled_sql is not None or reader.setup_sql)
+        )
+        withholds = is_excluded and not is_stored
+        shared = f" That table is also {target.label}." if target is not read.named else ""
+        if read.hidden:
+            code, start = "hidden-reference", f"{reader.label} {read.hidden}.{shared} It may not read it."
+        else:
+            code, start = "unauthorized-reference", f"{reader.label} may not read {read.named.label}.{shared}"
+        found = finding(
+            code,
+            reader.id,
+            " ".join([start, self.denial(reader, target), *([_NOT_STORED] if withholds else [])]),
+            self.remedy(target),
+            severity="warn" if only_looks or withholds or reader.kind == "exposure" else self.severity,
+            related=target.id,
+        )
+        return Withheld(**asdict(found)) if withholds and self.authorizer.enforced else found
+
+    def lands_in_failures(self, test: Node, read: _Read) -> bool:
+        """Whether the rows that a test stores come from this table, and it is not the one that is tested."""
+        if test.test is None or not test.test.stores_failures or test.compiled_sql is None:
+            return False
+        tested = test.test.attached_to or (test.parents[0] if len(test.parents) == 1 else None)
+        if tested and read.named.id in (tested, *self.graph.twins(tested)):
+            return False
+        traced = self.lineage.of(test.id)
+        if read.hidden or traced.problem or traced.doubts or self.lineage.shape(test.id) is None:
+            return True
+        # `relationships` only looks keys up in its second table, and stores none of its values.
+        looks_up = test.test.generic_name == "relationships"
+        return not looks_up or any(ref.node == read.named.id for refs in traced.inputs.values() for ref in refs)
+
+    def admitted(self, reader: Node, read: _Read) -> Finding:
+        target = read.target
+        call = f"source('{target.source_name}', '{target.name}')" if target.source_name else f"ref('{target.name}')"
+        remedy = f"use {call}, so that dbt knows the edge."
+        message = f"{reader.label} {read.hidden}."
+        return finding("hidden-reference", reader.id, message, remedy, severity="warn", related=target.id)
+
+    def computed_name(self, reader: Node) -> Iterator[Finding]:
+        traced = self.lineage.of(reader.id)
+        if not traced.reads_computed_name:
+            return
+        others = (node for node in self.project.of_kind(*READABLE_KINDS) if node.id != reader.id)
+        denied = next((node for node in others if not self.authorizer.rules_admit(reader, node)), None)
+        is_excluded = reader.kind in self.authorizer.excluded_kinds
+        withholds = is_excluded and not traced.writes
+        if denied is None or (withholds and not (reader.test and reader.test.stores_failures)):
+            return
+        message = (
+            f"{reader.label} reads a table whose name is computed in SQL. "
+            f"That could be one that it may not read, such as {denied.label}."
+        )
+        remedy = "build the name in Jinja instead, so that it stands in the SQL."
+        if withholds:
+            yield Withheld(
+                **asdict(finding("hidden-reference", reader.id, f"{message} {_NOT_STORED}", remedy, severity="warn"))
+            )
+        else:
+            yield finding("hidden-reference", reader.id, message, remedy, severity=self.severity)
+
+    def idle_source(self, source: Node) -> Iterator[Finding]:
+        """One that has readers is reported on them."""
+        nodes = self.project.nodes
+        if source.kind != "source" or any(nodes[child].test is None for child in self.project.children[source.id]):
+            return
+        for target in map(nodes.__getitem__, self.graph.reads(source.id)):
+            message = f"The source {source.label} is the table of {target.label}."
+            remedy = f"remove the source, and use ref('{target.name}')."
+            yield finding("hidden-reference", source.id, message, remedy, severity="warn", related=target.id)
+
+    def invalid_rules(self, node: Node) -> Iterator[Finding]:
+        rules = self.authorizer.policy(node).rules if node.kind in READABLE_KINDS else ()
+        if not rules:
+            return
+        # A pattern may run out of time on one reader's name only.
+        for reader in map(self.project.nodes.__getitem__, self.graph.readers(node.id)):
+            self.authorizer.admits(reader, node)
+        if problems := [f"rule {rule.number}: {rule.problem}" for rule in rules if rule.problem]:
+            yield finding(
+                "invalid-rule",
+                node.id,
+                f"The meta.authorize of {node.label} is invalid: {'; '.join(problems)}",
+                "correct the rule. Until then it admits nobody.",
+                severity=self.severity,
+            )
 
     def denial(self, reader: Node, target: Node) -> str:
         policy = self.authorizer.policy(target)
@@ -74,44 +191,22 @@ class _Judge:
         owner = group and (", ".join(group.owner_emails) or group.owner_name)
         return f"read something else, or ask {owner or 'its owner'} to add a rule to meta.authorize of {target.label}."
 
-    def invalid_rules(self, node: Node) -> Iterator[Finding]:
-        rules = self.authorizer.policy(node).rules if node.kind in READABLE_KINDS else ()
-        if problems := [f"rule {rule.number}: {rule.problem}" for rule in rules if rule.problem]:
-            yield finding(
-                "invalid-rule",
-                node.id,
-                f"The meta.authorize of {node.label} is invalid: {'; '.join(problems)}",
-                "correct the rule. Until then it admits nobody.",
-                severity=self.severity,
-            )
+    @cached_property
+    def has_rules(self) -> bool:
+        return any("authorize" in node.meta for node in self.project.nodes.values())
 
-    def hidden_references(self, node: Node) -> Iterator[Finding]:
-        reads = self.facts.lineage.hidden_reads if self.facts.lineage else {}
-        for read in reads.get(node.id, ()):
-            target = self.project.nodes[read.target]
-            if read.how != "source":
-                yield from self.hidden(node, target, read.how, read.name)
-            elif not any(self.project.nodes[child].test is None for child in self.project.children[node.id]):
-                message = f"The source {node.label} is the table of {target.label}."
-                remedy = f"remove the source, and use ref('{target.name}')."
-                yield finding("hidden-reference", node.id, message, remedy, severity="warn", related=target.id)
-        # Through such a source, the edge really runs from the model to the source's reader.
-        for parent in node.parents if reads else ():
-            for read in reads.get(parent, ()):
-                if read.how == "source" and read.target != node.id:
-                    yield from self.hidden(node, self.project.nodes[read.target], "source", self.project.label(parent))
 
-    def hidden(self, reader: Node, target: Node, how: str, name: str) -> Iterator[Finding]:
-        if reader.kind in self.authorizer.excluded_kinds:
-            return
-        admitted = self.authorizer.admits(reader, target)
-        message = f"{reader.label} {_HOW[how].format(name=name, target=target.label)}."
-        call = f"source('{target.source_name}', '{target.name}')" if target.source_name else f"ref('{target.name}')"
-        yield finding(
-            "hidden-reference",
-            reader.id,
-            message if admitted else f"{message} It may not read it. {self.denial(reader, target)}",
-            f"use {call}, so that dbt knows the edge." if admitted else self.remedy(target),
-            severity="warn" if admitted or reader.kind == "exposure" else self.severity,
-            related=target.id,
-        )
+CHECK = Check(
+    name=AUTHORIZATION,
+    word="authorization",
+    description="Everything that it reads admits it, and it lands where this target may write.",
+    codes={
+        "unauthorized-reference": "A node reads another whose rules do not admit it.",
+        "invalid-rule": "A meta.authorize rule is malformed, or a rule of the project has raised an error.",
+        "hidden-reference": "SQL reads a node's table without ref() or source().",
+        "unseen-statements": "A node sends statements that the gate cannot see, because it cannot enter this dbt.",
+    },
+    needs={Need.SQL, Need.READERS},
+    declared_on=lambda graph, _config: (node.id for node in graph.project.of_kind("model", "snapshot")),
+    prepare=_Reads,
+)

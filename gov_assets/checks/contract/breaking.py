@@ -6,10 +6,12 @@ from datetime import date
 
 from msgspec.structs import replace
 
+from gov_assets.checks.check import Check, Need, NodeJudge
 from gov_assets.checks.contract.type_changes import changes, widens
 from gov_assets.checks.facts import Facts
-from gov_assets.model.finding import Finding, finding
-from gov_assets.model.project import Node, Project, reachable
+from gov_assets.model.finding import CONTRACT_DRIFT, Finding, finding
+from gov_assets.model.graph import Graph
+from gov_assets.model.project import READABLE_KINDS, Node, Project, reachable
 from gov_assets.model.types import declared_fields
 
 _REMEDY = "add a new version of the model, or a waiver if the break is deliberate."
@@ -17,24 +19,39 @@ _STAR = re.compile(r"(?i)(?:select|distinct|from\b[^;]*\bselect|[,.])\s*\*|\bsta
 _LISTED = 12
 
 
-def check(project: Project, facts: Facts) -> Iterator[Finding]:
-    if facts.state is None:
-        return
-    for old in facts.state.of_kind("model"):
-        if not old.contracted:
-            continue
-        new = successor(old, project)
-        if new is None and not _past_deprecation(old, facts.today):
+def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
+    earlier = predecessors(graph.project, facts.state)
+
+    def judge(new: Node) -> Iterator[Finding]:
+        for old in earlier.get(new.id, ()):
+            if facts.state and old.kind == "model" and old.contracted:
+                for column, problems in _breaks(old, new, graph.project.adapter).items():
+                    message = f"{new.label} {' and '.join(problems)}.{_used_by(old, column, facts.state, facts)}"
+                    yield finding("breaking-change", new.id, message, _REMEDY, column=column)
+
+    return judge
+
+
+def _removed(graph: Graph, facts: Facts) -> Iterator[Finding]:
+    project, state = graph.project, facts.state
+    for old in state.of_kind("model") if state else ():
+        if state and old.contracted and successor(old, project) is None and not _past_deprecation(old, facts.today):
             fate = "disabled" if old.id in project.disabled else "deleted"
             when = f"before its deprecation date, {old.deprecation_date[:10]}" if old.deprecation_date else None
-            problem = f"is {fate} {when or 'without a deprecation date'}"
-            message = f"{old.label} {problem}.{_used_by(old, None, facts.state, facts)}"
+            message = (
+                f"{old.label} is {fate} {when or 'without a deprecation date'}.{_used_by(old, None, state, facts)}"
+            )
             found = finding("breaking-change", old.id, message, "set a deprecation_date, and remove it after that day.")
             yield replace(found, path=old.path)
-        elif new is not None and new.id in facts.scope:
-            for column, problems in _breaks(old, new, project.adapter).items():
-                message = f"{new.label} {' and '.join(problems)}.{_used_by(old, column, facts.state, facts)}"
-                yield finding("breaking-change", new.id, message, _REMEDY, column=column)
+
+
+def predecessors(project: Project, state: Project | None) -> dict[str, list[Node]]:
+    """For each node, what it is in production."""
+    found: dict[str, list[Node]] = {}
+    for old in state.of_kind(*READABLE_KINDS) if state else ():
+        if new := successor(old, project):
+            found.setdefault(new.id, []).append(old)
+    return found
 
 
 def successor(old: Node, project: Project) -> Node | None:
@@ -122,3 +139,13 @@ def _narrows(reader: Node, parent: Node, facts: Facts) -> bool:
     offered = facts.lineage.inputs(parent.id).keys()
     passed = {ref.path for ref in facts.lineage.copies(reader.id).values() if ref.node == parent.id}
     return facts.lineage.shape(reader.id) is not None and not passed >= offered
+
+
+CHECK = Check(
+    name=CONTRACT_DRIFT,
+    word="contract",
+    codes={"breaking-change": "A change breaks the contract that production has."},
+    needs={Need.STATE, Need.COLUMNS, Need.SQL},
+    prepare=_prepare,
+    of_project=_removed,
+)

@@ -1,29 +1,32 @@
 """YAML against the columns that a model would get, and against those that its table has."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
+from gov_assets.checks.check import Check, Need, Unknown
 from gov_assets.checks.contract.type_changes import Change, changes, without_parameters
 from gov_assets.checks.facts import Facts
-from gov_assets.model.finding import CONTRACT_DRIFT, Finding, Severity, Skipped, finding
-from gov_assets.model.project import READABLE_KINDS, Node, Project
+from gov_assets.model.finding import CONTRACT_DRIFT, Finding, Severity, finding
+from gov_assets.model.graph import Graph
+from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Node, Project
 from gov_assets.model.table import LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.model.types import UNDECLARED, Field, declared_fields, parse_type, unquote
+from gov_assets.warehouses.kinds import kind_of
 
-# Other adapters' catalogs leave precision and length out, or fill them in.
-_EXACT_ADAPTERS = ("bigquery", "duckdb")
+_FROM_SQL = "the columns that SQL would give"
 _SQL_REMEDY = "change the SQL back, or change the YAML with it. For a breaking change, add a version."
 _TABLE_REMEDY = "rebuild it (with --full-refresh if it is incremental), or correct the YAML."
 _SOURCE_REMEDY = "ask the owner of the source what changed, or correct the YAML."
 
 
-def is_promised(node: Node) -> bool:
+def has_fixed_columns(node: Node) -> bool:
     """Whether its YAML is the whole truth about its columns."""
     return node.kind == "model" and (node.contracted or node.is_public)
 
 
 def applies_to(node: Node) -> bool:
     typed = node.kind in READABLE_KINDS and any(column.data_type for column in node.columns)
-    return (is_promised(node) or typed) and not node.is_ephemeral
+    return (has_fixed_columns(node) or typed) and not node.is_ephemeral
 
 
 def needs_dry_run(node: Node) -> bool:
@@ -33,34 +36,36 @@ def needs_dry_run(node: Node) -> bool:
     )
 
 
-def check(project: Project, facts: Facts) -> Iterator[Finding | Skipped]:
-    unknown_sql, unread = [], []
-    for node in filter(applies_to, map(project.nodes.__getitem__, sorted(facts.scope))):
-        if node.is_public and not node.contracted:
-            message = f"{node.label} is public and has no enforced contract."
-            remedy = "give every column a data_type, and set `contract: {enforced: true}` in its config."
-            yield finding("missing-contract", node.id, message, remedy, severity="warn")
-        if not node.columns:
-            continue
-        shape = _shape(node, project, facts)
-        if shape is not None:
-            yield from _Comparison(node, project.adapter, live=False).findings(shape)
-        elif is_promised(node):
-            unknown_sql.append(node.id)
-        if isinstance(dry_run := facts.shapes.get(node.id), UnreadableTable):
-            message = f"The warehouse could not tell which columns {node.label} would get: {dry_run.reason}"
-            remedy = "correct the SQL, or enforce a contract so that dbt compares the columns."
-            yield finding("contract-drift", node.id, message, remedy, severity="error" if shape is None else "warn")
-        if node.id in facts.tables:
-            yield from _live_findings(node, facts.tables[node.id], project.adapter)
-        else:
-            unread.append(node.id)
-    for what, reason, nodes in (
-        ("the columns that SQL would give", "they cannot be told from the SQL at hand", unknown_sql),
-        ("live columns", "the tables were not read", unread),
-    ):
-        if nodes:
-            yield Skipped(check=CONTRACT_DRIFT, what=what, reason=reason, nodes=tuple(nodes))
+def _judge(graph: Graph, facts: Facts, node: Node) -> Iterator[Finding | Unknown]:
+    project, codes = graph.project, {"contract-drift"}
+    if node.id not in facts.tables:
+        is_listed = bool(node.columns) and applies_to(node)
+        yield Unknown("live columns", "the tables were not read", codes, is_listed=is_listed)
+    if not applies_to(node):
+        return
+    if node.is_public and not node.contracted:
+        message = f"{node.label} is public and has no enforced contract."
+        remedy = "give every column a data_type, and set `contract: {enforced: true}` in its config."
+        yield finding("missing-contract", node.id, message, remedy, severity="warn")
+    if not node.columns:
+        return
+    shape, dry_run = _shape(node, project, facts), facts.dry_run_columns.get(node.id)
+    if shape is not None:
+        yield from _Comparison(node, project.adapter, live=False).findings(shape)
+    is_blind = graph.lacks_sql_above(node.id)
+    if shape is None or is_blind:
+        is_listed = shape is None and has_fixed_columns(node)
+        yield Unknown(
+            _FROM_SQL, "they cannot be told from the SQL at hand", codes if is_blind else set(), is_blind, is_listed
+        )
+    if node.contracted and node.id in facts.unbuilt and dry_run is None:
+        yield Unknown("the types of an enforced contract", "dbt compares them when it builds", codes, True)
+    if isinstance(dry_run, UnreadableTable):
+        message = f"The warehouse could not tell which columns {node.label} would get: {dry_run.reason}"
+        remedy = "correct the SQL, or enforce a contract so that dbt compares the columns."
+        yield finding("contract-drift", node.id, message, remedy, severity="error" if shape is None else "warn")
+    if node.id in facts.tables:
+        yield from live_findings(node, facts.tables[node.id], project.adapter)
 
 
 def refusal(node: Node, column: str | None, selected: str, declared: str) -> Finding:
@@ -74,11 +79,11 @@ def refusal(node: Node, column: str | None, selected: str, declared: str) -> Fin
     else:
         problem = f"would get {column} as {selected}, and its YAML says {declared}"
     message = f"dbt refused the contract: {node.label} {problem}."
-    return finding("contract-drift", node.id, message, _SQL_REMEDY, column=column)
+    return finding("contract-drift", node.id, message, _SQL_REMEDY, column=column, check=CONTRACT_DRIFT)
 
 
 def _shape(node: Node, project: Project, facts: Facts) -> Sequence[Field] | None:
-    if isinstance(dry_run := facts.shapes.get(node.id), LiveTable):
+    if isinstance(dry_run := facts.dry_run_columns.get(node.id), LiveTable):
         return _live_fields(dry_run, project.adapter)
     shape = facts.lineage.shape(node.id) if facts.lineage and node.kind in ("model", "snapshot") else None
     return shape and (*shape, *(Field(name, UNDECLARED) for name in node.snapshot_columns))
@@ -88,7 +93,7 @@ def _live_fields(table: LiveTable, adapter: str) -> list[Field]:
     return [Field(column.name, parse_type(column.type, adapter)) for column in table.columns]
 
 
-def _live_findings(node: Node, table: TableState, adapter: str) -> Iterator[Finding]:
+def live_findings(node: Node, table: TableState, adapter: str) -> Iterator[Finding]:
     if isinstance(table, LiveTable):
         yield from _Comparison(node, adapter, live=True).findings(_live_fields(table, adapter))
         return
@@ -99,7 +104,7 @@ def _live_findings(node: Node, table: TableState, adapter: str) -> Iterator[Find
         node.id,
         f"The table of {node.label}, {node.relation}, {problem}.",
         "build or load it." if missing else "check the connection and the permissions of this target.",
-        severity="error" if is_promised(node) else "warn",
+        severity="error" if has_fixed_columns(node) else "warn",
     )
 
 
@@ -108,7 +113,7 @@ class _Comparison:
         self.node = node
         self.adapter = adapter
         self.live = live
-        self.promised = is_promised(node)
+        self.is_fixed = has_fixed_columns(node)
 
     def findings(self, actual: Sequence[Field]) -> Iterator[Finding]:
         if self.plainly_agrees(actual):
@@ -128,11 +133,11 @@ class _Comparison:
         if change.kind == "retyped" and self.only_parameters_excusably_differ(change):
             return None
         if change.kind == "reordered" and not change.path:
-            return "warn" if self.promised and not self.node.contracted else None
+            return "warn" if self.is_fixed and not self.node.contracted else None
         if change.kind == "reordered" and not self.spelled_out(change.path):
             # Only a contract turns dotted columns into a type, whose fields then match by position.
-            return "error" if self.node.contracted else "warn" if self.promised else None
-        if self.promised:
+            return "error" if self.node.contracted else "warn" if self.is_fixed else None
+        if self.is_fixed:
             return "error"
         if change.kind == "extra":
             return "warn" if "." in change.path and self.spelled_out(change.path) else None
@@ -145,7 +150,7 @@ class _Comparison:
             # dbt casts to the declared precision.
             return True
         bare = parse_type(change.before.name, self.adapter)
-        return self.adapter not in _EXACT_ADAPTERS and bare in (change.before, change.after)
+        return not kind_of(self.adapter).reports_exact_types and bare in (change.before, change.after)
 
     def spelled_out(self, path: str) -> bool:
         """Whether the column's own data_type lists its fields."""
@@ -168,3 +173,17 @@ class _Comparison:
             ". Fields match by position, so their values would swap" if self.node.contracted and not self.live else ""
         )
         return f"{has} the fields of {change.path} in the order {after}, and its YAML says {before}{swap}"
+
+
+CHECK = Check(
+    name=CONTRACT_DRIFT,
+    word="contract",
+    description="Its columns and types are those in its YAML.",
+    codes={
+        "contract-drift": "Columns or types differ from those in YAML.",
+        "missing-contract": "A public model has no enforced contract.",
+    },
+    needs={Need.SQL, Need.COLUMNS, Need.DRY_RUNS},
+    declared_on=lambda graph, _config: (n.id for n in graph.project.of_kind(*BUILT_KINDS) if applies_to(n)),
+    prepare=lambda graph, facts: partial(_judge, graph, facts),
+)

@@ -18,8 +18,8 @@ _TAG_FORM = "projects/P/locations/L/taxonomies/T/policyTags/N"
 Fault = tuple[str, str]
 
 
-def unapplied_tags(node: Node, facts: Facts, flow: TagFlow) -> Iterator[Finding]:
-    table = _Table(node, facts, flow)
+def unapplied_tags(node: Node, facts: Facts, flow: TagFlow, may_inherit_more: bool) -> Iterator[Finding]:
+    table = _Table(node, facts, flow, may_inherit_more)
     for column in node.columns:
         fault = table.fault(column) if column.policy_tags else _misplaced(column)
         if fault:
@@ -62,7 +62,8 @@ def _rejected_together(node: Node) -> Fault | None:
 
 
 class _Table:
-    def __init__(self, node: Node, facts: Facts, flow: TagFlow) -> None:
+    def __init__(self, node: Node, facts: Facts, flow: TagFlow, may_inherit_more: bool) -> None:
+        self.may_inherit_more = may_inherit_more
         self.node = node
         self.facts = facts
         self.flow = flow
@@ -75,7 +76,8 @@ class _Table:
         node, path = self.node, column_path(column)
         if node.materialized == "copy":
             return "dbt never tags the copy materialization", "materialize the model as a table."
-        if not node.is_stored and not node.persists_column_docs and path in self.flow.required(node.id):
+        is_inherited = self.may_inherit_more or path in self.flow.required(node.id)
+        if not node.is_stored and not node.persists_column_docs and is_inherited:
             # The base table's tag is enforced through the view.
             return None
         if not node.persists_column_docs:
@@ -109,10 +111,10 @@ class _Table:
         A post-hook runs before dbt applies tags, and may add a column.
         """
         node, lineage = self.node, self.facts.lineage
-        is_whole = not any("alter" in hook.lower() for hook in (*node.hook_sql, *node.opaque_hooks))
+        is_whole = not any("alter" in hook.lower() for hook in (*node.hook_sql, *node.opaque_hooks, *node.raw_hooks))
         if lineage and lineage.shape(node.id) is not None:
             return {path.lower(): path for path in lineage.inputs(node.id)}, is_whole
-        table = (self.facts.tables if node.kind == "seed" else self.facts.shapes).get(node.id)
+        table = (self.facts.tables if node.kind == "seed" else self.facts.dry_run_columns).get(node.id)
         if isinstance(table, LiveTable) and table.columns:
             fields = [Field(column.name, parse_type(column.type, "bigquery")) for column in table.columns]
             return {path.lower(): path for path in (*dict(leaves(fields)), *node.snapshot_columns)}, is_whole

@@ -1,43 +1,34 @@
 """Declared policy tags against the live ones."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
+from gov_assets.checks.check import Unknown
 from gov_assets.checks.facts import Facts
 from gov_assets.checks.policy_tags.flow import TagFlow, Tags
-from gov_assets.model.finding import POLICY_TAG_PARITY, Finding, Severity, Skipped, finding
-from gov_assets.model.project import Node, Project
+from gov_assets.model.finding import Finding, Severity, finding
+from gov_assets.model.project import Node
 from gov_assets.model.table import LiveTable, MissingTable, UnreadableTable
 from gov_assets.model.tags import declared_tags, same_tag, tag_label
+from gov_assets.warehouses.base import WarehouseKind
 
 _T = TypeVar("_T")
-_WAREHOUSES = {"duckdb": "DuckDB", "postgres": "PostgreSQL", "snowflake": "Snowflake"}
 
 
-def drift(nodes: Iterable[Node], project: Project, facts: Facts, flow: TagFlow | None) -> Iterator[Finding | Skipped]:
-    not_compared = []
-    for node in nodes:
-        if node.is_ephemeral:
-            continue
-        table, declared = facts.tables.get(node.id), declared_tags(node)
-        inherited = flow.required(node.id) if flow else {}
-        is_tagged = bool(declared or (inherited and node.is_stored))
-        if isinstance(table, LiveTable) and table.tags is not None:
-            yield from _differences(node, declared, table.tags, inherited, facts)
-        elif isinstance(table, MissingTable | UnreadableTable) and project.adapter == "bigquery":
-            if is_tagged or node.kind == "source":
-                yield _not_read(node, table, is_tagged)
-        elif is_tagged:
-            not_compared.append(node.id)
-    if not_compared:
-        reason = _why_not_compared(project.adapter)
-        yield Skipped(check=POLICY_TAG_PARITY, what="live policy tags", reason=reason, nodes=tuple(not_compared))
-
-
-def _why_not_compared(adapter: str) -> str:
-    if adapter == "bigquery":
-        return "they were not looked up in BigQuery, so only required and declared tags were compared"
-    return f"{_WAREHOUSES.get(adapter, adapter)} has no policy tags, so only required and declared tags were compared"
+def drift(node: Node, kind: WarehouseKind, facts: Facts, flow: TagFlow) -> Iterator[Finding | Unknown]:
+    if node.is_ephemeral:
+        return
+    table, declared, inherited = facts.tables.get(node.id), declared_tags(node), flow.required(node.id)
+    is_tagged = bool(declared or (inherited and node.is_stored))
+    if isinstance(table, LiveTable) and table.tags is not None:
+        yield from _differences(node, declared, table.tags, inherited, facts)
+    elif isinstance(table, MissingTable | UnreadableTable) and kind.has_policy_tags:
+        if is_tagged or node.kind == "source":
+            yield _not_read(node, table, is_tagged)
+    else:
+        why = f"they were not looked up in {kind.title}" if kind.has_policy_tags else f"{kind.title} has no policy tags"
+        reason = f"{why}, so only required and declared tags were compared"
+        yield Unknown("live policy tags", reason, {"policy-tag-drift"}, is_listed=is_tagged)
 
 
 def _not_read(node: Node, table: MissingTable | UnreadableTable, is_tagged: bool) -> Finding:

@@ -67,10 +67,14 @@ class TagFlow:
         self._carried: dict[str, dict[str, Tags]] = {}
         # The same by path in lower case, for the nodes that carry any.
         self._onward: dict[str, dict[str, Tags]] = {}
-        self._spread()
-        self.unresolved: Mapping[str, str] = {
-            node_id: reason for node_id in lineage.scope if (reason := self._why_unresolved(project.nodes[node_id]))
-        }
+        self._readers: dict[str, set[str]] = {}
+        self._seen = 0
+        self.catch_up()
+
+    @property
+    def unresolved(self) -> Mapping[str, str]:
+        nodes = map(self._project.nodes.__getitem__, self._lineage.scope)
+        return {node.id: reason for node in nodes if (reason := self.why_unresolved(node))}
 
     def required(self, node_id: str) -> Mapping[str, Tags]:
         """The tags that each leaf field inherits, strongest first. A declassified field inherits none."""
@@ -121,20 +125,24 @@ class TagFlow:
         tags = self._onward.get(ref.node)
         return (lookup(tags, ref.path) or ()) if tags else ()
 
-    def _spread(self) -> None:
-        """The scope is in upstream-first order, so only a cycle makes a node come up again."""
-        nodes = [node_id for node_id in self._lineage.scope if self._project.nodes[node_id].kind in READABLE_KINDS]
-        readers: dict[str, list[str]] = {node_id: [] for node_id in nodes}
+    def catch_up(self) -> None:
+        """Takes in the nodes that were traced since. They come upstream first, so only a cycle repeats one."""
+        if self._seen == len(self._lineage.traced):
+            return
+        traced, self._seen = dict.fromkeys(self._lineage.traced[self._seen :]), len(self._lineage.traced)
+        nodes = [node_id for node_id in traced if self._project.nodes[node_id].kind in READABLE_KINDS]
         for node_id in nodes:
+            for known in (self._required, self._carried, self._onward):
+                known.pop(node_id, None)
             for read in self._lineage.reads(node_id):
-                readers.setdefault(read, []).append(node_id)
+                self._readers.setdefault(read, set()).add(node_id)
         pending, waiting, visits = deque(nodes), set(nodes), Counter[str]()
         while pending:
             node_id = pending.popleft()
             waiting.remove(node_id)
             visits[node_id] += 1
             if self._settle(self._project.nodes[node_id]) and visits[node_id] < _MAX_VISITS:
-                again = [reader for reader in readers[node_id] if reader not in waiting]
+                again = sorted(self._readers.get(node_id, set()) - waiting)
                 waiting.update(again)
                 pending.extend(again)
 
@@ -199,8 +207,8 @@ class TagFlow:
                 carried[path] = tags if is_enough else self.ranking.ordered(tags + inherited)
         return carried
 
-    def _why_unresolved(self, node: Node) -> str | None:
-        if node.kind == "source":
+    def why_unresolved(self, node: Node) -> str | None:
+        if node.kind == "source" or node.test:
             return None
         if problem := self._lineage.problem(node.id):
             return problem if any(read in self._onward for read in self._lineage.reads(node.id)) else None

@@ -2,38 +2,58 @@
 
 from collections.abc import Iterator
 
+from gov_assets.checks.check import Check, Need, NodeJudge, Unknown
 from gov_assets.checks.facts import Facts
 from gov_assets.checks.policy_tags.application import unapplied_tags
 from gov_assets.checks.policy_tags.drift import drift
-from gov_assets.checks.policy_tags.flow import TagFlow, Tags, tag_flow
-from gov_assets.model.finding import Finding, Skipped, finding
-from gov_assets.model.project import READABLE_KINDS, Node, Project
+from gov_assets.checks.policy_tags.flow import TagFlow, Tags
+from gov_assets.lineage.result import Lineage
+from gov_assets.model.config import Config
+from gov_assets.model.finding import POLICY_TAG_PARITY, Finding, finding
+from gov_assets.model.graph import Graph
+from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Node, Project
 from gov_assets.model.tags import column_path, declared_tags, tag_label
+from gov_assets.warehouses.kinds import kind_of
 
 _LONGEST_CHAIN = 8
 
 
-def check(project: Project, facts: Facts) -> Iterator[Finding | Skipped]:
-    flow = tag_flow(project, facts)
-    nodes = _nodes(project, facts)
-    for node in nodes:
+def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
+    project, kind = graph.project, kind_of(graph.project.adapter)
+    flow, below_tags = TagFlow(project, facts, facts.lineage or Lineage({})), _below_tags(graph)
+
+    def judge(node: Node) -> Iterator[Finding | Unknown]:
+        if node.kind not in READABLE_KINDS:
+            return
+        flow.catch_up()
+        is_blind = graph.lacks_sql_above(node.id)
+        is_early = is_blind and facts.awaits_sql(graph, node.id)
+        if is_blind:
+            codes = {"missing-policy-tag", "unresolved-lineage"}
+            reason = "its SQL is not known, or that of a model above it"
+            yield Unknown(
+                "inherited policy tags", reason, codes, withholds_result=True, is_listed=node.id in below_tags
+            )
         if node.is_stored and flow.required(node.id):
             yield from _missing_tags(node, project, facts, flow)
-        if node.id in flow.unresolved:
-            yield _unresolved(node, flow.unresolved[node.id])
-        if project.adapter == "bigquery":
-            yield from unapplied_tags(node, facts, flow)
-    yield from drift(nodes, project, facts, flow)
+        if not is_early and (reason_unresolved := flow.why_unresolved(node)):
+            yield _unresolved(node, facts.why_no_sql.get(node.id, reason_unresolved))
+        if kind.has_policy_tags:
+            yield from unapplied_tags(node, facts, flow, may_inherit_more=is_early)
+        # What a view or a source may leave undeclared depends on what it inherits.
+        if node.is_stored or not is_early:
+            yield from drift(node, kind, facts, flow)
+
+    return judge
 
 
-def live_findings(project: Project, facts: Facts) -> Iterator[Finding | Skipped]:
-    """Declared tags against those in `facts.tables`. `check` includes these."""
-    return drift(_nodes(project, facts), project, facts, tag_flow(project, facts) if facts.lineage else None)
+def _below_tags(graph: Graph) -> set[str]:
+    nodes = graph.project.nodes.values()
+    return graph.below(node.id for node in nodes if any(column.policy_tags for column in node.columns))
 
 
-def _nodes(project: Project, facts: Facts) -> list[Node]:
-    nodes = (project.nodes[node_id] for node_id in sorted(facts.scope))
-    return [node for node in nodes if node.kind in READABLE_KINDS]
+def _declared_on(graph: Graph, _config: Config) -> set[str]:
+    return {node_id for node_id in _below_tags(graph) if graph.project.nodes[node_id].kind in BUILT_KINDS}
 
 
 def _missing_tags(node: Node, project: Project, facts: Facts, flow: TagFlow) -> Iterator[Finding]:
@@ -74,3 +94,20 @@ def _unresolved(node: Node, reason: str) -> Finding:
         help_text = f"write that part in plainer SQL, with its columns named, or {stating}"
     message = f"{node.label} reads tagged columns and cannot be analysed: {sentence}"
     return finding("unresolved-lineage", node.id, message, help_text)
+
+
+CHECK = Check(
+    name=POLICY_TAG_PARITY,
+    word="policy_tags",
+    description="Each column that holds a tagged value has the tag.",
+    codes={
+        "missing-policy-tag": "A column holds a tagged value and lacks the tag.",
+        "unapplied-policy-tag": "A tag is declared in a way that dbt or BigQuery drops.",
+        "policy-tag-drift": "The declared and the live tag differ.",
+        "unresolved-lineage": "A model reads tagged columns and cannot be analysed.",
+        "repaired-policy-tag": "A missing live tag was put back.",
+    },
+    needs={Need.SQL, Need.COLUMNS, Need.TAGS},
+    declared_on=_declared_on,
+    prepare=_prepare,
+)

@@ -5,7 +5,6 @@ import re
 from gov_assets.model.metadata_config import LakeConfig
 from gov_assets.model.project import Relation
 
-COLUMN_DESCRIPTION_LIMIT = 1024
 TABLE_DESCRIPTION_LIMIT = 16384
 
 

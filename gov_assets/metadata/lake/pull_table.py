@@ -1,8 +1,8 @@
 """Brings the YAML entry of one source table up to date with its BigQuery resource."""
 
-import re
 from collections.abc import Iterator
 
+from gov_assets.dbt.jinja import calls
 from gov_assets.editing.yaml_project import Entry, child_list, ensure_named
 from gov_assets.editing.yaml_text import literal
 from gov_assets.model.config import Config
@@ -14,7 +14,6 @@ from gov_assets.warehouses.bigquery.schema import Resource, is_leaf, sql_type, t
 
 # Columns that BigQuery offers and does not list in a schema.
 _PSEUDO_COLUMNS = frozenset({"_partitiontime", "_partitiondate", "_table_suffix", "_file_name"})
-_DOC_BLOCK = re.compile(r"\{\{-?\s*doc\s*\(")
 
 
 def update_table(entry: Entry, table: Resource, node: Node | None, config: Config) -> Iterator[Finding]:
@@ -45,7 +44,7 @@ def _describe(entry: Entry, resource: Resource, rendered: str | None) -> bool:
     text = resource.get("description") or ""
     if text.strip() in ("", (rendered or "").strip()):
         return True
-    if _DOC_BLOCK.match(str(entry.get("description")).strip()):
+    if any(call.name == "doc" for call in calls(str(entry.get("description")))):
         return False
     entry["description"] = literal(text)
     return True

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from gov_assets.gate.settings import load_settings
 from gov_assets.metadata.exempt import report_of
 from gov_assets.metadata.lake.limits import (
     lake_relations,
@@ -24,10 +25,9 @@ from gov_assets.model.metadata_config import LakeConfig
 from gov_assets.model.project import Relation
 from gov_assets.model.section import expand_variables
 from gov_assets.model.tags import tag_key
-from gov_assets.settings.config_file import load_config
-from gov_assets.warehouses.base import NotFoundError
+from gov_assets.warehouses.base import Access, NotFoundError
+from gov_assets.warehouses.bigquery import open_api
 from gov_assets.warehouses.bigquery.schema import Resource
-from gov_assets.warehouses.connect import open_bigquery
 
 if TYPE_CHECKING:
     from gov_assets.metadata.postgres.live import CommentedTable
@@ -61,13 +61,13 @@ class PushResult(NamedTuple):
 
 
 def push(config_path: Path | None, environ: Mapping[str, str], *, write: bool, allow_untag: bool) -> PushResult:
-    config = load_config(config_path, environ)
+    config = load_settings(config_path, environ).config
     if config_path is None or config.metadata.postgres is None or config.metadata.lake is None:
         raise GovError(f"push needs metadata.postgres and metadata.lake in {config_path or 'governance.yml'}")
     with needing_postgres():
         from gov_assets.metadata.postgres.live import read_tables
     lake = msgspec.convert(_expanded(msgspec.to_builtins(config.metadata.lake), environ), LakeConfig)
-    api = open_bigquery({"method": "oauth", "project": lake.project, **lake.connection}, config_path.parent)
+    api = open_api(Access({"method": "oauth", "project": lake.project, **lake.connection}, config_path.parent))
     tables = read_tables(expand_variables(config.metadata.postgres, environ))
     outcomes = _Push(api, config, lake, write, allow_untag).run(tables)
     return PushResult(

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from gov_assets.metadata.lake.limits import COLUMN_DESCRIPTION_LIMIT, TABLE_DESCRIPTION_LIMIT, plain_name, shortened
+from gov_assets.metadata.lake.limits import TABLE_DESCRIPTION_LIMIT, plain_name, shortened
 from gov_assets.metadata.postgres.comments import NO_TAG, Comment, invalid_policy, read_comment
 from gov_assets.model.config import Config
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.tags import same_tag, tag_label
+from gov_assets.warehouses.bigquery import COLUMN_DESCRIPTION_LIMIT
 from gov_assets.warehouses.bigquery.schema import Resource, is_leaf, set_tag, tag_of, walk_fields
 
 if TYPE_CHECKING:

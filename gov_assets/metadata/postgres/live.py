@@ -7,6 +7,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from gov_assets.model.errors import GovError
+from gov_assets.model.secrets import scrubbed
 
 _TABLES = """
     select c.oid, n.nspname, c.relname, obj_description(c.oid, 'pg_class'), c.relispartition
@@ -55,7 +56,7 @@ def read_tables(address: str) -> list[CommentedTable]:
                 if child in tables and parent in tables:
                     tables[child].parents.append(tables[parent])
     except psycopg.Error as error:
-        cause = str(error).replace(settings["password"], "***") if settings.get("password") else str(error)
+        cause = scrubbed(str(error), settings)
         raise GovError(f"cannot read PostgreSQL: {' '.join(cause.split())}") from None
     return list(tables.values())
 

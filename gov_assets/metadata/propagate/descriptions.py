@@ -14,12 +14,13 @@ from gov_assets.editing.diff import line_end
 from gov_assets.editing.yaml_project import NotEditable, ProjectYaml
 from gov_assets.editing.yaml_text import literal
 from gov_assets.lineage.result import Lineage
-from gov_assets.metadata.lake.limits import COLUMN_DESCRIPTION_LIMIT, shortened
+from gov_assets.metadata.lake.limits import shortened
 from gov_assets.metadata.propagate.columns import column_entry
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node
 from gov_assets.model.tags import column_path
+from gov_assets.warehouses.kinds import kind_of
 
 RECORD_NAME = "governance.descriptions.json"
 
@@ -45,7 +46,8 @@ class Descriptions:
             if not whole or (key in texts and key not in carried):
                 continue
             # BigQuery refuses the whole patch, tags included, for one long description.
-            text = shortened(whole, COLUMN_DESCRIPTION_LIMIT) if self._files.project.adapter == "bigquery" else whole
+            limit = kind_of(self._files.project.adapter).column_description_limit
+            text = shortened(whole, limit) if limit else whole
             if texts.get(key) == text:
                 continue
             try:
@@ -57,7 +59,7 @@ class Descriptions:
             if is_written:
                 texts[key] = text
             if is_written and text != whole:
-                message = f"The description of {node.label}.{path} is cut to {COLUMN_DESCRIPTION_LIMIT:,} characters."
+                message = f"The description of {node.label}.{path} is cut to {limit:,} characters."
                 advice = "shorten it upstream: BigQuery holds no more."
                 yield finding("shortened-description", node.id, message, advice, severity="warn", column=path)
 

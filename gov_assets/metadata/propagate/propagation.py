@@ -16,6 +16,7 @@ from gov_assets.model.finding import Finding, Severity, finding
 from gov_assets.model.project import Node
 from gov_assets.model.tags import declared_tags, listed_tags, tag_label
 from gov_assets.settings.files import load_yaml
+from gov_assets.warehouses.kinds import kind_of
 
 
 class Propagation:
@@ -26,7 +27,7 @@ class Propagation:
         self._lineage = lineage
         self._flow = TagFlow(files.project, facts, lineage)
         self._descriptions = Descriptions(files, lineage)
-        self._is_bigquery = files.project.adapter == "bigquery"
+        self._applies_tags = kind_of(files.project.adapter).has_policy_tags
         self._project_file = load_yaml(files.edits.root / PROJECT_FILE)
 
     def run(self) -> list[Finding]:
@@ -49,7 +50,7 @@ class Propagation:
     def _carry_tags(self, node: Node) -> Iterator[Finding]:
         declared = {path.lower(): tag for path, tag in declared_tags(node).items()}
         # Only BigQuery needs persist_docs, but the same YAML may be built there under another target.
-        needs_docs = self._is_bigquery and bool(declared)
+        needs_docs = self._applies_tags and bool(declared)
         for path, inherited in self._flow.required(node.id).items():
             if self._flow.ranking.satisfies(tag := declared.get(path.lower()), inherited):
                 continue
@@ -65,7 +66,7 @@ class Propagation:
             except NotEditable as error:
                 message = f"{node.label} needs persist_docs for its tags, and {error}."
                 advice = "set `persist_docs: {columns: true}` by hand."
-                severity: Severity = "error" if self._is_bigquery else "warn"
+                severity: Severity = "error" if self._applies_tags else "warn"
                 yield finding("metadata-conflict", node.id, message, advice, severity=severity)
 
     def _conflict(self, declared: str | None, inherited: Tags) -> str | None:
@@ -86,7 +87,7 @@ class Propagation:
             tags = listed_tags(written)
             return None if tags and self._flow.ranking.satisfies(tags[0], inherited) else "it has other policy_tags"
         entry["policy_tags"] = [inherited[0]]
-        if self._is_bigquery and self._lineage.shape(node.id) and not (node.contracted or node.version):
+        if self._applies_tags and self._lineage.shape(node.id) and not (node.contracted or node.version):
             # dbt-bigquery matches letter case.
             entry["name"] = literal(path)
         return None

@@ -27,7 +27,7 @@ class Standing(NamedTuple):
 
 def standing(project: Project, facts: Facts, baseline: Baseline) -> Standing:
     """An entry is fixed only if the gate says so: one that it could not evaluate stays."""
-    config = replace(facts.config, severity={**facts.config.severity, _FIXED: "warn"})
+    config = replace(facts.config, mode="enforce", severity={**facts.config.severity, _FIXED: "warn"})
     report = judge(project, replace_fields(facts, config=config), baseline=baseline)
     notices: dict[tuple[str, ...], list[str]] = {}
     for item in report.findings:

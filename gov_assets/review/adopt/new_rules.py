@@ -8,20 +8,16 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from gov_assets.checks.authorization.access import Authorizer
+from gov_assets.checks.authorization.access import Authorizer, guards
+from gov_assets.dbt.jinja import calls
+from gov_assets.dbt.layers import Layers
 from gov_assets.editing.yaml_project import NotEditable, ProjectYaml, child_mapping, meta_of
 from gov_assets.editing.yaml_text import OneLine, literal
+from gov_assets.lineage.names import TableIndex
 from gov_assets.model.config import Config
+from gov_assets.model.graph import Graph
 from gov_assets.model.project import READABLE_KINDS, Node, Project
-from gov_assets.review.layers import Layers, without_comments
 from gov_assets.review.placement import naming_macro
-
-_NAME = r"""\s*(?:\w+\s*=\s*)?['"]([^'"]+)['"]\s*"""
-_VERSION = r""",\s*v(?:ersion)?\s*=\s*['"]?([\w.]+)['"]?\s*"""
-_REF = re.compile(rf"""\bref\s*\({_NAME}(?:,\s*['"]([^'"]+)['"]\s*)?(?:{_VERSION})?,?\s*\)""")
-_SOURCE = re.compile(rf"\bsource\s*\({_NAME},{_NAME},?\s*\)")
-_JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
-_RAW = re.compile(r"\{%-?\s*raw\s*-?%\}.*?endraw", re.DOTALL)
 
 
 class Adopted(NamedTuple):
@@ -40,6 +36,7 @@ def plan_rules(
     elsewhere = [node for node in project.disabled.values() if _is_enabled_by_jinja(node, layers)]
     nodes = {node.id: node for node in (*elsewhere, *project.nodes.values())}
     readers = _readers(nodes, Authorizer(project, config).excluded_kinds)
+    shared = _readers_through_twins(project, readers)
     versions: dict[tuple[str, str], set[str]] = defaultdict(set)
     for node in nodes.values():
         if node.version:
@@ -52,7 +49,9 @@ def plan_rules(
         if open_to_all:
             planned[node.id] = ["*"]
         # Under deny by default, a node without readers needs no rule to say so.
-        elif readers[node.id] or config.authorization.default == "allow":
+        elif readers[node.id] or shared[node.id] or config.authorization.default == "allow":
+            # With rules of its own, it also judges those who read its table through another node.
+            readers[node.id] |= shared[node.id]
             rules = (
                 _rule(project, nodes[reader], versions[nodes[reader].package, nodes[reader].name] <= readers[node.id])
                 for reader in sorted(readers[node.id])
@@ -110,12 +109,24 @@ def _readers(nodes: Mapping[str, Node], excluded_kinds: Set[str]) -> dict[str, s
     return readers
 
 
+def _readers_through_twins(project: Project, readers: Mapping[str, Set[str]]) -> dict[str, set[str]]:
+    graph = Graph(project, TableIndex(project).twins())
+    shared: dict[str, set[str]] = defaultdict(set)
+    for named in project.nodes.values():
+        for other in guards(graph, named, through_ref=True):
+            shared[other.id] |= readers.get(named.id, set()) - {other.id}
+    return shared
+
+
 def _named_in_code(reader: Node, by_name: Mapping[str, list[Node]]) -> Iterator[str]:
     """Calls in every branch of the code: `{% if target.name == 'prod' %}` makes an edge on that target only."""
-    code = " ".join(_JINJA.findall(_RAW.sub("", without_comments(reader.raw_sql))))
-    for source, table in _SOURCE.findall(code):
-        yield from (node.id for node in by_name.get(table, ()) if node.source_name == source)
-    for first, second, version in _REF.findall(code):
+    for call in calls(reader.raw_sql):
+        version = call.keywords.pop("v", None) or call.keywords.pop("version", None)
+        first, second, *_ = (*call.arguments, *call.keywords.values(), "", "")
+        if call.name == "source":
+            yield from (node.id for node in by_name.get(second or "", ()) if node.source_name == first)
+        if call.name != "ref" or first is None or second is None:
+            continue
         named = [node for node in by_name.get(second or first, ()) if not node.source_name]
         in_package = [node for node in named if node.package == (first if second else reader.package)]
         for node in in_package or ([] if second else named):

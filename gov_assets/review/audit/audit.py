@@ -11,18 +11,19 @@ from msgspec.structs import replace
 
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.facts import Facts
+from gov_assets.checks.project_rules.flag_kinds import FLAGS
+from gov_assets.checks.project_rules.flags import Flag, Flagger
+from gov_assets.checks.project_rules.safeguards import OUTCOMES, Outcome, Safeguard, Safeguards
+from gov_assets.dbt.layers import Layers
 from gov_assets.dbt.locate import Locator
 from gov_assets.gate.choosing import choose
-from gov_assets.gate.judge import judge, located
-from gov_assets.gate.survey import survey
+from gov_assets.gate.judge import judge
+from gov_assets.gate.looking import gather_facts
 from gov_assets.gate.workspace import Workspace
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.finding import Report, Skipped
 from gov_assets.model.project import READABLE_KINDS, Node, Project
-from gov_assets.review.audit.flags import FLAGS, Flag, Flagger
-from gov_assets.review.audit.safeguards import OUTCOMES, Outcome, Safeguard, Safeguards
 from gov_assets.review.edges import Edge, edges_of, rules_in_words
-from gov_assets.review.layers import Layers
 from gov_assets.review.tagged import Tagged, TaggedField
 
 
@@ -70,8 +71,8 @@ class Audit(Struct, frozen=True, kw_only=True):
 
 
 def audit_workspace(workspace: Workspace, select: Sequence[str] = ()) -> Audit:
-    project, facts = survey(workspace, select=select)
-    report = located(judge(project, facts, baseline=workspace.baseline), project, workspace)
+    project, facts = gather_facts(workspace, select=select)
+    report = workspace.located(judge(project, facts, baseline=workspace.baseline), project)
     if select:
         facts = replace_fields(facts, scope=_with_tests(project, choose(workspace, project, select)))
     return audit_project(project, facts, report, workspace.root, os.environ)

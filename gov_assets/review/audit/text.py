@@ -8,10 +8,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from gov_assets.checks.project_rules.safeguards import OUTCOMES
+from gov_assets.model.wording import few
 from gov_assets.report import markdown
 from gov_assets.review.audit.audit import Audit
-from gov_assets.review.audit.safeguards import OUTCOMES
-from gov_assets.review.wording import at, few, plain
+from gov_assets.review.wording import at, plain
 
 _SAMPLE = 5
 _COLOURS = {"blocks": "green", "alerts": "yellow", "nothing": "red"}

@@ -10,8 +10,8 @@ from gov_assets.lineage.result import FieldRef, Lineage
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.project import Node, Project, reachable
 from gov_assets.model.tags import column_path
+from gov_assets.model.wording import few
 from gov_assets.review.tagged import Field, Tagged, TaggedField, TagState
-from gov_assets.review.wording import few
 
 
 class Step(Struct, frozen=True):

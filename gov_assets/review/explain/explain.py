@@ -7,20 +7,20 @@ from msgspec.structs import replace
 
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.facts import Facts
+from gov_assets.dbt.layers import Layers
 from gov_assets.dbt.locate import Locator
 from gov_assets.dbt.profile import PROFILES_FILE, find_profiles_dir
 from gov_assets.gate.judge import judge
-from gov_assets.gate.survey import survey
+from gov_assets.gate.looking import gather_facts
 from gov_assets.gate.workspace import Workspace
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.finding import Report, finding
 from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Node, Project
+from gov_assets.model.wording import few
 from gov_assets.review.edges import Edge, edges_of, rules_in_words
 from gov_assets.review.explain.column import ColumnStory, explain_column
-from gov_assets.review.layers import Layers
 from gov_assets.review.placement import Placement, Placer, resolved_config
-from gov_assets.review.wording import few
 
 
 class Access(Struct, frozen=True, kw_only=True):
@@ -58,7 +58,7 @@ def explain_subject(workspace: Workspace, name: str, *, compiled: bool) -> Expla
     node, column = find_subject(project, name)
     facts = Facts({node.id, *project.children[node.id]}, workspace.config, target=target.name)
     if compiled or column:
-        project, facts = survey(workspace)
+        project, facts = gather_facts(workspace)
     locator = Locator(project)
     report = judge(project, facts, only={"authorization"}, baseline=workspace.baseline)
     access = _access(project, facts, report, node, locator)

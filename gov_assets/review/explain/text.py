@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from gov_assets.dbt.layers import Setting
+from gov_assets.model.wording import few
 from gov_assets.review.edges import Edge
 from gov_assets.review.explain.column import ColumnStory
 from gov_assets.review.explain.explain import Explanation
-from gov_assets.review.layers import Setting
 from gov_assets.review.placement import Part, Placement
 from gov_assets.review.tagged import Field
-from gov_assets.review.wording import at, few, plain
+from gov_assets.review.wording import at, plain
 
 _LAYER_NAMES = {"profile": "the profile", "yaml": "its YAML"}
 # Mermaid reads labels as Markdown and HTML. Inside a word, dots, dashes and underscores mean nothing to either.

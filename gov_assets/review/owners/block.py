@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from gov_assets.editing.diff import line_end
 from gov_assets.model.errors import GovError
+from gov_assets.model.wording import few
 from gov_assets.review.owners.file import Line, OwnersFile, pattern_for
 from gov_assets.review.owners.ownership import Owners, Ownership
-from gov_assets.review.wording import few
 
 _VERSION = 1
 # GitHub ignores a larger file altogether.

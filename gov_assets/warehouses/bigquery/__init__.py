@@ -1,1 +1,40 @@
-"""BigQuery."""
+"""BigQuery. Its client is imported on use, because that takes seconds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gov_assets.model.errors import GovError
+from gov_assets.warehouses.base import Access, Warehouse, WarehouseKind
+
+if TYPE_CHECKING:
+    from gov_assets.warehouses.bigquery.api import BigQueryApi
+
+COLUMN_DESCRIPTION_LIMIT = 1024
+
+
+def open_api(access: Access) -> BigQueryApi:
+    try:
+        from gov_assets.warehouses.bigquery.api import BigQueryApi
+        from gov_assets.warehouses.bigquery.client import create_client
+    except ImportError as error:
+        raise GovError(f"BigQuery needs an extra: pip install 'gov-assets[bigquery]' ({error})") from None
+    return BigQueryApi(lambda: create_client(access.settings, access.folder))
+
+
+def _open(access: Access) -> Warehouse:
+    from gov_assets.warehouses.bigquery.tables import BigQueryWarehouse
+
+    return BigQueryWarehouse(open_api(access))
+
+
+KIND = WarehouseKind(
+    "bigquery",
+    "BigQuery",
+    open=_open,
+    has_policy_tags=True,
+    reports_exact_types=True,
+    folds_case=False,
+    dbt_keeps_retrying=True,
+    column_description_limit=COLUMN_DESCRIPTION_LIMIT,
+)

@@ -1,15 +1,16 @@
 """The few BigQuery calls in use, on raw table resources, with one policy for quotas, retries and time-outs."""
 
-import random
 import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import count
 from typing import TypeVar
 
-from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError, NotFound, PreconditionFailed
+from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError, NotFound, PreconditionFailed, RetryError
+from google.api_core.retry import Retry
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud.bigquery import Client, DatasetReference, QueryJobConfig, Table, TableReference
 from requests import ConnectionError, RequestException, Timeout
@@ -33,15 +34,17 @@ _NO_RETRY: Resource = {"retry": None}
 
 
 @dataclass(frozen=True)
-class Patience:
-    """All in seconds."""
+class RetrySettings:
+    """Times are in seconds."""
 
     timeout: float = 20
     # No attempt starts later than this after the first.
     deadline: float = 30
-    pauses: tuple[float, ...] = (0.5, 1, 2)
-    # Long enough to outlast the limit of five updates to a table in ten seconds.
-    throttled_pauses: tuple[float, ...] = (1, 2, 4, 8)
+    # The longest first pause. It doubles with each retry.
+    pause: float = 2
+    retries: int = 3
+    # Enough to outlast the limit of five updates to a table in ten seconds.
+    throttled_retries: int = 7
     outage: float = 30
 
 
@@ -49,16 +52,20 @@ class _ChangedError(GovError):
     """The etag no longer matches."""
 
 
+class _OutageError(GovError):
+    """Other calls have just given up, so this one was not made."""
+
+
 class BigQueryApi:
     """Every failure is a GovError."""
 
-    def __init__(self, connect: Callable[[], Client], patience: Patience | None = None) -> None:
+    def __init__(self, connect: Callable[[], Client], settings: RetrySettings | None = None) -> None:
         self._connect = connect
         self._connected: Client | None = None
         self._lock = threading.Lock()
-        self._patience = patience or Patience()
+        self._settings = settings or RetrySettings()
         self._pace = Pace(_CALLS_PER_SECOND)
-        self._outage = Outage(_WORKERS // 2, self._patience.outage)
+        self._outage = Outage(_WORKERS // 2, self._settings.outage)
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """`work` on every item, as many at a time as suits the service."""
@@ -70,19 +77,19 @@ class BigQueryApi:
 
     def get_table(self, relation: Relation) -> Resource:
         reference = TableReference(DatasetReference(relation.database, relation.schema), relation.table)
-        table = self._call(lambda client: client.get_table(reference, timeout=self._patience.timeout, **_NO_RETRY))
+        table = self._call(lambda client: client.get_table(reference, timeout=self._settings.timeout, **_NO_RETRY))
         return table.to_api_repr()
 
     def list_tables(self, project: str, dataset: str) -> dict[str, int]:
         """Creation times by table name."""
         reference = DatasetReference(project, dataset)
-        options = {"page_size": 1000, "timeout": self._patience.timeout, **_NO_RETRY}
+        options = {"page_size": 1000, "timeout": self._settings.timeout, **_NO_RETRY}
         tables = self._call(lambda client: list(client.list_tables(reference, **options)))
         return {table.table_id: int(table.to_api_repr().get("creationTime", 0)) for table in tables}
 
     def dry_run(self, sql: str) -> list[Resource]:
         """The fields of a query's result."""
-        options = {"timeout": self._patience.timeout, "job_retry": None, **_NO_RETRY}
+        options = {"timeout": self._settings.timeout, "job_retry": None, **_NO_RETRY}
         job = self._call(lambda client: client.query(sql, QueryJobConfig(dry_run=True), **options))
         if not job.schema:
             raise GovError("BigQuery's dry run gave no columns")
@@ -106,7 +113,7 @@ class BigQueryApi:
 
     def _patch(self, resource: Resource, keys: list[str]) -> Resource:
         table = Table.from_api_repr(resource)
-        options = {"timeout": self._patience.timeout, **_NO_RETRY}
+        options = {"timeout": self._settings.timeout, **_NO_RETRY}
         return self._call(lambda client: client.update_table(table, keys, **options)).to_api_repr()
 
     def _client(self) -> Client:
@@ -115,51 +122,56 @@ class BigQueryApi:
             return self._connected
 
     def _call(self, request: Callable[[Client], T]) -> T:
-        started = time.monotonic()
-        attempt = 0
-        while not (reason := self._outage.reason()):
+        settings, started, failures = self._settings, time.monotonic(), count(1)
+
+        def attempt() -> T:
+            if reason := self._outage.reason():
+                raise _OutageError(reason)
             self._pace.wait()
-            try:
-                result = request(self._client())
-            except (GoogleAPIError, GoogleAuthError, RequestException, GovError, KeyError, TypeError) as error:
-                time.sleep(self._pause_after(error, attempt, started))
-                attempt += 1
-            else:
-                self._outage.answered()
-                return result
-        raise GovError(reason)
+            return request(self._client())
 
-    def _pause_after(self, error: Exception, attempt: int, started: float) -> float:
-        """How long to wait before the next attempt. Raises when there is to be none."""
-        pauses = _pauses(error, self._patience)
-        reason = _reason(error, self._patience)
-        if isinstance(error, GoogleAPICallError) and not pauses:
-            self._outage.answered()
-            if isinstance(error, NotFound):
-                raise NotFoundError(reason) from None
-            raise (_ChangedError if isinstance(error, PreconditionFailed) else GovError)(reason) from None
-        if attempt >= len(pauses) or time.monotonic() + pauses[attempt] > started + self._patience.deadline:
+        retry = Retry(
+            lambda error: next(failures) <= _retries(error, settings),
+            initial=settings.pause,
+            maximum=4 * settings.pause,
+            timeout=settings.deadline,
+        )
+        try:
+            result: T = retry(attempt)()
+        except _OutageError:
+            raise
+        except (GoogleAPIError, GoogleAuthError, RequestException, GovError, KeyError, TypeError) as error:
+            raise self._failure(error.cause if isinstance(error, RetryError) else error, started) from None
+        self._outage.answered()
+        return result
+
+    def _failure(self, error: Exception, started: float) -> GovError:
+        reason = _reason(error, self._settings)
+        if not isinstance(error, GoogleAPICallError) or _retries(error, self._settings):
             self._outage.gave_up(started, reason)
-            raise GovError(reason) from None
-        return pauses[attempt] * random.uniform(0.8, 1.2)
+            return GovError(reason)
+        self._outage.answered()
+        if isinstance(error, NotFound):
+            return NotFoundError(reason)
+        return _ChangedError(reason) if isinstance(error, PreconditionFailed) else GovError(reason)
 
 
-def _pauses(error: Exception, patience: Patience) -> tuple[float, ...]:
+def _retries(error: Exception, settings: RetrySettings) -> int:
     if isinstance(error, GoogleAPICallError):
         reasons = {detail.get("reason") for detail in error.errors if isinstance(detail, dict)}
         if error.code == 429 or reasons & _THROTTLED:
-            return patience.throttled_pauses
-        return patience.pauses if error.code in (408, 500, 502, 503, 504) else ()
+            return settings.throttled_retries
+        return settings.retries if error.code in (408, 500, 502, 503, 504) else 0
     transient = isinstance(error, RequestException | TransportError) or getattr(error, "retryable", False)
-    return patience.pauses if transient else ()
+    return settings.retries if transient else 0
 
 
-def _reason(error: Exception, patience: Patience) -> str:
+def _reason(error: Exception, settings: RetrySettings) -> str:
     if isinstance(error, GoogleAPICallError):
         details = [detail["message"] for detail in error.errors if isinstance(detail, dict) and "message" in detail]
         return f"BigQuery answered {int(error.code or 0)}: {' '.join(' '.join(details or [error.message]).split())}"
     if isinstance(error, Timeout):
-        return f"BigQuery did not answer within {patience.timeout:g} seconds"
+        return f"BigQuery did not answer within {settings.timeout:g} seconds"
     if isinstance(error, ConnectionError):
         return f"cannot reach BigQuery: {error}"
     if isinstance(error, GoogleAuthError):

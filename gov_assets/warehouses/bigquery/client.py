@@ -11,8 +11,7 @@ from google.api_core.client_options import ClientOptions
 from google.cloud.bigquery import Client
 
 from gov_assets.model.errors import GovError
-
-_SECRET_KEYS = ("token", "refresh_token", "client_secret")
+from gov_assets.model.secrets import scrubbed
 
 
 def create_client(settings: Mapping[str, Any], project_dir: Path) -> Client:
@@ -28,9 +27,7 @@ def create_client(settings: Mapping[str, Any], project_dir: Path) -> Client:
         )
     except Exception as error:
         # A bad key file fails in JSON, base64, cryptography, google-auth or dbt, each in its own way.
-        cause = " ".join(str(error).split())
-        for secret in filter(None, map(settings.get, _SECRET_KEYS)):
-            cause = cause.replace(str(secret), "***")
+        cause = " ".join(scrubbed(str(error), settings).split())
         raise GovError(f"cannot sign in to BigQuery with method '{settings.get('method')}': {cause}") from None
 
 

@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 
 class BigQueryWarehouse:
-    has_policy_tags = True
-
     def __init__(self, api: BigQueryApi) -> None:
         self._api = api
 

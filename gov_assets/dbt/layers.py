@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +10,7 @@ import yaml
 from msgspec import Struct
 
 from gov_assets.dbt.introspection import MacroGraph
+from gov_assets.dbt.jinja import tokens, without_comments
 from gov_assets.dbt.project_file import PROJECT_FILE, read_project_file
 from gov_assets.model.project import Node, Project
 from gov_assets.settings import yaml_tree
@@ -19,7 +21,6 @@ Layer = Literal["default", "profile", "dbt_project.yml", "yaml", "config()", "ma
 _CONFIG_CALL = re.compile(r"(?:\bdbt\.|(?<![\w.]))config\s*\(")
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[(\[{,}\])]""", re.DOTALL)
 _ARGUMENT = re.compile(r"""\s*(?:#.*\s*)*['"]?(\w+)['"]?\s*[=:]\s*((?s:.*))""")
-_JINJA_COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
 _QUOTED = re.compile(r"""(['"])([^'"]*)\1""")
 
 
@@ -100,7 +101,7 @@ class Layers:
                     path=path,
                     line=self.line_in(path, code, offset),
                     computed=not (quoted or is_null or value.lower() in ("true", "false")),
-                    conditional=len(re.findall(r"\{%-?\s*if\b", code[:offset])) > code.count("endif", 0, offset),
+                    conditional=_is_under_if(code, offset),
                 )
 
 
@@ -132,9 +133,10 @@ def settings_in(
                 yield Setting(layer=layer, key=key.lstrip("+"), value=value, path=path, line=line, computed=computed)
 
 
-def without_comments(code: str) -> str:
-    """Jinja comments blanked out, so that offsets stay."""
-    return _JINJA_COMMENT.sub(lambda comment: " " * len(comment[0]), code)
+def _is_under_if(code: str, offset: int) -> bool:
+    before = [token for token in tokens(code) if token.start < offset and token.kind != "whitespace"]
+    tags = [token.text for opening, token in pairwise(before) if opening.kind == "block_begin"]
+    return tags.count("if") > tags.count("endif")
 
 
 def _config_arguments(code: str) -> Iterator[tuple[str, str, int]]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from gov_assets.dbt.selectors import Selectors
+from gov_assets.gate.staged.selectors import Selectors
 
 MAX_SELECTION_CHARACTERS = 24_000 if os.name == "nt" else 400_000
 

@@ -5,57 +5,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gov_assets.checks.authorization.access import Authorizer
+from gov_assets.checks.project_rules.safeguards import Safeguard
 from gov_assets.dbt.introspection import data_dependent
+from gov_assets.dbt.layers import Layers
 from gov_assets.lineage.result import FieldRef, Lineage
 from gov_assets.model.config import Config
 from gov_assets.model.project import BUILT_KINDS, Node, Project, reachable
 from gov_assets.model.tags import declared_tags
 from gov_assets.model.types import unquote
-from gov_assets.review.audit.safeguards import Safeguard
-from gov_assets.review.layers import Layers
-from gov_assets.review.wording import few
-
-
-class FlagKind(NamedTuple):
-    title: str
-    help: str
-
-
-# The gravest first, which is the order of every listing.
-FLAGS = {
-    "granted-to-everyone": FlagKind("Granted to everyone", "Grant it to the groups that need it."),
-    "warn-test-on-key": FlagKind(
-        "A warn test on a join or grouping key", "Make the test an error: a bad key changes the rows downstream."
-    ),
-    "warning-without-receiver": FlagKind("A warning that nobody gets", "Set alerts.default in governance.yml."),
-    "public-without-contract": FlagKind("Public without a contract", "Set contract: {enforced: true}."),
-    "untrusted-freshness": FlagKind(
-        "Freshness that cannot be trusted", "Set loaded_at_field to a column that the loader fills."
-    ),
-    "missing-freshness": FlagKind("A source without freshness", "Set freshness.error_after and loaded_at_field."),
-    "data-dependent-columns": FlagKind(
-        "Columns that depend on the data",
-        "List the columns in SQL. A contract only turns a change into a failed build.",
-    ),
-    "placeholder-owner": FlagKind("A placeholder for an owner", "Name the team, and an address that it reads."),
-    "missing-owner": FlagKind("No owner", "Put the node in a dbt group that has an owner."),
-    "inherited-group": FlagKind(
-        "A group inherited from the folder", "Set the group on the model, so that moving its file keeps its owner."
-    ),
-    "access-unlike-neighbours": FlagKind("Lacks the access of its neighbours", "Set access on the model."),
-    "unstored-failures": FlagKind(
-        "An alert without the failing rows", "Set store_failures: true, and the alert carries a query for them."
-    ),
-    "missing-grants": FlagKind(
-        "Protected or tagged, without grants", "Set grants: neither access nor meta.authorize stops a query."
-    ),
-}
+from gov_assets.model.wording import few
+from gov_assets.warehouses.kinds import kind_of
 
 _PLACEHOLDER = re.compile(
     r"(?i)\W*(|todo\b.*|tbd\b.*|tba|fixme\b.*|x{2,}|n/?a|none|null|unknown|unassigned|no ?(body|one)|someone|owner|name"
@@ -90,7 +54,6 @@ class Flagger:
         self._lineage = lineage
         self._layers = layers
         self._authorizer = Authorizer(project, config)
-        self._data_dependent = data_dependent(project)
 
     def of(self, node: Node, safeguards: Sequence[Safeguard], holds_tags: bool) -> Iterator[Flag]:
         yield from self._warnings(node, safeguards)
@@ -176,6 +139,10 @@ class Flagger:
                 yield _flag("warn-test-on-key", node, message, item.column)
 
     @cached_property
+    def _data_dependent(self) -> set[str]:
+        return data_dependent(self._project)
+
+    @cached_property
     def _access_by_folder(self) -> dict[PurePosixPath, Counter[str | None]]:
         counts: dict[PurePosixPath, Counter[str | None]] = defaultdict(Counter)
         for model in self._project.of_kind("model"):
@@ -216,6 +183,6 @@ def _freshness_doubt(source: Node, loaded_at: str | None, adapter: str) -> str |
         return f"Its age is measured by {loaded_at}, so it always looks fresh." if is_clock else None
     if "*" in source.relation.table:
         return "It is a wildcard table without loaded_at_field, so it always looks fresh."
-    if adapter in ("duckdb", "postgres"):
+    if not kind_of(adapter).knows_modification_time:
         return "It has no loaded_at_field, and this warehouse keeps no modification time to use instead."
     return "Its age is the table's modification time, which a change of metadata alone also moves."

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,13 +20,18 @@ Connection = duckdb.DuckDBPyConnection
 _MEMORY = ":memory:"
 # `md:shop`, `s3://...`, `ducklake:...`; a Windows drive has one letter.
 _URL = re.compile(r"[A-Za-z][\w+]+:")
-_TABLES = "select table_catalog, table_schema, table_name, table_type from information_schema.tables"
+_TABLES = "select table_catalog, table_schema, table_name from information_schema.tables"
 
 
 class DuckDbWarehouse:
-    has_policy_tags = False
-
-    def __init__(self, settings: Mapping[str, Any], project_dir: Path, lock_wait: float = 10) -> None:
+    def __init__(
+        self,
+        settings: Mapping[str, Any],
+        project_dir: Path,
+        lock_wait: float = 10,
+        borrow_cursor: Callable[[], AbstractContextManager[Any]] | None = None,
+    ) -> None:
+        self._borrow_cursor = borrow_cursor
         self._settings = settings
         self._project_dir = project_dir
         self._lock_wait = lock_wait
@@ -39,10 +44,7 @@ class DuckDbWarehouse:
             return {}
         try:
             with self._connect() as (connection, unattached):
-                kinds = {_key(row[:3]): row[3] for row in connection.execute(_TABLES).fetchall()}
-                return {
-                    node.id: unattached.get(node.database.lower()) or _read(connection, node, kinds) for node in lasting
-                }
+                return {node.id: unattached.get(node.database.lower()) or _read(connection, node) for node in lasting}
         except GovError as error:
             return {node.id: UnreadableTable(str(error)) for node in lasting}
 
@@ -66,6 +68,11 @@ class DuckDbWarehouse:
     def _connect(self) -> Iterator[tuple[Connection, dict[str, UnreadableTable]]]:
         """A read-only connection, and by name the databases that could not be attached."""
         try:
+            if self._borrow_cursor:
+                # A process that has the file open for writing cannot open it a second time for reading.
+                with self._borrow_cursor() as cursor:
+                    yield cursor, {}
+                return
             with self._when_unlocked(self._open) as connection:
                 self._configure(connection)
                 failures = {_name(entry): self._attach(connection, entry) for entry in self._attachments}
@@ -126,16 +133,21 @@ class DuckDbWarehouse:
                 time.sleep(0.1)
 
 
-def _read(connection: Connection, node: Node, kinds: Mapping[tuple[str, ...], str]) -> TableState:
-    key = _key(node.relation)
-    if key not in kinds:
-        return MissingTable()
+def _read(connection: Connection, node: Node) -> TableState:
     name = ".".join('"' + unquote(part).replace('"', '""') + '"' for part in node.relation)
     try:
         # The catalog keeps a view's columns as they were when it was made, so the view itself is asked.
-        return LiveTable(_columns(connection, f"select * from {name}"), is_view=kinds[key] == "VIEW")
+        return LiveTable(_columns(connection, f"select * from {name}"), is_view=not _has_row_ids(connection, name))
     except duckdb.Error as error:
-        return UnreadableTable(_cause(error))
+        # Listing the tables is slow, so it is only done to tell a missing table from a broken view.
+        tables = connection.execute(_TABLES).fetchall()
+        return UnreadableTable(_cause(error)) if _key(node.relation) in map(_key, tables) else MissingTable()
+
+
+def _has_row_ids(connection: Connection, name: str) -> bool:
+    with suppress(duckdb.BinderException):
+        return bool(_columns(connection, f"select rowid from {name}"))
+    return False
 
 
 def _columns(connection: Connection, query: str) -> tuple[LiveColumn, ...]:

@@ -8,18 +8,16 @@ from msgspec.structs import replace
 
 from gov_assets.alerts.routing import receivers_for, subject_for
 from gov_assets.checks.authorization.access import Authorizer
+from gov_assets.checks.catalog import CODES
 from gov_assets.model.config import Config
-from gov_assets.model.finding import CODES, DBT_TEST, Severity
+from gov_assets.model.finding import DBT_TEST, Severity
 from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Node, Project
 from gov_assets.model.tags import declared_tags, tag_label
-from gov_assets.report.wording import count
+from gov_assets.model.wording import count
+from gov_assets.warehouses.kinds import kind_of
 
 Outcome = Literal["blocks", "alerts", "nothing"]
 OUTCOMES: tuple[Outcome, ...] = ("blocks", "alerts", "nothing")
-
-# Most warehouses enforce `not_null` alone, and take the other constraints as hints.
-_ENFORCES_ALL = ("duckdb", "postgres")
-_HAS_NO_GRANTS = ("duckdb",)
 
 
 class Safeguard(Struct, frozen=True, kw_only=True):
@@ -41,12 +39,13 @@ class Safeguards:
         self._project = project
         self._config = config
         self._environ = environ
+        self._kind = kind_of(project.adapter)
         self._authorizer = Authorizer(project, config)
 
     def of_target(self, target: str | None) -> Iterator[Safeguard]:
         if target not in self._config.destinations:
             return
-        level = self._config.severity.get("wrong-destination", "error")
+        level = self._level("wrong-destination", "error")
         heard = level == "warn" and bool(self._config.alerts.default or self._config.alerts.routes)
         yield Safeguard(
             kind="destination",
@@ -73,7 +72,7 @@ class Safeguards:
             yield _fixed(node, "access", "private", "blocks", "dbt refuses a ref() from outside the group.")
         if node.access == "public":
             yield _fixed(node, "access", "public", "nothing", "It only lets other projects ref() the model.")
-        if node.grants and self._project.adapter in _HAS_NO_GRANTS:
+        if node.grants and not self._kind.has_grants:
             yield _fixed(node, "grants", ", ".join(node.grants), "nothing", "This warehouse has no grants.")
         elif node.grants:
             detail = "The warehouse refuses others, unless a wider role lets them in."
@@ -109,7 +108,7 @@ class Safeguards:
             outcome: Outcome = "nothing"
             if not node.contracted or node.materialized not in ("table", "incremental"):
                 detail = "dbt applies constraints only to tables with an enforced contract."
-            elif kind == "not_null" or self._project.adapter in _ENFORCES_ALL:
+            elif kind == "not_null" or self._kind.enforces_all_constraints:
                 outcome, detail = "blocks", "The warehouse refuses the rows."
             else:
                 detail = "This warehouse does not enforce it."
@@ -159,7 +158,7 @@ class Safeguards:
     def _by_code(
         self, node: Node, kind: str, name: str, code: str, severity: Severity, fault: str, column: str | None = None
     ) -> Safeguard:
-        level = self._config.severity.get(code, severity)
+        level = self._level(code, severity)
         heard = [] if level == "off" else self._receivers(node, CODES[code].check, level, code)
         outcome: Outcome = "blocks" if level == "error" else "alerts" if heard else "nothing"
         ending = {
@@ -177,6 +176,10 @@ class Safeguards:
             receivers=tuple(place for place, _ in heard),
             unheard=level == "warn" and not heard,
         )
+
+    def _level(self, code: str, severity: Severity) -> Literal["error", "warn", "off"]:
+        level = self._config.severity.get(code, severity)
+        return "warn" if level == "error" and self._config.mode == "warn" else level
 
     def _receivers(
         self, node: Node, check: str, severity: Severity, code: str, test: Node | None = None

@@ -1,0 +1,63 @@
+"""The `gov-dbt` command: dbt-core, with the gate inside."""
+
+import gc
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from gov_assets.gate.inside.channel import Caller, Problem
+
+_UNGATED = frozenset({"parse", "ls", "list", "deps", "clean", "debug", "init"})
+_ALLOCATIONS_PER_COLLECTION = 100_000
+
+
+def main() -> None:
+    if {"--version", "-V", "-v"} & set(sys.argv[1:2]):
+        _print_versions()
+        return
+    caller = Caller.from_environ()
+    # Most of what dbt allocates lives to its end, and looking through it for garbage is a fifth of a short run.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    from dbt.cli.main import cli
+
+    if obstacle := _obstacle():
+        if caller or _UNGATED.isdisjoint(sys.argv[1:2]):
+            message = f"the gate cannot enter dbt-core {metadata.version('dbt-core')}: {obstacle}."
+            if caller:
+                caller.tell(Problem(message, cannot_enter=True))
+            print(f"error: {message} Use `gov build`, which then builds in stages.", file=sys.stderr)
+            sys.exit(2)
+        cli(prog_name="gov-dbt")
+    from gov_assets.dbt.inside import seams
+    from gov_assets.gate.inside.entry import Entry
+
+    entry = Entry(caller)
+    seams.install(entry)
+    try:
+        cli(prog_name="gov-dbt")
+    except SystemExit as ending:
+        gc.freeze()
+        sys.exit(ending.code or int(entry.has_faults))
+
+
+def _obstacle() -> str | None:
+    try:
+        from gov_assets.dbt.inside import rehearsal, seams  # noqa: F401
+    except ImportError as error:
+        return str(error)
+    return seams.obstacle()
+
+
+def _print_versions() -> None:
+    """In dbt's layout, which dagster-dbt reads. dbt itself would ask the network for the latest release."""
+    print(f"Core:\n  - installed: {metadata.version('dbt-core')}\n\nPlugins:")
+    for package in sorted(metadata.distributions(), key=lambda package: package.name):
+        name = package.name.lower().replace("_", "-").removeprefix("dbt-")
+        version_file = Path(str(package.locate_file(f"dbt/adapters/{name}/__version__.py")))
+        if package.name.lower().startswith("dbt") and version_file.exists():
+            print(f"  - {name}: {package.version}")
+    print(f"\nGate:\n  - gov-assets: {metadata.version('gov-assets')}")
+
+
+if __name__ == "__main__":
+    main()

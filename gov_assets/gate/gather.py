@@ -1,0 +1,237 @@
+"""Gathers what the checks need, for a check and a build alike: SQL, live tables and lineage. It never writes."""
+
+import dataclasses
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from gov_assets.checks.authorization.access import Authorizer
+from gov_assets.checks.facts import Facts
+from gov_assets.gate.judge import add_hidden_reads
+from gov_assets.lineage.trace import Tracer
+from gov_assets.model.baseline import Baseline
+from gov_assets.model.config import Config
+from gov_assets.model.errors import GovError
+from gov_assets.model.finding import Finding
+from gov_assets.model.graph import Graph
+from gov_assets.model.project import Node, Project, Rendered, reachable
+from gov_assets.model.rule import Rule
+from gov_assets.model.table import LiveTable, Measurement, MissingTable, TableState, UnreadableTable
+from gov_assets.warehouses.base import Warehouse
+from gov_assets.warehouses.kinds import kind_of
+
+
+class Sight(Protocol):
+    """The questions that go to dbt."""
+
+    def render(self, nodes: Sequence[Node], may_query: bool) -> Mapping[str, Rendered]:
+        """Sends nothing that writes, and without `may_query` nothing at all. A node may be left out."""
+
+    def measure(self, sources: Sequence[Node]) -> Mapping[str, Measurement]:
+        """Runs no hook. A source that is left out was not measured."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What stays the same throughout one check or one build."""
+
+    config: Config = field(default_factory=Config)
+    rules: Sequence[Rule] = ()
+    baseline: Baseline = frozenset()
+    target: str | None = None
+    # Production's project, and whether unbuilt parents are read from there.
+    state: Project | None = None
+    defer: bool = False
+    # None where tables are not to be read.
+    warehouse: Warehouse | None = None
+    # Raises GovError if the warehouse cannot be reached.
+    require_connection: Callable[[], None] = lambda: None
+    cache_dir: Path | None = None
+    config_path: Path | None = None
+    baseline_path: Path | None = None
+
+
+class Gatherer:
+    """`project`, `graph` and the facts grow in place. `changed` names the nodes that have to be judged again."""
+
+    def __init__(self, project: Project, setup: Setup, sight: Sight, catalog: Mapping[str, TableState] = {}) -> None:
+        self.setup = setup
+        self.sight = sight
+        self._nodes = {node.id: _with_production_table(node, setup.state) for node in project.nodes.values()}
+        self.project = dataclasses.replace(project, nodes=self._nodes)
+        self.tables: dict[str, TableState] = dict(catalog)
+        self.dry_run_columns: dict[str, TableState] = {}
+        self.events: list[Finding] = []
+        self.why_no_sql: dict[str, str] = {}
+        # dbt's message for each node whose Jinja is wrong.
+        self.errors: dict[str, str] = {}
+        self.rendered: set[str] = set()
+        self.changed: set[str] = set()
+        self._seeds: dict[str, TableState] = {}
+        self._looked_up: set[str] = set()
+        self._tracer = Tracer(self.project, ChainMap(self._seeds, self.tables), setup.cache_dir)
+        self.index, self.lineage = self._tracer.index, self._tracer.lineage
+        self.graph = Graph(self.project, self.lineage.twins)
+        self._excluded_kinds = Authorizer(project, setup.config).excluded_kinds
+
+    def facts(self, scope: Set[str], **more: Any) -> Facts:
+        setup = self.setup
+        facts = Facts(
+            scope,
+            setup.config,
+            target=setup.target,
+            lineage=self.lineage,
+            tables=self.tables,
+            dry_run_columns=self.dry_run_columns,
+            state=setup.state,
+            why_no_sql=self.why_no_sql,
+            rules=setup.rules,
+            events=self.events,
+        )
+        return dataclasses.replace(facts, **more)
+
+    def read_dropped_tags(self) -> None:
+        if kind_of(self.project.adapter).has_policy_tags:
+            from gov_assets.dbt.dropped_tags import with_dropped_tags
+
+            self._nodes |= {node.id: node for node in with_dropped_tags(self.project)}
+
+    def gather(self, node_ids: Set[str], *, rebuilt: Set[str] = frozenset(), may_query: bool = True) -> set[str]:
+        """Everything about the nodes and all that they read, which is returned.
+
+        The tables of `rebuilt` nodes are not read: a fault in one must not hold the rebuild that cures it.
+        """
+        above = self.graph.above(node_ids)
+        while True:
+            self.render(above, may_query)
+            self.read_tables(above - rebuilt)
+            self.trace(above)
+            if (wider := self.graph.above(node_ids)) == above:
+                return above
+            above = wider
+
+    def render(self, node_ids: Set[str], may_query: bool = True) -> None:
+        nodes = [self._nodes[node_id] for node_id in sorted(node_ids - self.rendered)]
+        self.rendered.update(node_ids)
+        self._read_seeds(nodes)
+        coded = [node for node in nodes if self.has_code(node)]
+        for node_id, rendered in self.sight.render(coded, may_query).items() if coded else ():
+            self.learn(node_id, rendered)
+            self.errors |= {node_id: rendered.error} if rendered.error else {}
+
+    def learn(self, node_id: str, rendered: Rendered) -> None:
+        """Statements add up. The node's own SQL is the latest."""
+        old = self._nodes[node_id]
+        sql = old.compiled_sql if rendered.sql is None else rendered.sql
+        new = replace(
+            old,
+            compiled_sql=sql,
+            branch_sql=_joined(old.branch_sql, rendered.branches),
+            setup_sql=_joined(old.setup_sql, rendered.setup),
+            hook_sql=_joined(old.hook_sql, rendered.hooks),
+            opaque_hooks=_joined(old.opaque_hooks, rendered.opaque),
+        )
+        if sql is not None:
+            self.why_no_sql.pop(node_id, None)
+        elif rendered.unknown:
+            self.why_no_sql[node_id] = f"no compiled SQL: {rendered.unknown}"
+        if new != old:
+            self._nodes[node_id] = new
+            self._outdate(node_id)
+
+    def take_as_rendered(self, node_id: str) -> None:
+        """For a node that dbt is running, so that nothing has to be foreseen of it."""
+        self.rendered.add(node_id)
+        self._read_seeds([self._nodes[node_id]])
+
+    def trace(self, node_ids: Set[str]) -> None:
+        traced = self._tracer.trace(node_ids)
+        self.changed.update(traced)
+        add_hidden_reads(self.graph, self.lineage, traced)
+
+    def read_tables(self, node_ids: Set[str], may_be_missing: bool = False) -> None:
+        """Each table is read once. A model that was held or failed may never have had one."""
+        self.take_tables(self.look_up(node_ids, may_be_missing))
+
+    def look_up(self, node_ids: Set[str], may_be_missing: bool = False) -> dict[str, TableState]:
+        """The slow half of `read_tables`, which other threads need not wait for."""
+        warehouse = self.setup.warehouse
+        nodes = [self._nodes[node_id] for node_id in sorted(node_ids - self._looked_up)] if warehouse else []
+        self._looked_up.update(node.id for node in nodes)
+        nodes = [node for node in nodes if node.kind == "source" or (node.is_buildable and node.columns)]
+        if not warehouse or not nodes:
+            return {}
+        found = warehouse.read_tables(nodes)
+        if found and all(isinstance(table, UnreadableTable) for table in found.values()):
+            self.setup.require_connection()
+        missing = [node for node in nodes if isinstance(found.get(node.id), MissingTable)]
+        if may_be_missing:
+            return {node_id: table for node_id, table in found.items() if not isinstance(table, MissingTable)}
+        elsewhere = list(filter(None, map(_in_production, missing))) if self.setup.defer else []
+        return found | (warehouse.read_tables(elsewhere) if elsewhere else {})
+
+    def take_tables(self, tables: Mapping[str, TableState]) -> None:
+        self.tables |= tables
+        self.changed.update(tables)
+        for node_id in tables:
+            # A table adds nothing to the lineage of SQL whose columns are all known.
+            if self.lineage.shape(node_id) is None:
+                self._outdate(node_id)
+
+    def dry_run(self, node_id: str) -> TableState | None:
+        sql, warehouse = self._nodes[node_id].compiled_sql, self.setup.warehouse
+        if warehouse is None or sql is None:
+            return None
+        try:
+            return LiveTable(warehouse.describe(sql))
+        except GovError as error:
+            return UnreadableTable(str(error))
+
+    def dry_run_if_it_works(self, node_ids: Iterable[str]) -> None:
+        """A failed dry run counts only for a model that is about to be built."""
+        for node_id in node_ids:
+            if isinstance(columns := self.dry_run(node_id), LiveTable):
+                self.dry_run_columns[node_id] = columns
+                self.changed.add(node_id)
+
+    def save_cache(self) -> None:
+        self._tracer.save()
+
+    def _outdate(self, node_id: str) -> None:
+        """Its lineage, and that of all that was traced through it."""
+        traced = self._tracer.done
+        outdated = reachable([node_id], lambda key: (other for other in self.graph.readers(key) if other in traced))
+        self._tracer.forget(outdated)
+        self.changed.add(node_id)
+
+    def has_code(self, node: Node) -> bool:
+        if node.kind in ("test", "analysis"):
+            return node.kind not in self._excluded_kinds or bool(node.test and node.test.stores_failures)
+        return node.kind in ("model", "snapshot", "function", "operation") or bool(node.raw_hooks)
+
+    def _read_seeds(self, nodes: Iterable[Node]) -> None:
+        seeds = [node for node in nodes if node.kind == "seed" and node.id not in self._seeds]
+        if seeds and self.project.root:
+            from gov_assets.dbt.seeds import seed_tables
+
+            self._seeds |= seed_tables(self.project.root, seeds)
+            for seed in seeds:
+                self._outdate(seed.id)
+
+
+def _joined(known: tuple[str, ...], more: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*known, *(text for text in more if text.strip())))) if more else known
+
+
+def _with_production_table(node: Node, state: Project | None) -> Node:
+    there = state.nodes.get(node.id) if state else None
+    return replace(node, deferred_relation=there.relation) if there and there.relation != node.relation else node
+
+
+def _in_production(node: Node) -> Node | None:
+    place = node.deferred_relation
+    return replace(node, database=place.database, schema=place.schema, alias=place.table) if place else None

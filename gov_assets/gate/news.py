@@ -1,0 +1,48 @@
+"""What a build tells its caller as it goes. Each piece is plain data, since it may cross from dbt's process."""
+
+from msgspec import Struct
+
+from gov_assets.dbt.results import NodeResult
+from gov_assets.model.finding import Report
+from gov_assets.model.run import RunReport, TestResult
+from gov_assets.model.table import Measurement
+
+
+class NodeVerdict(Struct, frozen=True, kw_only=True):
+    """What the checks of one asset show."""
+
+    node: str
+    # With the findings of the ephemeral models in it, and of its tests, since those are no assets.
+    report: Report
+    # The checks that have a result.
+    answered: frozenset[str]
+    measurement: Measurement | None = None
+    # Each declassified column, with the reason.
+    declassified: tuple[tuple[str, str], ...] = ()
+
+
+class Ran(Struct, frozen=True, kw_only=True, tag=True):
+    """A node was built, or a test has run."""
+
+    result: NodeResult
+    invocation_id: str = ""
+    test: TestResult | None = None
+    # For each column, the nodes and columns that it comes from.
+    column_lineage: dict[str, list[tuple[str, str]]] = {}
+    # Where nothing later in the run can add to it.
+    verdict: NodeVerdict | None = None
+
+
+class Found(Struct, frozen=True, tag=True):
+    """New findings and failed tests. The build waits until the caller has stored them, so that a kill loses none."""
+
+    report: RunReport
+
+
+class Ended(Struct, frozen=True, tag=True):
+    report: RunReport
+    # Those that no `Ran` has carried.
+    verdicts: tuple[NodeVerdict, ...] = ()
+
+
+News = Ran | Found | Ended

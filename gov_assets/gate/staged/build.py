@@ -1,0 +1,143 @@
+"""A build in stages. Each is one `dbt build` of the nodes that the gate can pass by then."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Set
+
+from gov_assets.checks.contract import drift
+from gov_assets.dbt.results import BUILT, NodeResult
+from gov_assets.gate.gate import Gate
+from gov_assets.gate.gather import Gatherer
+from gov_assets.gate.news import News
+from gov_assets.gate.plan import Go, Hold
+from gov_assets.gate.request import Request
+from gov_assets.gate.staged.sight import OtherDbtSight
+from gov_assets.gate.staged.stage import Stage
+from gov_assets.gate.workspace import Workspace
+from gov_assets.model.finding import finding
+from gov_assets.model.graph import build_order
+from gov_assets.model.project import Node, Rendered
+
+
+def build(workspace: Workspace, request: Request, log: Callable[[str], None]) -> Generator[News]:
+    project = workspace.parse()
+    request = request.without(project.disabled.keys())
+    sight = OtherDbtSight(workspace, project)
+    gatherer = Gatherer(project, workspace.setup(project, workspace.target.name, workspace.warehouse), sight)
+    gatherer.read_dropped_tags()
+    news: deque[News] = deque()
+    gate = Gate(gatherer, request, request.work(project), news.append)
+    for _ in _Stages(workspace, gate, gatherer, sight, log).run():
+        while news:
+            yield news.popleft()
+
+
+class _Stages:
+    def __init__(
+        self, workspace: Workspace, gate: Gate, gatherer: Gatherer, sight: OtherDbtSight, log: Callable[[str], None]
+    ) -> None:
+        self._workspace = workspace
+        self._gate = gate
+        self._gatherer = gatherer
+        self._sight = sight
+        self._log = log
+        self._pending = gate.progress.pending
+
+    def run(self) -> Iterator[None]:
+        """Yields whenever the gate may have news."""
+        gate = self._gate
+        gate.open()
+        # Everything in one `dbt compile`.
+        self._gatherer.render(gate.graph.above(gate.selected))
+        gate.begin()
+        self._judge_hooks()
+        yield
+        while ready := self._ready():
+            yield
+            stage = Stage(self._workspace, gate.project, ready, self._log)
+            self._log(f"Building {sum(gate.project.nodes[node_id].is_buildable for node_id in stage.nodes)} nodes.")
+            for result in stage.results():
+                gate.invocation_id = stage.invocation_id
+                self._take(result, stage.sql.get(result.unique_id))
+                yield
+        gate.close(complete=True)
+        yield
+
+    def _judge_hooks(self) -> None:
+        """This dbt runs them with whatever it builds, so one that is refused holds everything."""
+        gate = self._gate
+        hooks = gate.project.of_kind("operation") if self._pending else []
+        self._gatherer.render({hook.id for hook in hooks})
+        for hook in hooks:
+            self._report_unseen(hook)
+            if isinstance(gate.decide(hook.id), Hold):
+                gate.progress.held |= dict.fromkeys(self._pending, hook.id)
+
+    def _ready(self) -> set[str]:
+        gate, project = self._gate, self._gate.project
+        while self._pending:
+            self._compile_data_dependent()
+            ready, later, before = set[str](), set[str](), len(self._pending)
+            for node in map(project.nodes.__getitem__, build_order(project, self._pending)):
+                if node.id not in self._pending:
+                    continue
+                unbuilt = project.with_ancestors(node.parents) & self._pending
+                if not gate.is_held(node.id) and (unbuilt & later or self._needs_built(node, unbuilt)):
+                    later.add(node.id)
+                    continue
+                if node.id in self._gatherer.errors:
+                    gate.finished(NodeResult(node.id, "error", self._gatherer.errors[node.id]))
+                    continue
+                gate.learn(node.id, Rendered(), is_final=True)
+                self._report_unseen(node)
+                decision = gate.decide(node.id)
+                if isinstance(decision, Hold) or (node.test and gate.withholds_rows(node.id)):
+                    gate.finished(NodeResult(node.id, "skipped"))
+                else:
+                    (ready if isinstance(decision, Go) else later).add(node.id)
+            if ready or len(self._pending) == before:
+                return ready
+        return set()
+
+    def _needs_built(self, node: Node, unbuilt: Set[str]) -> bool:
+        """Whether it can only be judged once those of its ancestors are built, and verified."""
+        nodes = self._gate.project.nodes
+        tables = [nodes[key] for key in unbuilt if nodes[key].is_buildable]
+        if node.id in self._sight.data_dependent and node.lacks_sql and node.id not in self._gatherer.errors:
+            return True
+        # Adding rows does not cure a table that has drifted.
+        may_stay_drifted = any(t.materialized == "incremental" and drift.has_fixed_columns(t) for t in tables)
+        return bool(tables) and node.test is None and (drift.needs_dry_run(node) or may_stay_drifted)
+
+    def _compile_data_dependent(self) -> None:
+        """Their queries are sent twice, here and in the build, but only once all that can be foreseen has passed."""
+        gate, nodes = self._gate, self._gate.project.nodes
+        waiting = (nodes[key] for key in sorted(self._pending & self._sight.data_dependent) if nodes[key].lacks_sql)
+        due = {
+            node.id
+            for node in waiting
+            if not any(nodes[key].is_buildable for key in gate.project.with_ancestors(node.parents) & self._pending)
+            and isinstance(gate.decide(node.id), Go)
+        }
+        for node_id, sql in self._sight.compiler.compile(due, introspect=True).items():
+            gate.learn(node_id, Rendered(sql=sql))
+        self._gatherer.errors |= {key: text for key, text in self._sight.compiler.failures.items() if key in due}
+
+    def _report_unseen(self, node: Node) -> None:
+        if node.opaque_hooks or self._sight.renderer.graph.asks_warehouse(node.raw_sql):
+            message = f"{node.label} sends statements that the gate cannot see, because it cannot enter this dbt."
+            remedy = "run it with the dbt-core that is installed beside gov_assets."
+            self._gate.add_finding(finding("unseen-statements", node.id, message, remedy, severity="warn"))
+
+    def _take(self, result: NodeResult, sql: str | None) -> None:
+        gate, node_id = self._gate, result.unique_id
+        node = gate.project.nodes.get(node_id)
+        if node_id not in self._pending:
+            if node_id.startswith("operation."):
+                gate.progress.failed |= {node_id: result.message or ""} if result.status == "error" else {}
+            elif node is None or node.is_buildable:
+                gate.progress.failed[node_id] = "dbt built it unjudged: the project changed during the run."
+            return
+        if node and node.is_buildable and result.status in BUILT:
+            gate.learn(node_id, Rendered(sql=sql if node.language == "sql" else None))
+            gate.verify(node_id)
+        gate.finished(result)

@@ -1,0 +1,174 @@
+"""What a statement does besides reading. This goes by its words, so it also works on scripts that no parser takes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gov_assets.lineage.text import Mention, Token, closing, name_parts, tokens, unquoted
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_VERBS = _words("insert update delete merge truncate create drop alter copy")
+_BEFORE_STATEMENT = _words("; ( ) begin then else do loop analyze") | {""}
+_OBJECTS = _words("table view function macro procedure")
+_TEMPORARY = _words("temp temporary volatile")
+_BEFORE_NAME = _OBJECTS | _TEMPORARY | _words("or replace if not exists into from only overwrite ignore schema")
+_KINDS = _words("global local transient secure external materialized unlogged snapshot dynamic recursive iceberg")
+_NO_NAME = _words("set values row by when as is in and end")
+_READING = _words("select with from ( values table show describe desc explain summarize pivot unpivot")
+_SESSION_ONLY = _words("set use declare commit rollback load")
+_CHANGING_FUNCTIONS = _words("nextval setval dblink_exec lo_export lo_import lo_unlink")
+_MAINTENANCE = _words("grant revoke drop alter truncate comment vacuum analyze refresh")
+_RUNS_TEXT = re.compile(r"(?i)\b(?:(?:query|query_table|identifier|table)\s*\(|execute\b|do\s*\$)")
+
+
+class Write(NamedTuple):
+    table: Mention
+    verb: str
+    # It puts values there, as `insert` does and `drop` does not.
+    stores: bool = False
+    is_temporary: bool = False
+    # The table whose rows it gets by a rename.
+    renamed_from: Mention | None = None
+
+
+class TextRun(NamedTuple):
+    """What a statement hands to the warehouse as text, as in `execute immediate` or `query_table(...)`."""
+
+    texts: tuple[str, ...] = ()
+    # Some of it is computed, so it could name any table.
+    is_computed: bool = False
+
+
+def writes_of(sql: str, dialect: str) -> Iterator[Write]:
+    found = tokens(sql, dialect)
+    words = [*(token.text.lower() for token in found), "", "", ""]
+    verb = ""
+    for position, word in enumerate(words[: len(found)]):
+        if words[position - 1] in _BEFORE_STATEMENT and (word in _VERBS or word == "select"):
+            verb = word
+            yield from _writes_at(found, words, position) if word in _VERBS else ()
+        elif word == "into" and verb == "select":
+            yield from _writes_at(found, words, position)
+    for text in text_run(sql, dialect).texts:
+        yield from writes_of(text, dialect)
+
+
+def _writes_at(found: Sequence[Token], words: Sequence[str], start: int) -> Iterator[Write]:
+    verb, position = words[start], start + 1
+    while words[position] in _BEFORE_NAME or (verb in ("create", "drop", "alter") and _is_kind(words, position)):
+        position += 1
+    between = set(words[start + 1 : position])
+    is_about_table = not between.isdisjoint(_OBJECTS) or (verb == "drop" and "schema" in between)
+    table = _name_at(found, position)
+    if table is None or (verb in ("create", "drop", "alter") and not is_about_table):
+        return
+    rest = words[position + 1 : words.index(";", position) if ";" in words[position:] else None]
+    if verb == "copy" and "into" not in between and "from" not in rest:
+        return
+    if "schema" in between:
+        table = Mention(table.written, (*table.parts, *name_parts("*")))
+    stores = verb in ("insert", "update", "merge", "copy", "into") or (verb == "create" and _fills(rest))
+    yield Write(table, verb, stores, is_temporary=not between.isdisjoint(_TEMPORARY))
+    is_rename = verb == "alter" and tuple(rest[:2]) in (("rename", "to"), ("swap", "with"))
+    if is_rename and (new := _name_at(found, position + 3)):
+        parts = (*table.parts[: -len(new.parts)], *new.parts)
+        yield Write(Mention(new.written, parts), "create", stores=True, renamed_from=table)
+    while verb in ("drop", "truncate") and words[position + 1] == "," and (table := _name_at(found, position + 2)):
+        position += 2
+        yield Write(table, verb)
+
+
+def _is_kind(words: Sequence[str], position: int) -> bool:
+    """`snapshot` is a kind in `create snapshot table t`, and a name in `create table snapshot`."""
+    return words[position] in _KINDS and words[position - 1] not in _OBJECTS | {"exists"}
+
+
+def _fills(rest: Sequence[str]) -> bool:
+    return not {"as", "clone", "copy"}.isdisjoint(rest)
+
+
+def _name_at(found: Sequence[Token], position: int) -> Mention | None:
+    if position >= len(found) or found[position].kind != "name" or found[position].text.lower() in _NO_NAME:
+        return None
+    parts = name_parts(found[position].text)
+    return Mention(found[position].text, parts) if parts else None
+
+
+def only_reads(sql: str, dialect: str) -> bool:
+    """Whether it is certain that sending it changes nothing that outlasts the connection."""
+    words = [token.text.lower() for token in tokens(sql, dialect)]
+    for position, word in enumerate(words):
+        following = words[position + 1] if position + 1 < len(words) else ";"
+        if word in _CHANGING_FUNCTIONS or word.endswith(".nextval") or word.startswith("system$"):
+            return False
+        is_first = word != ";" and (position == 0 or words[position - 1] == ";")
+        opens_transaction = word == "begin" and following in (";", "transaction")
+        is_lookup = word == "pragma" and following.startswith(("show", "table_info", "database_", "version"))
+        if is_first and not (word in _READING or word in _SESSION_ONLY or opens_transaction or is_lookup):
+            return False
+    return not any(writes_of(sql, dialect))
+
+
+def text_run(sql: str, dialect: str) -> TextRun:
+    if not _RUNS_TEXT.search(sql):
+        return TextRun()
+    found = tokens(sql, dialect)
+    texts, is_computed = [], False
+    for argument in _text_arguments(found, dialect):
+        for part in _alternatives(argument):
+            literals = [unquoted(token.text).replace("''", "'") for token in part if token.kind == "string"]
+            if literals and all(token.kind == "string" or token.text in ("|", "(", ")") for token in part):
+                inner = text_run(text := "".join(literals), dialect)
+                texts += [text, *inner.texts]
+                is_computed |= inner.is_computed
+            elif not _only_maintains(literals):
+                is_computed = True
+    return TextRun(tuple(texts), is_computed)
+
+
+def _text_arguments(found: list[Token], dialect: str) -> Iterator[list[Token]]:
+    words = [*(token.text.lower() for token in found), "", ""]
+    functions = {"duckdb": ("query", "query_table"), "snowflake": ("identifier", "table")}.get(dialect, ())
+    for position, word in enumerate(words[: len(found)]):
+        before, after = words[position - 1], words[position + 1]
+        if word in functions and after == "(" and before in ("from", "join", ",", "using"):
+            inside = found[position + 2 : closing(found, position + 1)]
+            # `table(flatten(...))` calls a function, and after a comma `identifier(...)` mostly names a column.
+            is_call = word == "table" and len(inside) > 1 and inside[1].text == "("
+            if not is_call and not (word == "identifier" and before == ","):
+                yield _first_argument(inside)
+        elif (word == "execute" and before in _BEFORE_STATEMENT | {"in"}) or (word == "do" and before in ("", ";")):
+            start = position + 1 + (after == "immediate")
+            ends = (end for end in range(start, len(found)) if words[end] in (";", "into", "using", "language"))
+            yield found[start : next(ends, None)]
+
+
+def _first_argument(inside: list[Token]) -> list[Token]:
+    depth = 0
+    for position, token in enumerate(inside):
+        depth += (token.text in ("(", "[")) - (token.text in (")", "]"))
+        if depth == 0 and token.text == ",":
+            return inside[:position]
+    return inside
+
+
+def _alternatives(argument: list[Token]) -> Iterator[list[Token]]:
+    """The members of a list, as in `query_table(['a', 'b'])`, or else the one argument."""
+    if not argument or argument[0].text != "[" or argument[-1].text != "]":
+        yield argument
+        return
+    members = argument[1:-1]
+    while members:
+        first = _first_argument(members)
+        yield first
+        members = members[len(first) + 1 :]
+
+
+def _only_maintains(literals: Sequence[str]) -> bool:
+    """`execute immediate 'drop table ' || name` reads no rows, whatever the name."""
+    words = " ".join(literals).lower().replace(";", " ; ").split()
+    return bool(words) and words[0] in _MAINTENANCE and {";", "select", "rename"}.isdisjoint(words)

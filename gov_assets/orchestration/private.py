@@ -1,0 +1,236 @@
+"""Every use of a part of Dagster or dagster-dbt that is not public. This is why their minor versions are pinned."""
+
+import contextlib
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dagster import (
+    AssetCheckEvaluation,
+    AssetCheckKey,
+    AssetCheckResult,
+    AssetCheckSpec,
+    AssetKey,
+    AssetsDefinition,
+    AssetSpec,
+    BackfillPolicy,
+    DagsterEvent,
+    DagsterEventType,
+    DagsterInstance,
+    DagsterRun,
+    GraphDefinition,
+    OpExecutionContext,
+    OutputMapping,
+    SensorEvaluationContext,
+    multi_asset,
+)
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationTargetMaterializationData as Target,
+)
+from dagster._core.definitions.dependency import NodeHandle
+from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
+from dagster._core.events import EngineEventData
+from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
+from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
+from dagster_dbt import DagsterDbtTranslator, DbtProject
+from dagster_dbt.asset_utils import DAGSTER_DBT_UNIQUE_ID_METADATA_KEY, build_dbt_specs
+
+Job = UnresolvedAssetJobDefinition
+
+NODE_ID_KEY = DAGSTER_DBT_UNIQUE_ID_METADATA_KEY
+_QUIET_INSTANCE = {
+    "telemetry": {"enabled": False},
+    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"},
+}
+
+
+# Definitions
+
+
+def dbt_specs(
+    manifest: Mapping[str, Any], translator: DagsterDbtTranslator, project: DbtProject, selection: Mapping[str, str]
+) -> tuple[Sequence[AssetSpec], Sequence[AssetCheckSpec]]:
+    """What `@dbt_assets` would declare."""
+    return build_dbt_specs(translator=translator, manifest=manifest, io_manager_key=None, project=project, **selection)
+
+
+def identifier(item: AssetKey | AssetCheckSpec) -> str:
+    return item.to_python_identifier() if isinstance(item, AssetKey) else item.get_python_identifier()
+
+
+class IndexedGraph(GraphDefinition):
+    """Dagster searches all outputs for each output. Here they all come from the last op."""
+
+    @cached_property
+    def _mappings_by_output(self) -> dict[str, OutputMapping]:
+        return {mapping.graph_output_name: mapping for mapping in self.output_mappings}
+
+    def get_output_mapping(self, output_name: str) -> OutputMapping:
+        return self._mappings_by_output[output_name]
+
+    def resolve_output_to_destinations(self, output_name: str, handle: NodeHandle | None) -> Sequence[Any]:
+        return []
+
+
+def assets_of_graph(
+    graph: GraphDefinition,
+    specs: Sequence[AssetSpec],
+    inputs: Mapping[str, AssetKey],
+    outputs: Mapping[str, AssetKey],
+    checks: Mapping[str, AssetCheckSpec],
+    backfill_policy: BackfillPolicy | None,
+) -> AssetsDefinition:
+    """`from_graph` refuses checks on sources, and this constructor takes them."""
+    return AssetsDefinition(
+        node_def=graph,
+        specs=specs,
+        keys_by_input_name=inputs,
+        keys_by_output_name=outputs,
+        check_specs_by_output_name=checks,
+        can_subset=True,
+        backfill_policy=backfill_policy,
+    )
+
+
+def multi_asset_with_source_checks(**options: Any) -> Callable[[Callable[..., Any]], AssetsDefinition]:
+    return multi_asset(allow_arbitrary_check_specs=True, **options)
+
+
+def declared_checks(definition: AssetsDefinition) -> list[AssetCheckSpec]:
+    """Also those that a run has not selected."""
+    return list(definition.node_check_specs_by_output_name.values())
+
+
+def output_names(definition: AssetsDefinition) -> dict[AssetKey, str]:
+    return {key: name for name, key in definition.keys_by_output_name.items()}
+
+
+# In a step
+
+
+def step_key(context: OpExecutionContext) -> str:
+    return context.get_step_execution_context().step.key
+
+
+def store_event(context: OpExecutionContext, message: str, metadata: Mapping[str, Any]) -> None:
+    """Written straight to the instance, so that it also works after the op has stopped yielding."""
+    context.instance.report_engine_event(
+        message, context.run, EngineEventData(metadata=metadata), step_key=step_key(context)
+    )
+
+
+class CheckEvents:
+    """An AssetCheckResult is stored as an output and an evaluation. Only a later step needs the output."""
+
+    def __init__(self, context: OpExecutionContext) -> None:
+        self._instance = context.instance
+        # With a partition, Dagster knows best which materialization a check describes.
+        self._needs_results = len(context.job_def.graph.nodes) > 1 or context.has_partition_key
+        self._blocking = {spec.key for spec in declared_checks(context.assets_def) if spec.blocking}
+        self._targets: dict[AssetKey | None, Target | None] = {}
+
+    def of(self, results: Sequence[AssetCheckResult]) -> Iterator[AssetCheckResult | AssetCheckEvaluation]:
+        return iter(results) if self._needs_results else self.evaluations(results)
+
+    def evaluations(self, results: Sequence[AssetCheckResult]) -> Iterator[AssetCheckEvaluation]:
+        """An asset's checks come after its materialization, so that is looked up once."""
+        new = [key for key in {result.asset_key for result in results} - self._targets.keys() if key]
+        self._targets |= dict.fromkeys(new)
+        for record in self._instance.get_asset_records(new) if new else ():
+            if latest := record.asset_entry.last_materialization_record:
+                target = Target(storage_id=latest.storage_id, run_id=latest.run_id, timestamp=latest.timestamp)
+                self._targets[record.asset_entry.asset_key] = target
+        for result in results:
+            fields = result._asdict()
+            yield AssetCheckEvaluation(
+                **fields,
+                target_materialization_data=self._targets[result.asset_key],
+                blocking=AssetCheckKey(fields["asset_key"], fields["check_name"]) in self._blocking,
+            )
+
+
+@contextlib.contextmanager
+def event_log_kept_open(context: OpExecutionContext) -> Iterator[None]:
+    """Dagster connects to SQLite anew for each event, and SQLite rewrites its log whenever the last connection ends."""
+    storage = context.instance.event_log_storage
+    with contextlib.ExitStack() as connections:
+        if isinstance(storage, SqliteEventLogStorage):
+            for shard in (INDEX_SHARD_NAME, context.run.run_id):
+                with contextlib.suppress(sqlite3.Error):
+                    idle = connections.enter_context(contextlib.closing(sqlite3.connect(storage.path_for_shard(shard))))
+                    idle.execute("select count(*) from sqlite_master").fetchall()
+        yield
+
+
+# The instance
+
+
+def instance_in(folder: Path) -> DagsterInstance:
+    """One that keeps no compute logs and sends no telemetry."""
+    return DagsterInstance.local_temp(str(folder), overrides=_QUIET_INSTANCE)
+
+
+def events_of_run(instance: DagsterInstance, run_id: str, types: set[DagsterEventType]) -> list[DagsterEvent]:
+    events, cursor = [], None
+    while True:
+        page = instance.get_records_for_run(run_id, cursor, of_type=types)
+        events += [record.event_log_entry.get_dagster_event() for record in page.records]
+        if not page.has_more:
+            return events
+        cursor = page.cursor
+
+
+def metadata_of(event: DagsterEvent) -> Mapping[str, Any]:
+    """Of an engine event or a step's output."""
+    return event.step_output_data.metadata if event.is_successful_output else event.engine_event_data.metadata
+
+
+class StepFailure(NamedTuple):
+    # Of a `Failure` that the op has raised.
+    description: str | None
+    metadata: Mapping[str, Any]
+    message: str
+    traceback: str
+
+
+def failure_of(event: DagsterEvent) -> StepFailure:
+    raised, error = event.step_failure_data.user_failure_data, event.step_failure_data.error
+    return StepFailure(
+        raised.description if raised else None,
+        raised.metadata if raised else {},
+        (error.cause or error).message.strip() if error else "",
+        error.to_string() if error else "",
+    )
+
+
+def planned_step_tags(instance: DagsterInstance, run: DagsterRun) -> dict[str, Mapping[str, str]] | None:
+    """The tags of each step that the run set out to execute. None if it has no plan."""
+    if not run.execution_plan_snapshot_id:
+        return None
+    plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
+    chosen = set(run.step_keys_to_execute or plan.step_keys_to_execute)
+    return {step.key: step.tags or {} for step in plan.steps if step.key in chosen}
+
+
+def mark_failed(instance: DagsterInstance, run: DagsterRun, message: str) -> None:
+    instance.report_run_failed(run, message)
+
+
+def has_value_store(instance: DagsterInstance) -> bool:
+    """SQLite, PostgreSQL and MySQL have a table of keys and values. Dagster+ does not open it to user code."""
+    return isinstance(instance.run_storage, SqlRunStorage)
+
+
+def get_value(instance: DagsterInstance, key: str) -> str | None:
+    return instance.daemon_cursor_storage.get_cursor_values({key}).get(key)
+
+
+def set_value(instance: DagsterInstance, key: str, value: str) -> None:
+    instance.daemon_cursor_storage.set_cursor_values({key: value})
+
+
+def location_name(context: SensorEvaluationContext) -> str:
+    origin = context._code_location_origin
+    return origin.location_name if origin else ""

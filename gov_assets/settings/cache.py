@@ -1,0 +1,54 @@
+"""Where caches are kept, and one that holds what dbt said about a state of the project."""
+
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+
+from gov_assets.settings.files import replace_file
+
+_KEPT_PER_KIND = 4
+_DIGEST_BYTES = 32
+
+
+def cache_folder(root: Path | None) -> Path:
+    """In the project's `target` folder, or in the user's cache where that cannot be written."""
+    if named := os.environ.get("GOV_CACHE_DIR"):
+        return Path(named).resolve() / path_digest(root or Path.cwd())
+    if root:
+        folder = root / "target" / "gov"
+        if os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
+            return folder
+    from platformdirs import user_cache_path
+
+    return user_cache_path("gov-assets") / path_digest(root or Path.cwd())
+
+
+def path_digest(path: Path) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+
+
+def load(folder: Path, kind: str, key: str) -> bytes | None:
+    """What `store` was given, unless it is damaged."""
+    try:
+        stored = (folder / f"{kind}-{key}").read_bytes()
+    except OSError:
+        return None
+    data = stored[_DIGEST_BYTES:]
+    return data if stored[:_DIGEST_BYTES] == hashlib.sha256(data).digest() else None
+
+
+def load_newest(folder: Path, kind: str) -> bytes | None:
+    return next((load(folder, kind, path.name.removeprefix(f"{kind}-")) for path in _by_age(folder, kind)[::-1]), None)
+
+
+def store(folder: Path, kind: str, key: str, data: bytes) -> None:
+    """Stores a value. A failed write is ignored, since the cache only saves time."""
+    with contextlib.suppress(OSError):
+        replace_file(folder / f"{kind}-{key}", hashlib.sha256(data).digest() + data)
+        for path in _by_age(folder, kind)[:-_KEPT_PER_KIND]:
+            path.unlink()
+
+
+def _by_age(folder: Path, kind: str) -> list[Path]:
+    return sorted(folder.glob(f"{kind}-*"), key=lambda path: path.stat().st_mtime_ns)
