@@ -36,6 +36,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: setup
+	$(BIN)/python -m compileall -q gov_assets
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-fast: setup

@@ -1,10 +1,19 @@
 """One process that loads or runs a project's definitions: `dagster_process.py plain|governed load|run PROJECT`."""
 
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import dagster as dg
 from dagster_dbt import DbtCliResource, dbt_assets
+from packaging.version import Version
+
+
+class Dbt(DbtCliResource):
+    @property
+    def _cli_version(self) -> Version:
+        """dagster-dbt would run `dbt --version`, which takes seconds and asks the network."""
+        return Version(metadata.version("dbt-core"))
 
 
 def plain(project: Path) -> dg.Definitions:
@@ -12,7 +21,7 @@ def plain(project: Path) -> dg.Definitions:
     def models(context: dg.AssetExecutionContext, dbt: DbtCliResource):
         yield from dbt.cli(["build"], context=context).stream()
 
-    dbt = DbtCliResource(project_dir=project, profiles_dir=project)
+    dbt = Dbt(project_dir=project, profiles_dir=project)
     return dg.Definitions(assets=[models], jobs=[dg.define_asset_job("governed_build_job")], resources={"dbt": dbt})
 
 
@@ -22,11 +31,22 @@ def governed(project: Path) -> dg.Definitions:
     return build_definitions(project, manifest=project / "target/manifest.json")
 
 
+def definitions(side: str, folder: str) -> dg.Definitions:
+    return {"plain": plain, "governed": governed}[side](Path(folder).resolve())
+
+
+def job(side: str, folder: str) -> dg.JobDefinition:
+    return definitions(side, folder).resolve_job_def("governed_build_job")
+
+
 if __name__ == "__main__":
     side, work, folder = sys.argv[1:]
-    defs = {"plain": plain, "governed": governed}[side](Path(folder).resolve())
     if work == "load":
-        defs.get_repository_def().load_all_definitions()
+        definitions(side, folder).get_repository_def().load_all_definitions()
     else:
+        # With Dagster's default executor, which loads the definitions again in a process for each step.
+        runnable = dg.build_reconstructable_job(
+            "dagster_process", "job", (side, folder), {}, str(Path(__file__).parent)
+        )
         with dg.instance_for_test({"telemetry": {"enabled": False}}) as instance:
-            defs.resolve_job_def("governed_build_job").execute_in_process(instance=instance)
+            sys.exit(not dg.execute_job(runnable, instance).success)

@@ -100,15 +100,20 @@ def load(rounds: int) -> Iterator[Row]:
 
 
 def build(rounds: int) -> Iterator[Row]:
-    root = project(200)
+    root = project(200, "--macros")
     commands = {
         "first": dagster("governed", "run", root, lambda: shutil.rmtree(root / "target/gov", ignore_errors=True)),
         "unchanged": dagster("governed", "run", root),
         "plain": dagster("plain", "run", root),
     }
     cost = medians(commands, rounds)
-    yield "a governed run of 200 models, the first time / plain `@dbt_assets`", cost["first"], cost["plain"], 1.5
-    yield "the same, project unchanged", cost["unchanged"], cost["plain"], 1.25
+    yield (
+        "a governed run of 200 models with macros, the first time / plain `@dbt_assets`",
+        cost["first"],
+        cost["plain"],
+        1.3,
+    )
+    yield "the same, project unchanged", cost["unchanged"], cost["plain"], 1.2
 
 
 def propagate(rounds: int) -> Iterator[Row]:

@@ -3,8 +3,9 @@
 from gov_assets import rule
 
 
-@rule("undescribed-mart")
-def described(node):
-    """Every mart says what its rows are."""
-    if node.kind == "model" and node.path.startswith("models/marts/") and not node.description:
-        yield f"{node.name} is a mart, and has no description."
+@rule("mart-reads-source")
+def through_staging(node):
+    """A mart reads raw data through a staging model."""
+    for parent in node.parents:
+        if node.path.startswith("models/marts/") and parent.kind == "source":
+            yield f"{node.name} reads the source {parent.name} directly."

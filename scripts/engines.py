@@ -14,18 +14,18 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 # What gov-dbt needs. It does without Dagster.
 _GATE = ("filelock", "msgspec", "platformdirs", "regex", "sqlglot[c]>=30.30,<31")
 REQUIREMENTS = {
-    "1.10": ("dbt-core==1.10.23", "dbt-duckdb==1.10.1", "duckdb==1.5.5", *_GATE),
+    "1.10": ("dbt-core==1.10.23", "dbt-duckdb==1.10.1", "duckdb==2.0.1", *_GATE),
     "1.12": (
         "dbt-core==1.12.0",
         "dbt-core-experimental-parser==2.0.0a4",
         "dbt-duckdb==1.12.0",
-        "duckdb==1.5.5",
+        "duckdb==2.0.1",
         *_GATE,
     ),
     "2.0": ("dbt-core==2.0.0a4",),
 }
 # dbt 2.0 loads DuckDB as a shared library, which DuckDB publishes in its package for Node.
-_LIBDUCKDB = "@duckdb/node-bindings-linux-x64@1.5.5-r.5"
+_LIBDUCKDB = "@duckdb/node-bindings-linux-x64@2.0.0-r.1"
 _RUST_DBT = """#!/bin/sh
 here=$(dirname "$0")
 export LD_LIBRARY_PATH="$here/../lib" DBT_LOAD_STANDARD_SNOWFLAKE_DRIVER=1 DBT_DISABLE_VERSION_CHECK=true
@@ -40,7 +40,7 @@ class UnavailableError(Exception):
 def install(version: str) -> Path:
     """The folder of its programs. In 2.0's, `dbt-with-duckdb` is the one to run."""
     home = REPOSITORY / ".tools" / f"dbt-{version}"
-    stamp, wanted = home / "installed.txt", "\n".join(REQUIREMENTS[version])
+    stamp, wanted = home / "installed.txt", "\n".join((*REQUIREMENTS[version], _LIBDUCKDB))
     home.parent.mkdir(exist_ok=True)
     with FileLock(f"{home}.lock"):
         if not (stamp.exists() and stamp.read_text() == wanted):

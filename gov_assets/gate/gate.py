@@ -24,6 +24,7 @@ from gov_assets.model.finding import Finding, Identity, Report, Waived
 from gov_assets.model.project import READABLE_KINDS, Rendered
 from gov_assets.model.run import RunReport, TestResult
 from gov_assets.model.table import Measurement
+from gov_assets.warehouses.kinds import kind_of
 
 
 class Gate:
@@ -117,6 +118,7 @@ class Gate:
         with self._changes:
             self._gatherer.events.append(item)
             self._scope.add(item.node)
+            self._gatherer.trace({item.node})
             self._judge_all([item.node])
 
     def is_held(self, node_id: str) -> bool:
@@ -254,8 +256,11 @@ class Gate:
 
     def verify(self, node_id: str, is_untagged: bool = False) -> None:
         """Looks at the table that dbt has made. `is_untagged` says that dbt was stopped before it set the tags."""
+        is_compared = drift.applies_to(self.project.nodes[node_id]) or kind_of(self.project.adapter).has_policy_tags
         with self._failing_closed(node_id):
-            tables = self._gatherer.look_up({node_id})
+            # Otherwise its table would only tell the columns that its SQL does not.
+            is_wanted = is_compared or self._gatherer.lineage.shape(node_id) is None
+            tables = self._gatherer.look_up({node_id}) if is_wanted else {}
             with self._changes:
                 self._gatherer.take_tables(tables)
                 if is_untagged:

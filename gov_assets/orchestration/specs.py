@@ -71,6 +71,9 @@ def build_specs(
     source_checks: bool | None,
 ) -> Specs:
     """`selection` has dagster-dbt's `select`, `exclude` and `selector`."""
+    for node in manifest["nodes"].values():
+        # dbt 2.0 gives a project's hooks no config, and dbt-core's selection trips over that.
+        node["config"] = node.get("config") or {"enabled": True}
     assets, tests = private.dbt_specs(manifest, translator, dbt_project, selection)
     own = {spec.metadata[NODE_ID_KEY] for spec in assets}
     known = (node_id for node_id in project.with_ancestors(own) if project.nodes[node_id].kind in READABLE_KINDS)

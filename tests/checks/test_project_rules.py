@@ -229,4 +229,4 @@ def test_a_rule_holds_its_model_by_every_way_in_and_in_warn_mode_nothing_is_held
     assert (warned.returncode, project.tables()) == (0, {"kept", "loose", "child"})
     assert "Enforcing would have held 2 nodes.\nFor loose: child, loose." in warned.stdout
     (message,) = hook.received
-    assert [(alert["code"], alert["severity"]) for alert in message["alerts"]] == [("missing-retention", "warn")]
+    assert [(alert["code"], alert["severity"]) for alert in message["findings"]] == [("missing-retention", "warn")]

@@ -1,4 +1,4 @@
-"""A project full of ways round `ref()`. Each model that reads `hr.salaries` has a look-alike that reads `hr.offices`."""
+"""A project full of ways round `ref()`. Each that reads `hr.salaries` has a look-alike that reads `hr.offices`."""
 
 from tests.support.projects import tiny
 

@@ -71,7 +71,8 @@ def writes(run, dialect):
 def contents(project):
     tables = project.sql("select table_schema || '.' || table_name from information_schema.tables")
     return {
-        name: project.sql(f"select columns(c -> c not like 'dbt_%') from {name} order by all") for (name,) in tables
+        name: project.sql(f"select columns(lambda c: c not like 'dbt_%') from {name} order by all")
+        for (name,) in tables
     }
 
 

@@ -45,10 +45,6 @@ class NodeView:
     _project: Project = field(repr=False, compare=False)
     _tags_of: TagsOf = field(repr=False, compare=False)
 
-    @property
-    def description(self) -> str:
-        return self._node.description
-
     @cached_property
     def meta(self) -> Mapping[str, Any]:
         return _read_only(self._node.meta)

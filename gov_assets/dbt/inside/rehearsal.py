@@ -110,12 +110,10 @@ class Rehearsal:
             except Exception as failure:
                 if self._unreachable:
                     raise self._unreachable from None
-                message = self._session.scrubbed(str(failure))
-                unknown = self._withheld or (
-                    f"a query of its Jinja failed: {' '.join(message.split())}" if self._asked else None
-                )
-                error = None if unknown else message
-            if self._asked and sql is not None and (unbuilt := self._unbuilt_parent(dbt_node)):
+                # The error of a query can quote rows, so it is not passed on.
+                unknown = self._withheld or ("a query of its Jinja failed" if self._asked else None)
+                error = None if unknown else self._session.scrubbed(str(failure))
+            if self._asked and (unbuilt := self._unbuilt_parent(dbt_node)):
                 sql, unknown = None, f"it asks the warehouse, where {unbuilt} is not built yet"
             queries, asked = self._take(), self._asked or (self._withheld is not None and sql is None)
         rest = self.companions(dbt_node, sql)

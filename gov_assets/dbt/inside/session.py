@@ -234,7 +234,7 @@ class Session:
         with self._lock:
             if self._spare_threads == 0:
                 self._pool._processes += 1
-                self._pool.max_microbatch_models += 1
+                self._pool.max_microbatch_models = getattr(self._pool, "max_microbatch_models", 0) + 1
                 self._pool._repopulate_pool()
             self._spare_threads = max(self._spare_threads - 1, 0)
         if self._thread.is_worker:
