@@ -133,7 +133,10 @@ def test_a_rule_on_inherited_tags_is_not_judged_before_the_sql_is_known(tmp_path
     [("1 / 0", "ZeroDivisionError", 6), ("exit(0)", "SystemExit", 6), ("return [7]", "yields text", 3)],
 )
 def test_a_rule_that_raises_is_an_error_on_the_node_with_the_rules_place(tmp_path, body, says, line):
-    code = f"from gov_assets import rule\n\n@rule('odd', 'warn')\ndef odd(node):\n    if node.name == 'loose':\n        {body}\n"
+    code = (
+        f"from gov_assets import rule\n\n@rule('odd', 'warn')\ndef "
+        f"odd(node):\n    if node.name == 'loose':\n        {body}\n"
+    )
 
     (found,) = judged_by(tmp_path, code).findings
 
@@ -174,7 +177,9 @@ def test_bad_input_names_its_place(tmp_path, code, settings, says):
 
 @pytest.mark.parametrize("name", ["team.py", "team"])
 def test_no_cache_hides_an_edit_also_of_a_helper_with_the_same_size_and_time(tmp_path, name):
-    code = "\ufefffrom gov_assets import rule\r\nfrom team_words import WORD\r\n@rule(WORD)\r\ndef é(node): pass\r\n".encode()
+    code = (
+        "\ufefffrom gov_assets import rule\r\nfrom team_words import WORD\r\n@rule(WORD)\r\ndef é(node): pass\r\n"
+    ).encode()
     for word in ("first", "other"):
         (tmp_path / "team_words.py").write_text(f"WORD = '{word}'")
         os.utime(tmp_path / "team_words.py", (1e9, 1e9))

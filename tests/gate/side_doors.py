@@ -21,7 +21,8 @@ DOORS = {
         select {{ adapter.execute('select max(amount) from hr.' ~ 'TABLE', fetch=true)[1][0][0] if execute }} as amount
     """,
     "by_abridged_query": """
-        {% do adapter.add_query('/* ' ~ 'x' * 600 ~ ' */ create table kept_TABLE as from hr.TABLE', abridge_sql_log=true) %}
+        {% do adapter.add_query('/* ' ~ 'x' * 600 ~ ' */ create table kept_TABLE as from hr.TABLE',
+          abridge_sql_log=true) %}
         select 1 as amount
     """,
     "by_post_hook": """
@@ -63,7 +64,9 @@ DOORS = {
     """,
 }
 OTHER_FILES = {
-    "models/inlined_TABLE.sql": "{{ config(materialized='ephemeral') }} select {{ highest('amount', 'hr.TABLE') }} as amount",
+    "models/inlined_TABLE.sql": (
+        "{{ config(materialized='ephemeral') }} select {{ highest('amount', 'hr.TABLE') }} as amount"
+    ),
     "models/by_python_TABLE.py": """
         SCHEMA = "hr"
 
@@ -109,11 +112,14 @@ FIXED_FILES = {
           {{ found[0][0] if execute else 0 }}
         {% endmacro %}
 
-        {% macro append(schema, name) %} insert into {{ this }} select amount from {{ schema }}.{{ name }} {% endmacro %}
+        {% macro append(schema, name) %} insert into {{ this }} select amount from {{ schema }}.{{ name }}
+          {% endmacro %}
 
-        {% macro duckdb__create_table_as(temporary, relation, code, language='sql', partitioned_by=none, sorted_by=none, table_options=none) %}
+        {% macro duckdb__create_table_as(temporary, relation, code, language='sql', partitioned_by=none,
+          sorted_by=none, table_options=none) %}
           {% set joined = (config.get('meta') or {}).get('joins') %}
-          {% set code = 'select own.*, other.amount from (' ~ code ~ ') own, hr.' ~ joined ~ ' other' if joined else code %}
+          {% set code = 'select own.*, other.amount from (' ~ code ~ ') own,
+            hr.' ~ joined ~ ' other' if joined else code %}
           {{ return(dbt.duckdb__create_table_as(temporary, relation, code, language)) }}
         {% endmacro %}
 
@@ -137,7 +143,8 @@ FIXED_FILES = {
         models:
           - name: tested
             data_tests:
-              - joins: {name: test_salaries, arguments: {other: salaries}, config: {store_failures: true, severity: warn}}
+              - joins: {name: test_salaries, arguments: {other: salaries}, config: {store_failures: true,
+                severity: warn}}
               - joins: {name: test_offices, arguments: {other: offices}, config: {store_failures: true, severity: warn}}
     """,
     "models/below_batch.sql": "select amount from {{ ref('by_batch_salaries') }}",
@@ -157,12 +164,17 @@ FIXED_FILES = {
           - {name: of_denied, model: denied, given: [{input: "source('hr', 'salaries')", rows: []}], expect: {rows: []}}
     """,
     "models/logging.sql": """
-        {{ config(pre_hook="insert into log values ('pre')", post_hook="{{ run_query('insert into log values (1)') and '' }}") }}
+        {{ config(pre_hook="insert into log values ('pre')",
+          post_hook="{{ run_query('insert into log values (1)') and '' }}") }}
         {% do run_query("insert into log values ('jinja')") if execute %}
         select 1 as id
     """,
-    "models/exporting.sql": "{{ config(post_hook='create table prod.orders as select * from {{ this }}') }} select 1 as id",
-    "models/archiving.sql": "{{ config(post_hook='create table main.archive as select * from {{ this }}') }} select 1 as id",
+    "models/exporting.sql": (
+        "{{ config(post_hook='create table prod.orders as select * from {{ this }}') }} select 1 as id"
+    ),
+    "models/archiving.sql": (
+        "{{ config(post_hook='create table main.archive as select * from {{ this }}') }} select 1 as id"
+    ),
     "models/misplaced.sql": "{{ config(schema='elsewhere') }} select 1 as id",
     "models/vault.sql": "{{ config(meta={'authorize': []}) }} select 2 as id",
     "models/namesake.sql": "{{ config(pre_hook='create temp table vault as select 7 as id') }} select id from vault",

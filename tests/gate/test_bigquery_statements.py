@@ -41,7 +41,8 @@ def test_a_healthy_project_gets_the_same_writes_tables_and_results(tmp_path, emu
         "seeds/people.csv": "id,email\n1,a@example.com\n",
         "models/growing.sql": """
             {{ config(materialized='incremental', unique_key='id', post_hook="insert into shop.log values (1)") }}
-            select id, email, {{ run_query('select count(*) from ' ~ ref('people'))[0][0] if execute }} as n from {{ ref('people') }}
+            select id, email, {{ run_query('select count(*) from ' ~ ref('people'))[0][0] if execute }}
+              as n from {{ ref('people') }}
         """,
         "models/schema.yml": {"models": [{"name": "growing", "columns": [{"name": "email", "policy_tags": [PII]}]}]},
         "snapshots/history.sql": """
@@ -92,7 +93,10 @@ def built(tmp_path_factory, emulator):  # noqa: F811
 
     def copying(name):
         source = f"api.Relation.create(this.database, 'hr', '{name}')"
-        return f"{{% do adapter.copy_table({source}, this.incorporate(path={{'identifier': 'copy_{name}'}}), 'table') if execute %}} select 1 id"
+        return (
+            f"{{% do adapter.copy_table({source}, this.incorporate(path={{'identifier': "
+            f"'copy_{name}'}}), 'table') if execute %}} select 1 id"
+        )
 
     shards = {
         "name": "events",
@@ -102,22 +106,30 @@ def built(tmp_path_factory, emulator):  # noqa: F811
     hr = [{"name": "salaries", "config": {"meta": {"authorize": []}}}, {"name": "offices"}, shards]
     files = {
         "models/sources.yml": {"sources": [{"name": "hr", "tables": hr}]},
-        "models/querying.sql": "select {{ run_query('select max(amount) from hr.' ~ 'salaries')[0][0] if execute }} as amount",
+        "models/querying.sql": (
+            "select {{ run_query('select max(amount) from hr.' ~ 'salaries')[0][0] if execute }} as amount"
+        ),
         "models/copying_salaries.sql": copying("salaries"),
         "models/copying_offices.sql": copying("offices"),
-        "models/dropping.sql": "{% do adapter.drop_relation(api.Relation.create(this.database, 'prod', 'orders')) if execute %} select 1 id",
+        "models/dropping.sql": (
+            "{% do adapter.drop_relation(api.Relation.create(this.database, "
+            "'prod', 'orders')) if execute %} select 1 id"
+        ),
         "models/repartitioned.sql": f"""
             {{{{ config(partition_by={{'field': 'day', 'data_type': 'date'}}, meta={{'joins': true}}) }}}}
             select date '{datetime.now(UTC).date()}' as day
         """,
         "macros/create.sql": """
             {% macro bigquery__create_table_as(temporary, relation, code, language='sql') %}
-              {% set joined = 'select * from (' ~ code ~ '), hr.salaries' if (config.get('meta') or {}).get('joins') else code %}
+              {% set joined = 'select * from (' ~ code ~ '),
+                hr.salaries' if (config.get('meta') or {}).get('joins') else code %}
               {{ return(dbt.bigquery__create_table_as(temporary, relation, joined, language)) }}
             {% endmacro %}
         """,
         "models/late.sql": """
-            {{ config(post_hook="{{ 'insert into ' ~ this ~ ' select 2, cast(amount as string) from hr.salaries' if execute and run_query('select 1 from ' ~ this) | length }}") }}
+            {{ config(post_hook="{{ 'insert into ' ~ this ~ ' select 2,
+              cast(amount as string) from hr.salaries' if execute and run_query('select 1 from ' ~ this) | length
+                }}") }}
             select 1 as id, 'a@example.com' as email
         """,
         "models/late.yml": {"models": [{"name": "late", "columns": [{"name": "email", "policy_tags": [PII]}]}]},

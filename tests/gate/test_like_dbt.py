@@ -19,11 +19,15 @@ HEALTHY = {
     "seeds/people.csv": "id,team\n1,red\n2,blue\n",
     "macros/helpers.sql": """
         {% macro teams() %}
-          {{ return(run_query('select distinct team from ' ~ ref('people') ~ ' order by 1').columns[0].values() if execute else []) }}
+          {{ return(run_query('select distinct team from ' ~ ref('people') ~ ' order by 1').columns[0].values() if
+            execute else []) }}
         {% endmacro %}
-        {% macro note(text) %}{% do run_query("insert into log values ('" ~ text ~ "')") if execute %}{% do log('noted ' ~ text, true) if execute %}{% endmacro %}
+        {% macro note(text) %}{% do run_query("insert into log values ('" ~ text ~ "')") if execute %}
+          {% do log('noted ' ~ text, true) if execute %}{% endmacro %}
     """,
-    "models/inlined.sql": "{{ config(materialized='ephemeral') }} {{ note('inlined') }} select * from {{ ref('people') }}",
+    "models/inlined.sql": (
+        "{{ config(materialized='ephemeral') }} {{ note('inlined') }} select * from {{ ref('people') }}"
+    ),
     "models/pivoted.sql": """
         -- depends_on: {{ ref('people') }}
         {{ note('pivoted') }}
@@ -33,13 +37,17 @@ HEALTHY = {
     "models/growing.sql": """
         {{ config(
             materialized='incremental', unique_key='id', sql_header='set threads = 2;',
-            pre_hook="{{ note('before') }}", post_hook=["insert into log select count(*) from {{ this }}", after_commit("analyze")]
+            pre_hook="{{ note('before') }}", post_hook=["insert into log select count(*) from {{ this }}",
+              after_commit("analyze")]
         ) }}
-        select * from {{ ref('viewed') }} {% if is_incremental() %} where id >= (select max(id) from {{ this }}) {% endif %}
+        select * from {{ ref('viewed') }} {% if is_incremental() %}
+          where id >= (select max(id) from {{ this }}) {% endif %}
     """,
     "models/batched.sql": f"""
-        {{{{ config({MICROBATCH}, pre_hook="{{{{ note('first batch') }}}}", post_hook="{{{{ note('last batch') }}}}") }}}}
-        select id, '{{{{ model.batch.event_time_start.date() if model.batch }}}}'::date as day from {{{{ ref('people') }}}}
+        {{{{ config({MICROBATCH}, pre_hook="{{{{ note('first batch') }}}}",
+          post_hook="{{{{ note('last batch') }}}}") }}}}
+        select id, '{{{{ model.batch.event_time_start.date() if model.batch }}}}'::date as day from {{{{
+          ref('people') }}}}
     """,
     "snapshots/history.sql": """
         {% snapshot history %}
@@ -50,9 +58,11 @@ HEALTHY = {
         models:
           - name: growing
             columns:
-              - {name: id, data_tests: [unique, {accepted_values: {arguments: {values: [1]}, config: {severity: warn, store_failures: true}}}]}
+              - {name: id, data_tests: [unique, {accepted_values: {arguments: {values: [1]},
+                config: {severity: warn, store_failures: true}}}]}
         unit_tests:
-          - {name: passes_on, model: viewed, given: [{input: ref('pivoted'), rows: [{id: 7}]}], expect: {rows: [{id: 7}]}}
+          - {name: passes_on, model: viewed, given: [{input: ref('pivoted'), rows: [{id: 7}]}],
+            expect: {rows: [{id: 7}]}}
     """,
 }
 HOOKS = {
@@ -118,12 +128,15 @@ def test_retry_is_gated_and_fail_fast_cancels_nothing_for_a_refusal(tmp_path, ve
 def test_a_table_is_verified_before_its_children_start_and_a_failed_batch_is_a_failure(tmp_path):
     columns = [{"name": "id", "data_type": "integer"}]
     files = {
-        "models/shifty.sql": "{{ config(access='public', post_hook='alter table {{ this }} add surprise int') }} select 1 as id",
+        "models/shifty.sql": (
+            "{{ config(access='public', post_hook='alter table {{ this }} add surprise int') }} select 1 as id"
+        ),
         "models/child.sql": "select * from {{ ref('shifty') }}",
         "models/schema.yml": {"models": [{"name": "shifty", "columns": columns}]},
         "models/batched.sql": f"""
             {{{{ config({MICROBATCH}) }}}}
-            select {{{{ 'oops' if model.batch and model.batch.event_time_end > run_started_at else 1 }}}} as id, current_date as day
+            select {{{{ 'oops' if model.batch and model.batch.event_time_end > run_started_at else 1 }}}} as id,
+              current_date as day
         """,
         "models/below_batches.sql": "select * from {{ ref('batched') }}",
     }
@@ -171,7 +184,9 @@ def test_deferral_store_failures_and_an_edit_that_keeps_a_files_time_are_all_see
 def test_other_commands_pass_through_with_their_hooks_judged_and_a_statement_without_a_node_is_refused(tmp_path):
     files = VAULT | {
         "models/sources.yml": fresh_sources("orders"),
-        "macros/by_hand.sql": "{% macro by_hand() %}{% do run_query('create table by_hand as from vault') %}{% endmacro %}",
+        "macros/by_hand.sql": (
+            "{% macro by_hand() %}{% do run_query('create table by_hand as from vault') %}{% endmacro %}"
+        ),
     }
     project = tiny(
         tmp_path, files, **{"on-run-start": "{% do run_query('create table export as from vault') if execute %}"}

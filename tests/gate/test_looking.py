@@ -25,7 +25,9 @@ FILES = {
         {% do run_query('create or replace table scratch as select 5 as n') if execute %}
         select {{ run_query('select n from scratch')[0][0] if execute }} as n -- {{ ref('dropping') }}
     """,
-    "models/last.sql": "select {{ run_query('from ' ~ ref('staging_first'))[0][0] if execute }} n -- {{ ref('staging_first') }}",
+    "models/last.sql": (
+        "select {{ run_query('from ' ~ ref('staging_first'))[0][0] if execute }} n -- {{ ref('staging_first') }}"
+    ),
 }
 HOOKS = {
     "on-run-start": "insert into log values ('start')",

@@ -29,7 +29,8 @@ FILES = {
     "models/leak.sql": "select email from {{ ref('orders') }}",
     "models/asking.sql": """
         {% do run_query("insert into log values ('asked')") if execute %}
-        select {{ run_query('select max(id) from ' ~ ref('orders'))[0][0] if execute else 1 }} as id -- {{ ref('orders') }}
+        select {{ run_query('select max(id) from ' ~ ref('orders'))[0][0] if execute else 1 }}
+          as id -- {{ ref('orders') }}
     """,
     "models/a_hidden_reader.sql": "select id from main.orders",
     "models/of_old.sql": "select id from {{ source('raw', 'old') }}",
