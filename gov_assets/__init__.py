@@ -6,15 +6,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gov_assets.model.errors import GovError
     from gov_assets.model.rule import rule
-    from gov_assets.orchestration.component import GovernedDbtComponent
+    from gov_assets.orchestration.automation import gates_passed
+    from gov_assets.orchestration.component import GovernedDbtComponent, GovernedDbtProjectComponent
+    from gov_assets.orchestration.decorator import governed_dbt_assets
     from gov_assets.orchestration.metadata_job import metadata_push_definitions
     from gov_assets.orchestration.project import GovernedProject, build_definitions
 
 __all__ = [
     "GovError",
     "GovernedDbtComponent",
+    "GovernedDbtProjectComponent",
     "GovernedProject",
     "build_definitions",
+    "gates_passed",
+    "governed_dbt_assets",
     "metadata_push_definitions",
     "rule",
 ]
@@ -23,6 +28,9 @@ _MODULES = {
     "GovError": "model.errors",
     "rule": "model.rule",
     "GovernedDbtComponent": "orchestration.component",
+    "GovernedDbtProjectComponent": "orchestration.component",
+    "gates_passed": "orchestration.automation",
+    "governed_dbt_assets": "orchestration.decorator",
     "metadata_push_definitions": "orchestration.metadata_job",
 }
 

@@ -31,6 +31,9 @@ class Ran(Struct, frozen=True, kw_only=True, tag=True):
     column_lineage: dict[str, list[tuple[str, str]]] = {}
     # Where nothing later in the run can add to it.
     verdict: NodeVerdict | None = None
+    # Where they were asked for: its rows, and the name and type of each column.
+    row_count: int | None = None
+    columns: list[tuple[str, str]] | None = None
 
 
 class Found(Struct, frozen=True, tag=True):

@@ -45,6 +45,9 @@ class Workspace:
     defer: bool = False
     variables: Mapping[str, Any] = field(default_factory=dict)
     full_refresh: bool = False
+    # Further arguments of `dbt build`, and what to look up about each table that it builds.
+    build_flags: tuple[str, ...] = ()
+    table_facts: tuple[str, ...] = ()
     use_cache: bool = True
     # The dbt beside us is run as it is, and not as gov-dbt.
     is_plain: bool = False

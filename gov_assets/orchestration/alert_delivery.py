@@ -8,7 +8,7 @@ from collections.abc import Callable, Set
 from dagster import AssetKey, DagsterInstance
 
 from gov_assets.alerts.alert import Outcome
-from gov_assets.alerts.collect import alerting_problem
+from gov_assets.alerts.collect import alerting_problem, collect, finished, unfinished_run
 from gov_assets.alerts.dispatch import Dispatch
 from gov_assets.alerts.memory import STATE_VERSION, Memory, Position, State
 from gov_assets.alerts.packing import pack, unpack
@@ -16,6 +16,7 @@ from gov_assets.alerts.transport import Transport
 from gov_assets.model.alert_config import AlertsConfig
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
+from gov_assets.model.run import RunReport
 from gov_assets.orchestration.alert_runs import ended_runs, outcome_of
 from gov_assets.orchestration.alert_store import Busy, InstanceStore, Store
 from gov_assets.orchestration.private import has_value_store
@@ -54,6 +55,19 @@ class Round:
             outcome = outcome_of(self._instance, run_id, ended_at, self._project, asset_keys)
             if outcome:
                 self._memory.observe(outcome, self._clock())
+
+    def take_reports(self, run_id: str, reports: list[RunReport]) -> None:
+        """Of one step of a run that goes on, and whose other steps may come here too."""
+        run = self._instance.get_run_by_id(run_id)
+        alerts, evaluated = collect(reports)
+        if run and all(report.complete for report in reports):
+            evaluated.add(finished(run.job_name))
+        elif run:
+            cause = next(filter(None, (report.problem for report in reports)), None)
+            alerts.append(unfinished_run(self._project, run.job_name, cancelled=False, cause=cause))
+        state = self._memory.state
+        state.runs = [each for each in state.runs if each != run_id]
+        self._memory.observe(Outcome(run_id, self._clock(), tuple(alerts), evaluated), self._clock())
 
     def take_new_runs(self, reader: str, asset_keys: Set[AssetKey], seconds: float) -> None:
         """The runs that have ended since `reader` last looked, as many as there is time for."""
@@ -104,15 +118,28 @@ def mark_start(store: Store, reader: str, now: float) -> None:
 
 def deliver_run(instance: DagsterInstance, run_id: str, config: Config, project: str) -> list[str]:
     """Sends a finished run's alerts, and those that still wait from earlier runs. Returns the problems."""
-    if not has_value_store(instance):
-        return ["This Dagster instance keeps its memory of alerts in the sensor, which will deliver this run."]
     record = instance.get_run_record_by_id(run_id)
     ended_at = record.end_time if record and record.end_time else time.time()
+    return _deliver(instance, run_id, config, project, lambda alerting: alerting.take_run(run_id, ended_at))
+
+
+def deliver_reports(
+    instance: DagsterInstance, run_id: str, config: Config, project: str, reports: list[RunReport]
+) -> list[str]:
+    """For a step that has no sensor to leave them to."""
+    return _deliver(instance, run_id, config, project, lambda alerting: alerting.take_reports(run_id, reports))
+
+
+def _deliver(
+    instance: DagsterInstance, run_id: str, config: Config, project: str, take: Callable[[Round], None]
+) -> list[str]:
+    if not has_value_store(instance):
+        return ["This Dagster instance keeps its memory of alerts in the sensor, which will deliver this run."]
     store = InstanceStore(instance, project)
     try:
         with store.leased(wait=True):
             alerting = Round(instance, store, config.alerts, project, logging.getLogger("gov_assets.alerts"))
-            alerting.take_run(run_id, ended_at)
+            take(alerting)
             # There may be no later tick, so a receiver that was down is tried now.
             return alerting.send(_COMMAND_SECONDS, back_off=False)
     except Busy as error:

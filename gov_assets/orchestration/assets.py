@@ -1,9 +1,8 @@
 """The ops as one subsettable assets definition."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from dagster import (
     AssetCheckSpec,
@@ -27,13 +26,14 @@ from dagster import (
 
 from gov_assets.gate.freshness import with_thresholds
 from gov_assets.orchestration import private
+from gov_assets.orchestration.outlet import FAULTS
 from gov_assets.orchestration.run_log import GOVERNED_TAG
+from gov_assets.orchestration.specs import named
 from gov_assets.orchestration.steps import CONFIG_SCHEMA, Steps
 
 FRESHNESS_OP = "source_freshness"
 BUILD_OP = "governed_build"
-
-Item = TypeVar("Item")
+FAIL_OP = "fail_run"
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,10 @@ def graph_of_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
         if options.partitions_def
         else specs.assets
     )
-    taken: set[str] = set()
-    keys_by_output = _named(((private.identifier(spec.key), spec.key) for spec in assets), taken)
-    checks_by_output: dict[str, AssetCheckSpec] = _named(((private.identifier(c), c) for c in specs.checks), taken)
-    keys_by_input = _named(((private.identifier(key), key) for key in sorted(_inputs(steps))), set())
+    taken = {FAULTS, "result"}
+    keys_by_output = named(((private.identifier(spec.key), spec.key) for spec in assets), taken)
+    checks_by_output: dict[str, AssetCheckSpec] = named(((private.identifier(c), c) for c in specs.checks), taken)
+    keys_by_input = named(((private.identifier(key), key) for key in sorted(_inputs(steps))), set())
     shared: dict[str, Any] = {"tags": _tags(steps, options), "pool": options.pool, "retry_policy": options.retry_policy}
 
     # A step costs seconds, so there is none for freshness where no source above has thresholds.
@@ -64,16 +64,27 @@ def graph_of_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
     measures = bool(with_thresholds(project, project.with_ancestors(specs.node_by_asset.values())))
     inputs = dict.fromkeys(keys_by_input, In(Nothing))
 
+    # A job that only loads a source gets its check, and with that no more than the first op.
+    of_sources = {name for name, check in checks_by_output.items() if measures and check.key in specs.source_checks}
+    of_build = [name for name in (*keys_by_output, *checks_by_output) if name not in of_sources]
+    optional = Out(Nothing, is_required=False)
+
     # Every value is Nothing, so that no IO manager is needed. The verdict travels in the event log.
-    @op(name=f"{options.name}_{FRESHNESS_OP}", ins=inputs, out=Out(Nothing), **shared)
+    @op(
+        name=f"{options.name}_{FRESHNESS_OP}",
+        ins=inputs,
+        out=dict.fromkeys(("result", *sorted(of_sources)), optional),
+        config_schema=CONFIG_SCHEMA,
+        **shared,
+    )
     def source_freshness(context: OpExecutionContext) -> Iterator[Any]:
-        """Measures the sources above the selection. It gives a verdict, and does not fail on staleness."""
+        """Measures the sources above the selection. Before a build it gives a verdict, and does not fail on it."""
         yield from steps.measure(context)
 
     @op(
         name=f"{options.name}_{BUILD_OP}",
         ins={"verdict": In(Nothing)} if measures else inputs,
-        out=dict.fromkeys((*keys_by_output, *checks_by_output), Out(Nothing, is_required=False)),
+        out=dict.fromkeys((*of_build, FAULTS), optional),
         config_schema=CONFIG_SCHEMA,
         **shared,
     )
@@ -81,25 +92,35 @@ def graph_of_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
         """Builds every selected model that breaks no rule and is not below one that does."""
         yield from steps.build(context)
 
-    after_verdict = {"verdict": DependencyDefinition(FRESHNESS_OP)} if measures else {}
-    first_op = FRESHNESS_OP if measures else BUILD_OP
+    @op(
+        name=f"{options.name}_{FAIL_OP}", ins={FAULTS: In(Nothing)}, out=optional, config_schema=CONFIG_SCHEMA, **shared
+    )
+    def fail_run(context: OpExecutionContext) -> Iterator[Any]:
+        """Fails the run in place of the build, where other assets wait for its healthy models. Else it is skipped."""
+        yield from steps.fail(context)
+
+    ops = {FRESHNESS_OP: source_freshness} if measures else {}
+    ops |= {BUILD_OP: governed_build, FAIL_OP: fail_run}
+    upstream = {
+        BUILD_OP: {"verdict": DependencyDefinition(FRESHNESS_OP)} if measures else {},
+        FAIL_OP: {FAULTS: DependencyDefinition(BUILD_OP, FAULTS)},
+    }
     graph = private.IndexedGraph(
         name=options.name,
-        node_defs=[source_freshness, governed_build] if measures else [governed_build],
-        dependencies={
-            **({NodeInvocation(source_freshness.name, FRESHNESS_OP): {}} if measures else {}),
-            NodeInvocation(governed_build.name, BUILD_OP): after_verdict,
-        },
+        node_defs=list(ops.values()),
+        dependencies={NodeInvocation(each.name, alias): upstream.get(alias, {}) for alias, each in ops.items()},
         input_mappings=[
-            InputMapping(graph_input_name=name, mapped_node_name=first_op, mapped_node_input_name=name)
+            InputMapping(graph_input_name=name, mapped_node_name=next(iter(ops)), mapped_node_input_name=name)
             for name in keys_by_input
         ],
         output_mappings=[
-            OutputMapping(graph_output_name=name, mapped_node_name=BUILD_OP, mapped_node_output_name=name)
-            for name in governed_build.outs
+            OutputMapping(graph_output_name=name, mapped_node_name=alias, mapped_node_output_name=name)
+            for alias, names in ((FRESHNESS_OP, sorted(of_sources)), (BUILD_OP, of_build), (FAIL_OP, ["result"]))
+            for name in names
         ],
-        config=ConfigMapping(lambda config: {BUILD_OP: {"config": config}}, CONFIG_SCHEMA),
+        config=ConfigMapping(lambda config: {alias: {"config": config} for alias in ops}, CONFIG_SCHEMA),
     )
+    graph.follower = FAIL_OP, BUILD_OP, FAULTS
     return private.assets_of_graph(
         graph, assets, keys_by_input, keys_by_output, checks_by_output, options.backfill_policy
     )
@@ -136,15 +157,3 @@ def _inputs(steps: Steps) -> set[AssetKey]:
     read |= {key for check in specs.checks for key in (check.asset_key, *(d.asset_key for d in check.additional_deps))}
     own_past = {spec.key for spec in specs.assets if any(dep.asset_key == spec.key for dep in spec.deps)}
     return (read - specs.node_by_asset.keys()) | own_past
-
-
-def _named(items: Iterable[tuple[str, Item]], taken: set[str]) -> dict[str, Item]:
-    """Keys that differ only in punctuation have one identifier, and each needs its own."""
-    named = {}
-    for identifier, item in items:
-        name = re.sub(r"\W", "_", identifier, flags=re.ASCII)
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        named[name] = item
-    return named

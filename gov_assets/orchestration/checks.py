@@ -1,13 +1,15 @@
 """The gate's findings as results of its asset checks."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 from dagster import AssetCheckKey, AssetCheckResult, AssetCheckSeverity, MetadataValue
 
 from gov_assets.gate.news import NodeVerdict
-from gov_assets.model.finding import POLICY_TAG_PARITY, SOURCE_FRESHNESS, Report
+from gov_assets.model.finding import POLICY_TAG_PARITY, SOURCE_FRESHNESS, Report, Skipped
+from gov_assets.orchestration.specs import Specs
 from gov_assets.report import markdown
 
 
@@ -24,9 +26,11 @@ def check_result(
     )
 
 
-def gate_result(key: AssetCheckKey, verdicts: Sequence[NodeVerdict], not_built: str | None) -> AssetCheckResult | None:
+def gate_result(
+    key: AssetCheckKey, verdicts: Sequence[NodeVerdict], not_built: str | None, skipped: Sequence[Skipped]
+) -> AssetCheckResult | None:
     """A check that was not evaluated gets no result, rather than a green one. Several sources may share one key."""
-    reports = [verdict.report for verdict in verdicts]
+    reports = [*(verdict.report for verdict in verdicts), Report(skipped=tuple(skipped))]
     report = Report(
         findings=tuple(item for part in reports for item in part.findings if item.check == key.name),
         waived=tuple(item for part in reports for item in part.waived if item.check == key.name),
@@ -42,10 +46,37 @@ def gate_result(key: AssetCheckKey, verdicts: Sequence[NodeVerdict], not_built: 
     return check_result(key, not report.findings, not report.errors, metadata, table)
 
 
-def _details(check: str, verdict: NodeVerdict) -> dict[str, Any]:
+class SharedChecks:
+    """dbt names `n > 0` and `n < 0` alike, so several tests can be one check. Its result is the worst of theirs."""
+
+    def __init__(self, specs: Specs) -> None:
+        sizes = Counter(specs.check_by_test.values())
+        self._sizes = {(key.asset_key, key.name): size for key, size in sizes.items() if size > 1}
+        self._kept: dict[Any, list[AssetCheckResult]] = {}
+
+    def keeps(self, result: AssetCheckResult) -> bool:
+        key: Any = result.asset_key, result.check_name
+        if key in self._sizes:
+            self._kept.setdefault(key, []).append(result)
+        return key in self._sizes
+
+    def results(self) -> Iterator[AssetCheckResult]:
+        for key, kept in self._kept.items():
+            worst = max(kept, key=lambda result: (not result.passed, result.severity == AssetCheckSeverity.ERROR))
+            if not worst.passed or len(kept) >= self._sizes[key]:
+                yield worst
+
+
+def age_of(verdict: NodeVerdict) -> dict[str, Any]:
     measured = verdict.measurement
-    if check == SOURCE_FRESHNESS and measured and measured.age_seconds is not None:
-        return {"loaded_at": measured.loaded_at, "age_hours": round(measured.age_seconds / 3600, 2)}
+    if measured is None or measured.age_seconds is None:
+        return {}
+    return {"loaded_at": measured.loaded_at, "age_hours": round(measured.age_seconds / 3600, 2)}
+
+
+def _details(check: str, verdict: NodeVerdict) -> dict[str, Any]:
+    if check == SOURCE_FRESHNESS:
+        return age_of(verdict)
     if check == POLICY_TAG_PARITY and verdict.declassified:
         return {"declassified": MetadataValue.md(markdown.table(("Column", "Reason"), verdict.declassified))}
     return {}

@@ -1,9 +1,13 @@
-"""The project as a Dagster component, so that a defs.yaml is enough under `dg`."""
+"""The project as Dagster components, so that a defs.yaml is enough under `dg`."""
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from dagster import Component, ComponentLoadContext, Definitions, Model, Resolvable
+from dagster import AssetsDefinition, Component, ComponentLoadContext, Definitions, Model, Resolvable
+from dagster_dbt import DbtProjectComponent
 
+from gov_assets.orchestration.decorator import governed
 from gov_assets.orchestration.project import build_definitions
 
 _PATHS = ("project_dir", "profiles_dir", "config", "manifest", "state_path")
@@ -33,3 +37,12 @@ class GovernedDbtComponent(Component, Model, Resolvable):
         options = self.model_dump(exclude_none=True)
         paths = {name: context.path / options[name] for name in _PATHS if name in options}
         return build_definitions(**(options | paths))
+
+
+@dataclass
+class GovernedDbtProjectComponent(DbtProjectComponent):
+    """dagster-dbt's DbtProjectComponent with all its attributes, behind the gate."""
+
+    def build_defs_from_state(self, context: ComponentLoadContext, state_path: Path | None) -> Definitions:
+        plain = super().build_defs_from_state(context, state_path)
+        return Definitions(assets=[governed(each) for each in plain.assets or () if isinstance(each, AssetsDefinition)])

@@ -19,7 +19,7 @@ from dagster import (
     job,
     op,
 )
-from dagster_dbt import DagsterDbtTranslator, DbtProject
+from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, DbtProject
 from filelock import FileLock, Timeout
 
 from gov_assets.dbt.project_file import read_project_file
@@ -61,9 +61,8 @@ def launch(
     """None where the selection holds nothing to build or check."""
     everything = {"select": "fqn:*", "exclude": "", "selector": ""}
     manifest = msgspec.json.decode(workspace.manifest)
-    specs = build_specs(
-        manifest, project, workspace.config, DbtProject(workspace.root), DagsterDbtTranslator(), everything, True
-    )
+    translator = DagsterDbtTranslator(DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
+    specs = build_specs(manifest, project, workspace.config, DbtProject(workspace.root), translator, everything, True)
     specs = replace(specs, excluded_tests=frozenset(excluded))
     if (selection := _selection(specs, node_ids)) is None:
         return None
@@ -137,7 +136,7 @@ def _selection(specs: Specs, node_ids: set[str]) -> AssetSelection | None:
     models = node_ids & set(specs.node_by_asset.values())
     above = specs.project.with_ancestors(models) | node_ids
     keys = {specs.keys[node_id] for node_id in models}
-    tests = ((key, test) for key, test in specs.test_by_check.items() if test not in specs.excluded_tests)
+    tests = ((key, test) for test, key in specs.check_by_test.items() if test not in specs.excluded_tests)
     checks = [key for key, test in tests if test in node_ids or key.asset_key in keys]
     checks += [
         key

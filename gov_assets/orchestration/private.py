@@ -1,8 +1,9 @@
 """Every use of a part of Dagster or dagster-dbt that is not public. This is why their minor versions are pinned."""
 
 import contextlib
+import re
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,21 +22,33 @@ from dagster import (
     DagsterInstance,
     DagsterRun,
     GraphDefinition,
+    In,
+    Nothing,
+    OpDefinition,
     OpExecutionContext,
+    Out,
     OutputMapping,
+    RetryPolicy,
     SensorEvaluationContext,
     multi_asset,
 )
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
-from dagster._core.definitions.dependency import NodeHandle
+from dagster._core.definitions.decorators.op_decorator import DecoratedOpFunction
+from dagster._core.definitions.dependency import NodeHandle, NodeInputHandle, NodeOutputHandle
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 from dagster._core.events import EngineEventData
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
 from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
-from dagster_dbt import DagsterDbtTranslator, DbtProject
-from dagster_dbt.asset_utils import DAGSTER_DBT_UNIQUE_ID_METADATA_KEY, build_dbt_specs
+from dagster_dbt import DagsterDbtTranslator, DbtCliInvocation, DbtProject
+from dagster_dbt.asset_utils import (
+    DAGSTER_DBT_UNIQUE_ID_METADATA_KEY,
+    build_dbt_specs,
+    get_asset_check_key_for_test,
+    get_manifest_and_translator_from_dbt_assets,
+)
+from dagster_dbt.utils import select_unique_ids
 
 Job = UnresolvedAssetJobDefinition
 
@@ -50,10 +63,65 @@ _QUIET_INSTANCE = {
 
 
 def dbt_specs(
-    manifest: Mapping[str, Any], translator: DagsterDbtTranslator, project: DbtProject, selection: Mapping[str, str]
+    manifest: Mapping[str, Any],
+    translator: DagsterDbtTranslator,
+    project: DbtProject | None,
+    selection: Mapping[str, str],
 ) -> tuple[Sequence[AssetSpec], Sequence[AssetCheckSpec]]:
     """What `@dbt_assets` would declare."""
     return build_dbt_specs(translator=translator, manifest=manifest, io_manager_key=None, project=project, **selection)
+
+
+def selected_ids(manifest: Mapping[str, Any], project: DbtProject | None, selection: Mapping[str, str]) -> set[str]:
+    """By dbt's own selection."""
+    return set(select_unique_ids(manifest_json=manifest, project=project, **selection))
+
+
+def check_of_test(
+    manifest: Mapping[str, Any], translator: DagsterDbtTranslator, project: DbtProject | None, test_id: str
+) -> AssetCheckKey | None:
+    return get_asset_check_key_for_test(manifest, translator, test_id, project)
+
+
+def made_from(definition: AssetsDefinition) -> tuple[Mapping[str, Any], DagsterDbtTranslator, DbtProject | None]:
+    """The manifest, translator and project behind assets of dagster-dbt's."""
+    return get_manifest_and_translator_from_dbt_assets([definition])
+
+
+def needs_config(definition: AssetsDefinition) -> bool:
+    return bool(definition.op.config_schema.as_field().is_required)
+
+
+def with_body_and_checks(
+    definition: AssetsDefinition,
+    around: Callable[[Callable[..., Any]], Callable[..., Any]],
+    checks: Mapping[str, AssetCheckSpec],
+    tags: Mapping[str, str],
+) -> AssetsDefinition:
+    """The same op with its function wrapped, and with more checks, by the names of their outputs."""
+    old: Any = definition.op
+    outs = {output.name: Out.from_definition(output) for output in old.output_defs}
+    op = OpDefinition.dagster_internal_init(
+        name=old.name,
+        ins={each.name: In.from_definition(each) for each in old.input_defs},
+        outs=outs | dict.fromkeys(checks, Out(Nothing, is_required=False)),
+        compute_fn=DecoratedOpFunction(around(old.compute_fn.decorated_fn)),
+        config_schema=old.config_schema,
+        description=old.description,
+        tags={**old.tags, **tags},
+        required_resource_keys=old.required_resource_keys,
+        code_version=old._version,
+        retry_policy=old.retry_policy,
+        version=None,
+        pool=old.pool,
+    )
+    changes = {
+        "node_def": op,
+        "check_specs_by_output_name": {**definition.check_specs_by_output_name, **checks},
+        "selected_asset_check_keys": None,
+        "selected_asset_keys": None,
+    }
+    return AssetsDefinition.dagster_internal_init(**{**definition.get_attributes_dict(), **changes})
 
 
 def identifier(item: AssetKey | AssetCheckSpec) -> str:
@@ -61,7 +129,10 @@ def identifier(item: AssetKey | AssetCheckSpec) -> str:
 
 
 class IndexedGraph(GraphDefinition):
-    """Dagster searches all outputs for each output. Here they all come from the last op."""
+    """Dagster searches all outputs for each output. Here none of them goes to another op of the graph."""
+
+    # An op that makes no asset, the op with which it is to stay in every subset, and the output between them.
+    follower: tuple[str, str, str]
 
     @cached_property
     def _mappings_by_output(self) -> dict[str, OutputMapping]:
@@ -72,6 +143,21 @@ class IndexedGraph(GraphDefinition):
 
     def resolve_output_to_destinations(self, output_name: str, handle: NodeHandle | None) -> Sequence[Any]:
         return []
+
+    # A subset has only the ops and outputs that lead to what is selected, and Dagster asks these two methods for that.
+    # So the follower, and the output that starts it, are said to come before the op that makes the assets.
+
+    def get_op_output_handles(self, parent: NodeHandle | None) -> set[NodeOutputHandle]:
+        return {each for each in super().get_op_output_handles(parent) if each.output_name != self.follower[2]}
+
+    def get_op_input_output_handle_pairs(self, outer_handle: NodeHandle | None) -> set[Any]:
+        follower, leader = (NodeHandle(name, outer_handle) for name in self.follower[:2])
+        outputs = (
+            NodeOutputHandle(node_handle=follower, output_name="result"),
+            NodeOutputHandle(node_handle=leader, output_name=self.follower[2]),
+        )
+        pairs = {pair for pair in super().get_op_input_output_handle_pairs(outer_handle) if pair[0] not in outputs}
+        return pairs | {(output, NodeInputHandle(node_handle=leader, input_name="any")) for output in outputs}
 
 
 def assets_of_graph(
@@ -112,6 +198,74 @@ def output_names(definition: AssetsDefinition) -> dict[AssetKey, str]:
 
 def step_key(context: OpExecutionContext) -> str:
     return context.get_step_execution_context().step.key
+
+
+def has_partitions(context: OpExecutionContext) -> bool:
+    return context.has_partition_key or context.has_partition_key_range
+
+
+def retry_policy(context: OpExecutionContext) -> RetryPolicy | None:
+    return context.get_step_execution_context().op_retry_policy
+
+
+def checks_of_op(context: OpExecutionContext) -> set[tuple[AssetKey | None, str | None]]:
+    """The selected checks that are outputs of this very op."""
+    outputs = context.op_def.output_dict
+    specs = context.assets_def.check_specs_by_output_name
+    return {(spec.asset_key, spec.name) for name, spec in specs.items() if name in outputs}
+
+
+def awaited_assets(context: OpExecutionContext) -> set[AssetKey]:
+    """The selected assets of this definition that a step of another definition waits for."""
+    layer, own = context.job_def.asset_layer, context.assets_def
+    others = (layer.selected_asset_keys | layer.asset_graph.asset_check_keys) - own.keys - own.check_keys
+    nodes = map(layer.asset_graph.get, own.keys)
+    return {node.key for node in nodes if not others.isdisjoint({*node.child_keys, *node.check_keys})}
+
+
+def blocking_checks_without(context: OpExecutionContext, tag: str) -> set[AssetCheckKey]:
+    """Those of the run whose ops lack this tag."""
+    definitions = context.job_def.asset_layer.asset_graph.assets_defs
+    return {
+        spec.key
+        for each in definitions
+        if each.is_executable and not any(tag in op.tags for op in each.node_def.iterate_op_defs())
+        for spec in each.check_specs
+        if spec.blocking
+    }
+
+
+def check_evaluations(instance: DagsterInstance, run_id: str) -> list[AssetCheckEvaluation]:
+    events = events_of_run(instance, run_id, {DagsterEventType.ASSET_CHECK_EVALUATION})
+    return [event.asset_check_evaluation_data for event in events]
+
+
+class _View:
+    def __init__(self, behind: Any, **instead: Any) -> None:
+        vars(self).update(instead, _behind=behind)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._behind, name)
+
+
+def without_checks(context: Any, hidden: Set[AssetCheckKey]) -> Any:
+    """The context as dagster-dbt has to see it: it takes every check for a dbt test when it writes the selection."""
+    definition = context.assets_def
+
+    def shown(specs: Mapping[str, AssetCheckSpec]) -> dict[str, AssetCheckSpec]:
+        return {name: spec for name, spec in specs.items() if spec.key not in hidden}
+
+    assets = _View(
+        definition,
+        check_specs_by_output_name=shown(definition.check_specs_by_output_name),
+        node_check_specs_by_output_name=shown(definition.node_check_specs_by_output_name),
+        get_checks_targeting_keys=lambda keys: definition.get_checks_targeting_keys(keys) - hidden,
+    )
+    return _View(context, assets_def=assets, selected_asset_check_keys=context.selected_asset_check_keys - hidden)
+
+
+def logged_errors(invocation: DbtCliInvocation) -> list[str]:
+    return invocation._error_messages
 
 
 def store_event(context: OpExecutionContext, message: str, metadata: Mapping[str, Any]) -> None:
@@ -234,3 +388,8 @@ def set_value(instance: DagsterInstance, key: str, value: str) -> None:
 def location_name(context: SensorEvaluationContext) -> str:
     origin = context._code_location_origin
     return origin.location_name if origin else ""
+
+
+def is_preview(context: SensorEvaluationContext) -> bool:
+    """The daemon names a tick's log after the tick. For a preview of a loaded location, Dagster makes up a name."""
+    return bool(location_name(context) and context.log_key and re.fullmatch(r"\d{8}_\d{6}", context.log_key[-1]))

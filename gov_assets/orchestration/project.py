@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from gov_assets.model.project import Project
 from gov_assets.orchestration import jobs
 from gov_assets.orchestration.assets import OpOptions, graph_of_ops, one_op
 from gov_assets.orchestration.private import Job
+from gov_assets.orchestration.run_options import CliArgs, with_cli_args
 from gov_assets.orchestration.sensor import governance_alerts_sensor
 from gov_assets.orchestration.specs import build_specs
 from gov_assets.orchestration.steps import DbtVars, Steps
@@ -35,6 +36,8 @@ from gov_assets.settings import cache
 from gov_assets.settings.files import read_bytes
 
 PathLike = str | os.PathLike[str]
+
+_METADATA = ("row_count", "column_metadata")
 
 
 class GovernedProject:
@@ -86,12 +89,19 @@ class GovernedProject:
         op_tags: Mapping[str, Any] | None = None,
         source_checks: bool | None = None,
         single_op: bool = False,
+        cli_args: CliArgs = (),
+        include_metadata: Sequence[str] = (),
     ) -> AssetsDefinition:
         """The selected models as gated assets. Each further selection of one project needs a `name` of its own.
 
         `dbt_vars` is a mapping, or a function of the op's context. `single_op` measures freshness inside the build op,
-        which lets a Python asset stand between two of these models.
+        which lets a Python asset stand between two of these models. `cli_args` go to `dbt build`, and may be a function
+        too. `include_metadata` has some of `row_count` and `column_metadata`.
         """
+        if unknown := set(include_metadata) - set(_METADATA):
+            raise GovError(f"include_metadata takes {' and '.join(_METADATA)}, and not {min(unknown)!r}.")
+        if not callable(cli_args):
+            with_cli_args(self._workspace, cli_args)
         manifest, project = self._loaded
         selection = {"select": select, "exclude": exclude, "selector": selector}
         translator = translator or DagsterDbtTranslator()
@@ -103,7 +113,9 @@ class GovernedProject:
         name = name or f"{project.name}_dbt"
         options = OpOptions(name, partitions_def, backfill_policy, retry_policy, pool, op_tags or {})
         is_partitioned = any(partitions_def or spec.partitions_def for spec in specs.assets)
-        return (one_op if single_op else graph_of_ops)(Steps(self._workspace, specs, dbt_vars, is_partitioned), options)
+        workspace = self._workspace.reloaded(table_facts=tuple(include_metadata))
+        steps = Steps(workspace, specs, dbt_vars, is_partitioned, cli_args)
+        return (one_op if single_op else graph_of_ops)(steps, options)
 
     def job(self, *assets: AssetsDefinition, name: str = "governed_build_job", build: bool = True) -> Job:
         """The assets with all their checks, those on sources too. Without `build`, the gate's own checks alone."""

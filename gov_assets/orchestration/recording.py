@@ -38,12 +38,14 @@ class Recording:
             if self._memory and (news.test.status != "pass" or news.test.id in self._remembered):
                 self._memory.update([news.test])
 
-    def close(self, error: BaseException | None) -> None:
+    def close(self, error: BaseException | None) -> RunReport:
         report = self.ended.report if self.ended else merged(self._pieces)
         # Once dbt has sent statements, its errors can quote rows, which no alert may hold.
         has_started = bool(self.ended or report.built or report.tests) and str(error).startswith("dbt ")
         problem = str(error) if isinstance(error, GovError) and not has_started else None
-        record_report(self._context, replace(report, problem=problem))
+        report = replace(report, problem=problem)
+        record_report(self._context, report)
         if self._memory:
             # Another run may have remembered a failure of a test that has passed here since.
             self._memory.update(report.tests)
+        return report

@@ -10,18 +10,22 @@ from dagster import (
     Failure,
     MetadataValue,
     OpExecutionContext,
-    Output,
+    TableColumn,
     TableColumnDep,
     TableColumnLineage,
+    TableSchema,
 )
 
 from gov_assets.gate.news import Ended, NodeVerdict, Ran
-from gov_assets.model.run import TestResult
-from gov_assets.orchestration import private
-from gov_assets.orchestration.checks import check_result, gate_result
+from gov_assets.model.finding import SOURCE_FRESHNESS, Skipped
+from gov_assets.model.run import RunReport, TestResult
+from gov_assets.orchestration.checks import SharedChecks, age_of, check_result, gate_result
+from gov_assets.orchestration.outlet import Outlet
 from gov_assets.orchestration.specs import Specs
 from gov_assets.report import markdown, text
-from gov_assets.report.run import failure_summary, held_because, warn_mode_summary
+from gov_assets.report.run import Labeller, failure_summary, faults, held_because, warn_mode_summary
+
+Checks = Mapping[AssetCheckKey, Sequence[str]]
 
 _LOGGED = 50
 
@@ -29,13 +33,13 @@ _LOGGED = 50
 class Results:
     """`specs` are those that the run has selected."""
 
-    def __init__(self, context: OpExecutionContext, specs: Specs) -> None:
+    def __init__(self, context: OpExecutionContext, specs: Specs, skipped: Sequence[Skipped] = ()) -> None:
         self._context = context
         self._specs = specs
+        self._skipped = skipped
         self._label = specs.project.label
-        self._events = private.CheckEvents(context)
-        self._outputs = private.output_names(context.assets_def)
-        self._check_by_test = {test: key for key, test in specs.test_by_check.items()}
+        self._outlet = Outlet(context)
+        self._shared = SharedChecks(specs)
         self._checks_by_node: dict[str, list[AssetCheckKey]] = {}
         for key, node_ids in specs.nodes_by_check.items():
             self._checks_by_node.setdefault(node_ids[0], []).append(key)
@@ -55,66 +59,98 @@ class Results:
                 ran.test, metadata | ({"error": result.message} if ran.test.status == "error" else {})
             )
             return
-        yield Output(
-            None, self._outputs[self._specs.keys[result.unique_id]], metadata=metadata | self._column_lineage(ran)
-        )
+        yield from self._outlet.built(self._specs.keys[result.unique_id], metadata | self._table_metadata(ran))
         if ran.verdict:
-            results = (gate_result(key, [ran.verdict], None) for key in self._checks_by_node.get(result.unique_id, ()))
-            yield from self._events.of(list(filter(None, results)))
+            checks = {key: [result.unique_id] for key in self._checks_by_node.get(result.unique_id, ())}
+            yield from self._outlet.checked(self._gate_results(checks, {result.unique_id: ran.verdict}, {}))
 
     def _of_test(self, test: TestResult, metadata: dict[str, Any]) -> Iterator[Any]:
         if test.failures is not None:
             metadata["dagster_dbt/failed_row_count"] = test.failures
         if test.stored_failures and test.status != "pass":
             metadata["stored_failures"] = f"select * from {test.stored_failures}"
-        if key := self._check_by_test.get(test.id):
-            yield from self._events.of([check_result(key, test.status == "pass", test.status == "warn", metadata)])
+        if key := self._specs.check_by_test.get(test.id):
+            yield from self.of_check(check_result(key, test.status == "pass", test.status == "warn", metadata))
             return
         keys, nodes = self._specs.keys, self._specs.project.nodes
         tested = (parent for parent in test.nodes if parent in keys and not nodes[parent].is_ephemeral)
         yield from (AssetObservation(keys[parent], test.name, metadata) for parent in tested)
 
-    def of_end(self, ended: Ended) -> Iterator[Any]:
+    def of_check(self, result: AssetCheckResult) -> Iterator[Any]:
+        """Of a dbt test."""
+        if not self._shared.keeps(result):
+            yield from self._outlet.checked([result])
+
+    def of_end(self, ended: Ended, failure: Failure | None, unselected: Checks) -> Iterator[Any]:
+        """`unselected` are checks that the run has not asked for, and that get their results all the same."""
         report, specs = ended.report, self._specs
         reasons = held_because(report, self._label)
-        for node_id, cause in report.held.items():
-            holder = specs.keys.get(cause)
-            metadata = {
-                "held_by": MetadataValue.asset(holder) if holder else self._label(cause),
-                "not_built": reasons[node_id],
-            }
-            yield AssetObservation(specs.keys[node_id], f"Held: {reasons[node_id]}", metadata)
         verdicts = {verdict.node: verdict for verdict in ended.verdicts}
-        yield from self._events.of(_results(specs.nodes_by_check, verdicts, reasons))
-        # "Materialize" in the UI selects no source's check. The sources were measured all the same.
-        yield from self._events.evaluations(
-            _results(specs.unselected_source_checks if specs.checks else {}, verdicts, {})
-        )
+        yield from self._observations(report, reasons, verdicts)
+        results = self._gate_results({**specs.nodes_by_check, **unselected}, verdicts, reasons)
+        held = {specs.keys[node_id] for node_id in report.held.keys() & specs.keys.keys()}
+        yield from self._outlet.checked([*self._shared.results(), *results], held)
         for item in report.findings[:_LOGGED]:
             log = self._context.log.error if item.severity == "error" else self._context.log.warning
             log(text.describe(item))
+        for entry in self._skipped:
+            self._context.log.warning(f"Not evaluated: {entry.what}, since {entry.reason}.")
         if would_hold := warn_mode_summary(report, self._label):
             self._context.log.warning(would_hold)
-        if summary := failure_summary(report, self._label):
-            errors = [item for item in report.findings if item.severity == "error"]
-            table = {"findings": MetadataValue.md(markdown.findings_table(errors))} if errors else {}
-            # With checks deselected nothing else would fail the run. A retry can only cure a failure of dbt's.
-            raise Failure(summary, metadata=table, allow_retries=bool(report.failed) and not errors)
+        failed_tests = (test for test in report.tests if test.status in ("fail", "error"))
+        at_fault = {*faults(report), *(node_id for test in failed_tests for node_id in self._tested(test))}
+        yield from self._outlet.close(failure, {specs.keys[node_id] for node_id in at_fault & specs.keys.keys()})
 
-    def _column_lineage(self, ran: Ran) -> dict[str, TableColumnLineage]:
+    def of_break(self) -> Iterator[Any]:
+        yield from self._outlet.break_off()
+
+    def _tested(self, test: TestResult) -> Sequence[str]:
+        node = self._specs.project.nodes.get(test.id)
+        return [node.test.attached_to] if node and node.test and node.test.attached_to else test.nodes
+
+    def _observations(
+        self, report: RunReport, reasons: Mapping[str, str], verdicts: Mapping[str, NodeVerdict]
+    ) -> Iterator[AssetObservation]:
+        keys = self._specs.keys
+        stale = {i.node: i.message for i in report.findings if i.check == SOURCE_FRESHNESS and i.node in keys}
+        for source_id, message in stale.items():
+            # Without an event of its own, a source has no page that shows anything.
+            details = age_of(verdicts[source_id]) if source_id in verdicts else {}
+            yield AssetObservation(keys[source_id], message, details)
+        for node_id, cause in report.held.items():
+            if node_id in keys:
+                why = f"{reasons[node_id]}. {stale[cause]}" if cause in stale else reasons[node_id]
+                holder = MetadataValue.asset(keys[cause]) if cause in keys else self._label(cause)
+                yield AssetObservation(keys[node_id], f"Held: {why}", {"held_by": holder, "not_built": why})
+
+    def _gate_results(
+        self, checks: Checks, verdicts: Mapping[str, NodeVerdict], reasons: Mapping[str, str]
+    ) -> list[AssetCheckResult]:
+        results = (
+            gate_result(key, [verdicts[node] for node in node_ids], reasons.get(node_ids[0]), self._skipped)
+            for key, node_ids in checks.items()
+            if all(map(verdicts.__contains__, node_ids))
+        )
+        return list(filter(None, results))
+
+    def _table_metadata(self, ran: Ran) -> dict[str, Any]:
         keys = self._specs.keys
         deps = {
             path: [TableColumnDep(keys[node], column) for node, column in origins if node in keys]
             for path, origins in ran.column_lineage.items()
         }
-        return {"dagster/column_lineage": TableColumnLineage(deps)} if deps else {}
+        metadata = {
+            "dagster/column_lineage": TableColumnLineage(deps) if deps else None,
+            "dagster/row_count": ran.row_count,
+            "dagster/column_schema": TableSchema([TableColumn(*pair) for pair in ran.columns]) if ran.columns else None,
+        }
+        return {name: value for name, value in metadata.items() if value is not None}
 
 
-def _results(
-    nodes_by_check: Mapping[AssetCheckKey, Sequence[str]],
-    verdicts: Mapping[str, NodeVerdict],
-    reasons: Mapping[str, str],
-) -> list[AssetCheckResult]:
-    judged = {key: node_ids for key, node_ids in nodes_by_check.items() if all(map(verdicts.__contains__, node_ids))}
-    results = (gate_result(key, [verdicts[node] for node in ids], reasons.get(ids[0])) for key, ids in judged.items())
-    return list(filter(None, results))
+def failure_of(report: RunReport, label: Labeller) -> Failure | None:
+    """With checks deselected nothing else would fail the run. A retry can only cure a failure of dbt's."""
+    if not (summary := failure_summary(report, label)):
+        return None
+    errors = [item for item in report.findings if item.severity == "error"]
+    table = {"findings": MetadataValue.md(markdown.findings_table(errors))} if errors else {}
+    return Failure(summary, metadata=table, allow_retries=bool(report.failed) and not errors)

@@ -9,11 +9,14 @@ from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.orchestration.alert_delivery import Round, mark_start
 from gov_assets.orchestration.alert_store import Busy, CursorStore, InstanceStore, Store
-from gov_assets.orchestration.private import has_value_store, location_name
+from gov_assets.orchestration.private import has_value_store, is_preview, location_name
 
 # With the time-out of the last request, a tick stays under half of the 60 seconds that Dagster allows.
 _READ_SECONDS = 4
 _SEND_SECONDS = 8
+
+# The projects for which this process has defined a sensor.
+WATCHED: set[str] = set()
 
 
 def governance_alerts_sensor(
@@ -25,6 +28,7 @@ def governance_alerts_sensor(
     clock: Callable[[], float] = time.time,
 ) -> SensorDefinition:
     """Sends what the project's governed runs found to the receivers in governance.yml."""
+    WATCHED.add(project)
 
     def deliver(context: SensorEvaluationContext, store: Store) -> tuple[int, list[str]]:
         reader = f"{location_name(context)}/{name}"
@@ -47,6 +51,8 @@ def governance_alerts_sensor(
         minimum_interval_seconds=30,
     )
     def governance_alerts(context: SensorEvaluationContext) -> SkipReason:
+        if is_preview(context):
+            return SkipReason("A preview sends nothing. `gov alerts test` shows where an alert would go.")
         if has_value_store(context.instance):
             store = InstanceStore(context.instance, project)
             try:

@@ -1,19 +1,27 @@
 """Assets and checks for a selection of a dbt project, and the dbt nodes behind each."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
-from dagster import AssetCheckKey, AssetCheckSpec, AssetDep, AssetKey, AssetsDefinition, AssetSpec
+from dagster import (
+    AssetCheckKey,
+    AssetCheckSpec,
+    AssetDep,
+    AssetKey,
+    AssetsDefinition,
+    AssetSpec,
+    DagsterInvalidDefinitionError,
+)
 from dagster_dbt import DagsterDbtTranslator, DbtProject
 
 from gov_assets.checks.catalog import CHECKS
-from gov_assets.dbt.selection import select as select_nodes
 from gov_assets.lineage.names import TableIndex
 from gov_assets.lineage.statements import literal_reads
 from gov_assets.model.config import Config
+from gov_assets.model.errors import GovError
 from gov_assets.model.finding import SOURCE_FRESHNESS
 from gov_assets.model.graph import Graph, build_order
 from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Project
@@ -33,6 +41,9 @@ class Specs:
     # Of every node above the assets.
     upstream_keys: Mapping[str, AssetKey]
     excluded_tests: frozenset[str]
+    # For a test that is a check, the others whose names give the same check.
+    namesakes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    microbatch_models: frozenset[str] = frozenset()
     unselected_source_checks: Mapping[AssetCheckKey, Sequence[str]] = field(default_factory=dict)
 
     @cached_property
@@ -44,20 +55,25 @@ class Specs:
         return {**self.upstream_keys, **{node_id: key for key, node_id in self.node_by_asset.items()}}
 
     @cached_property
-    def test_by_check(self) -> dict[AssetCheckKey, str]:
-        return {spec.key: spec.metadata[NODE_ID_KEY] for spec in self.checks if NODE_ID_KEY in spec.metadata}
+    def check_by_test(self) -> dict[str, AssetCheckKey]:
+        tests = ((spec.metadata[NODE_ID_KEY], spec.key) for spec in self.checks if NODE_ID_KEY in spec.metadata)
+        return {each: key for test, key in tests for each in (test, *self.namesakes.get(test, ()))}
 
     @cached_property
     def nodes_by_check(self) -> dict[AssetCheckKey, list[str]]:
         """Several sources may share one asset key."""
         return {spec.key: spec.metadata[_CHECKED].splitlines() for spec in self.checks if _CHECKED in spec.metadata}
 
+    @property
+    def source_checks(self) -> dict[AssetCheckKey, list[str]]:
+        return {key: node_ids for key, node_ids in self.nodes_by_check.items() if key.name == SOURCE_FRESHNESS}
+
     def selected_in(self, definition: AssetsDefinition) -> "Specs":
         """What a run has selected, under the keys that it has by then: Dagster and users may rename them."""
         assets = [definition.specs_by_key[key] for key in definition.keys]
         selected = definition.check_keys
-        declared = replace(self, checks=private.declared_checks(definition)).nodes_by_check
-        others = {key: ids for key, ids in declared.items() if key.name == SOURCE_FRESHNESS and key not in selected}
+        declared = replace(self, checks=private.declared_checks(definition)).source_checks
+        others = {key: node_ids for key, node_ids in declared.items() if key not in selected}
         return replace(self, assets=assets, checks=list(definition.check_specs), unselected_source_checks=others)
 
 
@@ -65,7 +81,7 @@ def build_specs(
     manifest: Mapping[str, Any],
     project: Project,
     config: Config,
-    dbt_project: DbtProject,
+    dbt_project: DbtProject | None,
     translator: DagsterDbtTranslator,
     selection: Mapping[str, str],
     source_checks: bool | None,
@@ -74,7 +90,34 @@ def build_specs(
     for node in manifest["nodes"].values():
         # dbt 2.0 gives a project's hooks no config, and dbt-core's selection trips over that.
         node["config"] = node.get("config") or {"enabled": True}
-    assets, tests = private.dbt_specs(manifest, translator, dbt_project, selection)
+    try:
+        assets, tests = private.dbt_specs(manifest, translator, dbt_project, selection)
+    except DagsterInvalidDefinitionError as error:
+        raise GovError(str(error)) from None
+    specs = with_governance(manifest, project, config, dbt_project, translator, assets, tests, source_checks)
+    tables = {str(node.relation) for node in project.of_kind(*BUILT_KINDS)}
+    batched = (
+        key for key, node in manifest["nodes"].items() if node["config"].get("incremental_strategy") == "microbatch"
+    )
+    return replace(
+        specs,
+        assets=[_keeping_sources_apart(spec, tables) for spec in assets],
+        excluded_tests=_excluded_tests(manifest, project, dbt_project, selection),
+        microbatch_models=frozenset(batched),
+    )
+
+
+def with_governance(
+    manifest: Mapping[str, Any],
+    project: Project,
+    config: Config,
+    dbt_project: DbtProject | None,
+    translator: DagsterDbtTranslator,
+    assets: Sequence[AssetSpec],
+    tests: Sequence[AssetCheckSpec],
+    source_checks: bool | None,
+) -> Specs:
+    """dagster-dbt's specs, and the gate's checks beside them."""
     own = {spec.metadata[NODE_ID_KEY] for spec in assets}
     known = (node_id for node_id in project.with_ancestors(own) if project.nodes[node_id].kind in READABLE_KINDS)
     keys = {node_id: translator.get_asset_spec(manifest, node_id, dbt_project).key for node_id in known}
@@ -94,10 +137,32 @@ def build_specs(
         )
         for key, node_ids in checked.items()
     ]
-    excluded = select_nodes(project, [selection["exclude"]], lambda _term: set(), strict=False)
-    tables = {str(node.relation) for node in project.of_kind(*BUILT_KINDS)}
-    assets = [_keeping_sources_apart(spec, tables) for spec in assets]
-    return Specs(project, assets, [*checks, *tests], keys, frozenset(excluded))
+    by_name: dict[str, list[str]] = {}
+    for test in project.of_kind("test"):
+        by_name.setdefault(test.name, []).append(test.id)
+    namesakes = {
+        test_id: [
+            other
+            for other in by_name[project.nodes[test_id].name]
+            if other != test_id and private.check_of_test(manifest, translator, dbt_project, other) == spec.key
+        ]
+        for spec in tests
+        if (test_id := spec.metadata.get(NODE_ID_KEY, "")) in project.nodes
+    }
+    return Specs(project, assets, [*checks, *tests], keys, frozenset(), namesakes)
+
+
+def _excluded_tests(
+    manifest: Mapping[str, Any], project: Project, dbt_project: DbtProject | None, selection: Mapping[str, str]
+) -> frozenset[str]:
+    """Tests that are no checks run with their models, unless the selection rules them out."""
+    excluded: set[str] = set()
+    if selection["exclude"]:
+        only_excluded = {"select": selection["exclude"], "exclude": "", "selector": ""}
+        excluded |= private.selected_ids(manifest, dbt_project, only_excluded)
+    if selection["selector"] and (unit_tests := {test.id for test in project.of_kind("unit_test")}):
+        excluded |= unit_tests - private.selected_ids(manifest, dbt_project, selection)
+    return frozenset(excluded)
 
 
 def _keeping_sources_apart(spec: AssetSpec, tables: set[str]) -> AssetSpec:
@@ -137,3 +202,18 @@ def _sources_checked_here(project: Project, own: set[str], source_checks: bool |
         for parent in project.inlined_parents(reader):
             first_reader.setdefault(parent, reader)
     return {key for key, reader in first_reader.items() if reader in own and project.nodes[key].kind == "source"}
+
+
+Item = TypeVar("Item")
+
+
+def named(items: Iterable[tuple[str, Item]], taken: set[str]) -> dict[str, Item]:
+    """Names for outputs. Keys that differ only in punctuation have one identifier, and each needs its own."""
+    found = {}
+    for identifier, item in items:
+        name = re.sub(r"\W", "_", identifier, flags=re.ASCII)
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        found[name] = item
+    return found

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from dagster import DagsterEventType, Failure, Field, MetadataValue, OpExecutionContext, Output
 
+from gov_assets.dbt.manifest import MANIFEST
 from gov_assets.gate import freshness
 from gov_assets.gate.build import governed_build
 from gov_assets.gate.news import Ran
@@ -16,10 +17,13 @@ from gov_assets.gate.request import Request
 from gov_assets.gate.sights import sight_of
 from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
+from gov_assets.model.finding import CONTRACT_DRIFT, Skipped
 from gov_assets.model.table import Measurement
 from gov_assets.orchestration import private
+from gov_assets.orchestration.outlet import FAULTS
 from gov_assets.orchestration.recording import Recording
-from gov_assets.orchestration.results import Results
+from gov_assets.orchestration.results import Results, failure_of
+from gov_assets.orchestration.run_options import CliArgs, allowed_stale, event_times, with_cli_args
 from gov_assets.orchestration.specs import Specs
 from gov_assets.report.wording import printable
 
@@ -43,9 +47,17 @@ class Steps:
     specs: Specs
     dbt_vars: DbtVars | None = None
     is_partitioned: bool = False
+    cli_args: CliArgs = ()
+    # False in a team's own op, whose config is theirs.
+    has_config: bool = True
 
-    def measure(self, context: OpExecutionContext) -> Iterator[Output[None]]:
-        project, request = self.specs.project, self._request(self.specs.selected_in(context.assets_def))
+    def measure(self, context: OpExecutionContext) -> Iterator[Any]:
+        selected = self.specs.selected_in(context.assets_def)
+        if not selected.assets and len(selected.checks) == len(selected.source_checks):
+            # No build follows that could give these checks their results.
+            yield from self.build(context)
+            return
+        project, request = self.specs.project, self._request(selected)
         measured: dict[str, Measurement] = {}
         if sources := freshness.with_thresholds(project, project.with_ancestors(request.models) | request.checked):
             try:
@@ -57,11 +69,12 @@ class Steps:
                 raise could_not_run(error) from None
         for source_id, found in measured.items():
             _show(f"{project.label(source_id)}: {found.status}. {found.reason or f'Loaded at {found.loaded_at}.'}")
-        yield Output(None, metadata={_VERDICT: MetadataValue.json(msgspec.to_builtins(measured))})
+        yield Output(None, "result", metadata={_VERDICT: MetadataValue.json(msgspec.to_builtins(measured))})
 
     def build(self, context: OpExecutionContext) -> Iterator[Any]:
         selected = self.specs.selected_in(context.assets_def)
-        recording, results = Recording(context, self.specs.project.name), Results(context, selected)
+        recording = Recording(context, self.specs.project.name)
+        results = Results(context, selected, self._skipped_for_state())
         with private.event_log_kept_open(context):
             try:
                 with contextlib.closing(self._run(context, selected, recording)) as run:
@@ -69,15 +82,37 @@ class Steps:
                         yield from results.of_node(ran)
             except BaseException as error:
                 recording.close(error)
+                if not isinstance(error, GeneratorExit):
+                    yield from results.of_break()
                 if isinstance(error, GovError):
                     raise could_not_run(error) from None
                 raise
             recording.close(None)
             assert recording.ended
-            yield from results.of_end(recording.ended)
+            failure = failure_of(recording.ended.report, selected.project.label)
+            # "Materialize" in the UI selects no source's check. The sources were measured all the same.
+            unselected = selected.unselected_source_checks if selected.checks else {}
+            yield from results.of_end(recording.ended, failure, unselected)
+
+    def fail(self, context: OpExecutionContext) -> Iterator[Any]:
+        metadata = dict(_siblings_output(context, FAULTS))
+        if metadata:
+            raise Failure(metadata.pop(FAULTS).value, metadata=metadata, allow_retries=False)
+        # Re-executed "from failure", this is the only step, since the build's has succeeded.
+        context.log.warning("Building the models again. Assets that were skipped below them need a run of their own.")
+        yield from self.build(context)
+
+    def _skipped_for_state(self) -> list[Skipped]:
+        """Dagster+ puts production's manifest only into branch deployments."""
+        path = self.workspace.state_path
+        if path is None or path.is_file() or (path / MANIFEST).is_file():
+            return []
+        return [Skipped(check=CONTRACT_DRIFT, what="breaking changes", reason=f"there is no {MANIFEST} in {path}")]
 
     def _run(self, context: OpExecutionContext, selected: Specs, recording: Recording) -> Generator[Ran]:
-        workspace = self._workspace(context).reloaded(full_refresh=context.op_config["full_refresh"])
+        workspace = self._workspace(context)
+        if not any(flag.startswith("--event-time-") for flag in workspace.build_flags):
+            workspace = workspace.reloaded(build_flags=(*workspace.build_flags, *event_times(context, selected)))
         remembers = workspace.config.tests.remember_failures
 
         def request_for(target: str) -> Request:
@@ -85,7 +120,7 @@ class Steps:
             return msgspec.structs.replace(
                 self._request(selected),
                 freshness=_verdict(context),
-                allow_stale=dict(context.op_config["allow_stale"]),
+                allow_stale=allowed_stale(context) | self._config(context)["allow_stale"],
                 failed_tests=failed_tests if remembers else frozenset(),
             )
 
@@ -97,32 +132,48 @@ class Steps:
 
     def _workspace(self, context: OpExecutionContext) -> Workspace:
         """Files are read again for each run: the gate judges the project as dbt will find it."""
-        variables = self.dbt_vars
-        if callable(variables):
-            # A run of checks alone has no partition, which the function would ask for.
-            lacks_partition = not (context.has_partition_key or context.has_partition_key_range)
-            variables = None if self.is_partitioned and lacks_partition else variables(context)
-        return self.workspace.reloaded(variables={**self.workspace.variables, **(variables or {})})
+        # A run of checks alone has no partition, which a function would ask for.
+        can_ask = not self.is_partitioned or private.has_partitions(context)
+
+        def resolved(given: Any) -> Any:
+            return (given(context) if can_ask else None) if callable(given) else given
+
+        workspace = self.workspace.reloaded(
+            variables={**self.workspace.variables, **(resolved(self.dbt_vars) or {})},
+            full_refresh=self._config(context)["full_refresh"],
+        )
+        if self._skipped_for_state():
+            workspace = workspace.reloaded(state_path=None, defer=False)
+        return with_cli_args(workspace, resolved(self.cli_args) or ())
+
+    def _config(self, context: OpExecutionContext) -> Mapping[str, Any]:
+        return context.op_config if self.has_config else {"allow_stale": {}, "full_refresh": False}
 
     def _request(self, selected: Specs) -> Request:
-        tests = frozenset(selected.test_by_check.values())
+        tests = frozenset(selected.check_by_test)
         return Request(
             models=frozenset(selected.node_by_asset.values()),
             tests=tests,
-            unwanted_tests=self.specs.excluded_tests | (set(self.specs.test_by_check.values()) - tests),
+            unwanted_tests=self.specs.excluded_tests | (self.specs.check_by_test.keys() - tests),
             checked=frozenset(node_id for node_ids in selected.nodes_by_check.values() for node_id in node_ids),
         )
 
 
 def _verdict(context: OpExecutionContext) -> dict[str, Measurement]:
     """Only from this run and its first attempt. A re-execution or a retry finds none, and measures again."""
-    step = private.step_key(context)
-    if context.retry_number or "." not in step:
-        return {}
-    for event in reversed(private.events_of_run(context.instance, context.run.run_id, {DagsterEventType.STEP_OUTPUT})):
-        is_sibling = (event.step_key or "").rpartition(".")[0] == step.rpartition(".")[0]
-        if is_sibling and (stored := private.metadata_of(event).get(_VERDICT)):
-            return msgspec.convert(stored.value, dict[str, Measurement])
+    stored = None if context.retry_number else _siblings_output(context, _VERDICT).get(_VERDICT)
+    return msgspec.convert(stored.value, dict[str, Measurement]) if stored else {}
+
+
+def _siblings_output(context: OpExecutionContext, key: str) -> Mapping[str, Any]:
+    """The metadata with this key that another op of the graph has put on an output, in this run."""
+    graph = private.step_key(context).rpartition(".")[0]
+    events = (
+        private.events_of_run(context.instance, context.run.run_id, {DagsterEventType.STEP_OUTPUT}) if graph else []
+    )
+    for event in reversed(events):
+        if (event.step_key or "").rpartition(".")[0] == graph and key in (metadata := private.metadata_of(event)):
+            return metadata
     return {}
 
 

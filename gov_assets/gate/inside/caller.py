@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from gov_assets.dbt.invoke import Event
-from gov_assets.gate.inside.channel import Answer, Channel, Hello, Order, Problem, Work
+from gov_assets.gate.inside.channel import Answer, Channel, Hello, Order, Problem, Silence, Work
 from gov_assets.gate.news import Ended, News, Ran
 from gov_assets.gate.request import Request
 from gov_assets.gate.workspace import Workspace
@@ -30,11 +30,10 @@ def build(workspace: Workspace, request_for: Callable[[str], Request], log: Log)
     """`request_for` gets the name of the target, as dbt has resolved it."""
 
     def order(target: str) -> Order:
-        return order_for(workspace, "build", request=request_for(target))
+        return order_for(workspace, "build", request=request_for(target), table_facts=workspace.table_facts)
 
-    with contextlib.closing(
-        _converse(workspace, ["build", "--no-write-json", *workspace.dbt_flags], order, log)
-    ) as said:
+    command = ["build", "--no-write-json", *workspace.dbt_flags, *workspace.build_flags]
+    with contextlib.closing(_converse(workspace, command, order, log)) as said:
         yield from (message for message in said if not isinstance(message, Answer))
 
 
@@ -65,6 +64,8 @@ def _converse(
             for message in invocation.events():
                 if isinstance(message, Event):
                     log(message.message)
+                    continue
+                if isinstance(message, Silence):
                     continue
                 if isinstance(message, Hello):
                     has_parsed = True

@@ -28,6 +28,8 @@ class Hello(Struct, frozen=True, tag=True):
     """dbt has parsed the project. The reply is an Order."""
 
     target: str
+    # False for a command such as `compile`, of which only the hooks are judged.
+    builds: bool = True
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -38,6 +40,10 @@ class Order(Struct, frozen=True, kw_only=True):
     state_path: str | None = None
     use_cache: bool = True
     request: Request = Request()
+    # The command line says what is built, and the request only adds freshness and failed tests.
+    keeps_selection: bool = False
+    # What to look up about each table that is built: `row_count`, `column_metadata`.
+    table_facts: tuple[str, ...] = ()
     # The nodes to render, or the sources to measure.
     nodes: tuple[str, ...] = ()
     trusting: bool = False
@@ -58,6 +64,10 @@ Message = Hello | Answer | Problem | Ran | Found | Ended
 _decode_message = msgspec.json.Decoder(Message).decode
 
 
+class Silence:
+    """The last thing in a channel's inbox."""
+
+
 class Caller:
     """gov-dbt's end. If the caller is gone, sending raises, and the gate holds whatever it was judging."""
 
@@ -71,8 +81,8 @@ class Caller:
         port, _, key = os.environ.pop(_VARIABLE, "").partition(":")
         return cls(Client((_LOOPBACK, int(port)), authkey=key.encode())) if key else None
 
-    def greet(self, target: str) -> Order:
-        return msgspec.json.decode(self.tell(Hello(target)), type=Order)
+    def greet(self, target: str, builds: bool) -> Order:
+        return msgspec.json.decode(self.tell(Hello(target, builds)), type=Order)
 
     def tell(self, message: Message) -> bytes:
         with self._lock:
@@ -103,6 +113,7 @@ class Channel(contextlib.AbstractContextManager["Channel"]):
         with contextlib.suppress(EOFError, OSError), self._connection or contextlib.nullcontext():
             while self._connection:
                 self.inbox.put(_decode_message(self._connection.recv_bytes()))
+        self.inbox.put(Silence())
 
     def reply(self, order: Order | None = None) -> None:
         with contextlib.suppress(OSError):

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gov_assets.dbt.inside.session import Refusal, Session
+from gov_assets.dbt.inside.table_facts import table_facts
 from gov_assets.dbt.manifest import MANIFEST, decode_manifest
 from gov_assets.dbt.results import NodeResult
 from gov_assets.gate.gate import Gate
@@ -17,7 +18,7 @@ from gov_assets.gate.gather import Gatherer, Setup
 from gov_assets.gate.inside.channel import Answer, Caller, Order, Problem
 from gov_assets.gate.inside.doorman import Doorman
 from gov_assets.gate.inside.sight import SessionSight, warehouse_of
-from gov_assets.gate.news import News
+from gov_assets.gate.news import News, Ran
 from gov_assets.gate.request import Request
 from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
@@ -47,10 +48,11 @@ class Entry:
         self._prepared: tuple[Project, Setup] | None = None
         self._gate: Gate | None = None
         self._doorman: Doorman | None = None
+        self._table_facts: dict[str, dict[str, Any]] = {}
 
     def task(self, session: Session, proceed: Callable[[], Any]) -> Any:
         self._session, self._prepared, self._gate, self._doorman = session, None, None, None
-        self._order = self._caller.greet(session.target.name) if self._caller else None
+        self._order = self._caller.greet(session.target.name, session.builds) if self._caller else None
         try:
             if self._order and self._order.work != "build":
                 return self._answer(self._order)
@@ -64,7 +66,7 @@ class Entry:
     def _run(self, proceed: Callable[[], Any]) -> Any:
         if self._session.builds:
             (self._session.target_folder / FINDINGS_FILE).unlink(missing_ok=True)
-        if self._order:
+        if self._order and not self._order.keeps_selection:
             project = self._prepare()[0]
             self._order = replace(self._order, request=self._order.request.without(project.disabled.keys()))
             self.selection = self._order.request.work(project)
@@ -127,11 +129,13 @@ class Entry:
             return
         project, setup = self._prepare()
         node_ids = node_ids & project.nodes.keys() if session.builds else frozenset()
-        by_hand = Request(models=frozenset(key for key in node_ids if project.nodes[key].is_buildable))
+        request = self._order.request if self._order else Request()
+        if self.selection is None:
+            request = replace(request, models=frozenset(key for key in node_ids if project.nodes[key].is_buildable))
         sight = SessionSight(session, project, setup)
         gatherer = Gatherer(project, setup, sight)
         gatherer.read_dropped_tags()
-        self._gate = Gate(gatherer, self._order.request if self._order else by_hand, node_ids, self._tell)
+        self._gate = Gate(gatherer, request, node_ids, self._tell)
         self._gate.invocation_id = session.invocation_id
         self._doorman = Doorman(session, self._gate, sight, gatherer.index, hooks_only=not session.builds)
         session.guard_with(self._doorman)
@@ -140,6 +144,8 @@ class Entry:
         self._gate.open()
 
     def _tell(self, news: News) -> None:
+        if isinstance(news, Ran):
+            news = replace(news, **self._table_facts.pop(news.result.unique_id, {}))
         if self._caller:
             self._caller.tell(news)
 
@@ -193,6 +199,8 @@ class Entry:
     def built(self, node_id: str) -> None:
         if self._doorman:
             self._doorman.built(node_id)
+        if self._order and self._order.table_facts:
+            self._table_facts[node_id] = table_facts(self._session, node_id, self._order.table_facts)
 
     def hook_rendered(self, node_id: str, sql: str) -> None:
         if self._doorman:

@@ -33,6 +33,7 @@ class Stage:
         wanted = set(self.nodes)
         selection = self._selectors.exactly(wanted)
         arguments = ["--select", *selection, "--indirect-selection", "empty", *self._workspace.dbt_flags]
+        arguments += self._workspace.build_flags
         waiting = {node_id for node_id in wanted if not self._project.nodes[node_id].is_ephemeral}
         yield from (NodeResult(node_id, "success") for node_id in wanted - waiting)
         with self._workspace.dbt.run("build", *arguments) as build:

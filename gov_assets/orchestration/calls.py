@@ -1,0 +1,194 @@
+"""The calls of dbt that a team's own op makes. Each starts gov-dbt instead, and a thread listens to it."""
+
+import contextlib
+import functools
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Set
+from pathlib import Path
+from typing import Any
+
+from dagster import AssetCheckKey, Failure, OpExecutionContext
+from dagster_dbt import DbtCliInvocation, DbtCliResource
+
+from gov_assets.dbt.invoke import beside_python, other_executable
+from gov_assets.dbt.manifest import MANIFEST
+from gov_assets.gate.inside.channel import Channel, Hello, Order, Problem, Silence
+from gov_assets.gate.news import NodeVerdict, Ran
+from gov_assets.gate.request import Request
+from gov_assets.gate.workspace import Workspace
+from gov_assets.model.errors import GovError
+from gov_assets.model.run import RunReport
+from gov_assets.orchestration import private
+from gov_assets.orchestration.recording import Recording
+from gov_assets.orchestration.run_options import allowed_stale
+
+HOW_TO_CALL = "Call dbt with `dbt.cli([...], context=context)` on a DbtCliResource, and leave its dbt_executable unset."
+_BUILDS_WITH_DBT = re.compile(r"(?:^|[\s/;&|])(?:gov-)?dbtf?\s(?:.*\s)?(?:build|run|seed|snapshot|retry)(?![\w-])")
+_starting = threading.RLock()
+_open: list["Calls"] = []
+
+
+class Call:
+    """One invocation. What it says is stored at once, while the team's code reads dbt's output."""
+
+    def __init__(self, context: OpExecutionContext, project: str, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.channel = Channel()
+        self.invocation: DbtCliInvocation | None = None
+        self.verdicts: dict[str, NodeVerdict] = {}
+        self.problem: Exception | None = None
+        self._context = context
+        self._recording = Recording(context, project)
+        self._hello: Hello | None = None
+        self._report: RunReport | None = None
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def _listen(self) -> None:
+        try:
+            while not isinstance(message := self.channel.inbox.get(), Silence):
+                if isinstance(message, Hello):
+                    self._hello = message
+                    self.channel.reply(self._order(message))
+                elif isinstance(message, Problem):
+                    self.problem = GovError(message.message)
+                    self.channel.reply()
+                else:
+                    self._take(message)
+        except Exception as error:
+            self.problem = error
+        finally:
+            # Unheard, gov-dbt starts no further node.
+            self.channel.hang_up()
+
+    def _take(self, news: Any) -> None:
+        self._recording.take(news)
+        if isinstance(news, Ran):
+            self.verdicts |= {news.verdict.node: news.verdict} if news.verdict else {}
+            return
+        if ended := self._recording.ended:
+            self.verdicts |= {verdict.node: verdict for verdict in ended.verdicts}
+            # Before the next call, which may depend on a test that has passed here.
+            self._report = self._recording.close(None)
+        self.channel.reply()
+
+    def _order(self, hello: Hello) -> Order:
+        failed_tests = self._recording.failed_tests(hello.target)
+        request = Request(
+            freshness={},
+            allow_stale=allowed_stale(self._context),
+            failed_tests=failed_tests if self.workspace.config.tests.remember_failures else frozenset(),
+        )
+        state = self.workspace.state_path
+        return Order(
+            work="build",
+            keeps_selection=True,
+            request=request if hello.builds else Request(),
+            state_path=str(state) if state and (state / MANIFEST).is_file() else None,
+        )
+
+    def finish(self, wait: bool) -> RunReport | None:
+        """None for a command that builds nothing. `wait` lets a dbt that still runs come to its end."""
+        invocation = self.invocation
+        if invocation and wait and invocation.process.poll() is None:
+            invocation.is_successful()
+        if self._hello is None or (invocation and invocation.process.poll() is None):
+            self.channel.hang_up()
+        self._listener.join()
+        if self._report:
+            return self._report
+        errors = private.logged_errors(invocation) if invocation and not (self._hello or self.problem) else []
+        if self.problem or (self._hello and self._hello.builds):
+            return self._recording.close(self.problem)
+        if errors and invocation and _BUILDS_WITH_DBT.search(invocation.dbt_command):
+            return self._recording.close(GovError(self.workspace.dbt.scrubbed(errors[0])))
+        return None
+
+
+class Calls:
+    """`hidden` are the gate's checks, of which dagster-dbt must not learn."""
+
+    def __init__(self, context: OpExecutionContext, project: str, hidden: Set[AssetCheckKey]) -> None:
+        self.made: list[Call] = []
+        # A call that was stopped fails the run, even if the team's code catches that.
+        self.refusal: Failure | None = None
+        self.context = context
+        self._project = project
+        self._hidden = hidden
+        self._is_starting = False
+
+    @contextlib.contextmanager
+    def gated(self) -> Iterator[None]:
+        _install()
+        _open.append(self)
+        try:
+            yield
+        finally:
+            _open.remove(self)
+
+    def start(self, cli: Callable[..., Any], dbt: DbtCliResource, *arguments: Any, **keywords: Any) -> Any:
+        # The bare name is dagster-dbt's default.
+        if dbt.dbt_executable != "dbt" and other_executable(dbt.dbt_executable):
+            self._refuse(
+                f"The gate cannot enter {dbt.dbt_executable}. Set dbt_executable='dbt' for the dbt-core beside "
+                "gov_assets, or load the project with GovernedProject(dbt_executable=...), which builds in stages."
+            )
+        call = Call(self.context, self._project, workspace_of(dbt))
+        self.made.append(call)
+        gov_dbt = dbt.model_copy(update={"dbt_executable": beside_python("gov-dbt") or "gov-dbt"})
+        context = keywords.get("context")
+        if context is not None:
+            keywords["context"] = private.without_checks(context, self._hidden)
+        # dagster-dbt takes no variables for dbt but those of this process.
+        with _starting:
+            os.environ.update(call.channel.environ)
+            self._is_starting = True
+            try:
+                call.invocation = invocation = cli(gov_dbt, *arguments, **keywords)
+            finally:
+                self._is_starting = False
+                for name in call.channel.environ:
+                    del os.environ[name]
+        invocation.context = context
+        return invocation
+
+    def watch_process(self, command: Any) -> None:
+        words = [command] if isinstance(command, str | bytes | os.PathLike) else command
+        if not self._is_starting and _BUILDS_WITH_DBT.search(" ".join(map(os.fsdecode, words))):
+            self._refuse(f"This op started a dbt that is not gated. {HOW_TO_CALL}")
+
+    def _refuse(self, message: str) -> None:
+        self.refusal = Failure(message, allow_retries=False)
+        raise self.refusal
+
+
+def workspace_of(dbt: DbtCliResource) -> Workspace:
+    return Workspace(
+        project_dir=Path(dbt.project_dir),
+        profiles_dir=Path(dbt.profiles_dir) if dbt.profiles_dir else None,
+        target_name=dbt.target,
+        profile_name=dbt.profile,
+        state_path=Path(dbt.state_path) if dbt.state_path else None,
+    )
+
+
+@functools.cache
+def _install() -> None:
+    """On the class, so that it also holds for a subclass, and for a resource that the op makes itself."""
+    cli = DbtCliResource.cli
+
+    @functools.wraps(cli)
+    def gated_cli(dbt: DbtCliResource, *arguments: Any, **keywords: Any) -> Any:
+        context = keywords.get("context")
+        own = [calls for calls in _open if context is None or calls.context.run.run_id == context.run.run_id]
+        return own[-1].start(cli, dbt, *arguments, **keywords) if own else cli(dbt, *arguments, **keywords)
+
+    def audit(event: str, details: tuple[Any, ...]) -> None:
+        if _open and event in ("subprocess.Popen", "os.system"):
+            _open[-1].watch_process(details[1] if event == "subprocess.Popen" else details[0])
+
+    DbtCliResource.cli = gated_cli  # type: ignore[method-assign,assignment]
+    sys.addaudithook(audit)

@@ -1,0 +1,61 @@
+"""What a run's arguments, tags and partitions mean for dbt."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from datetime import UTC
+
+import yaml
+from dagster import OpExecutionContext, TimeWindowPartitionsDefinition
+
+from gov_assets.gate.workspace import Workspace
+from gov_assets.model.errors import GovError
+from gov_assets.orchestration import private
+from gov_assets.orchestration.specs import Specs
+
+CliArgs = Sequence[str] | Callable[[OpExecutionContext], Sequence[str]]
+
+_ALLOW_STALE = "gov_allow_stale/"
+# The gate has to know these before dbt starts, so each has an argument of its own.
+_INSTEAD = {
+    "the arguments `select`, `exclude` and `selector`": ("-s", "--select", "-m", "--models", "--exclude", "--selector"),
+    "the arguments of GovernedProject": ("-t", "--target", "--profile", "--profiles-dir", "--project-dir", "--state"),
+}
+
+
+def with_cli_args(workspace: Workspace, arguments: Sequence[str]) -> Workspace:
+    """They may start with `build`, as those of dagster-dbt's component do."""
+    arguments = arguments[1:] if list(arguments[:1]) == ["build"] else arguments
+    if arguments and not arguments[0].startswith("-"):
+        raise GovError(f"cli_args: the command is always `build`. For `{arguments[0]}`, use @governed_dbt_assets.")
+    for remedy, flags in _INSTEAD.items():
+        if flag := next((each for each in arguments if each.partition("=")[0] in flags), None):
+            raise GovError(f"cli_args: {flag} cannot be given here. Use {remedy}.")
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--vars", default="{}")
+    parser.add_argument("--full-refresh", "-f", action="store_true")
+    try:
+        known, others = parser.parse_known_args(arguments)
+        variables = {**workspace.variables, **yaml.safe_load(known.vars)}
+    except (argparse.ArgumentError, yaml.YAMLError, TypeError):
+        raise GovError("cli_args: --vars needs a YAML mapping.") from None
+    full_refresh = workspace.full_refresh or known.full_refresh
+    return workspace.reloaded(variables=variables, full_refresh=full_refresh, build_flags=tuple(others))
+
+
+def event_times(context: OpExecutionContext, selected: Specs) -> list[str]:
+    """Without these, dbt builds a microbatch model's latest batches, whichever partitions the run is for."""
+    for spec in selected.assets if private.has_partitions(context) else ():
+        partitions = spec.partitions_def
+        is_batched = selected.node_by_asset[spec.key] in selected.microbatch_models
+        if is_batched and isinstance(partitions, TimeWindowPartitionsDefinition):
+            keys = context.partition_key_range
+            start = partitions.time_window_for_partition_key(keys.start).start.astimezone(UTC)
+            end = partitions.time_window_for_partition_key(keys.end).end.astimezone(UTC)
+            return ["--event-time-start", f"{start:%Y-%m-%dT%H:%M:%S}", "--event-time-end", f"{end:%Y-%m-%dT%H:%M:%S}"]
+    return []
+
+
+def allowed_stale(context: OpExecutionContext) -> dict[str, str]:
+    """From the run's tags, since the config of a team's own op is theirs."""
+    tags = context.run.tags
+    return {key.removeprefix(_ALLOW_STALE): reason for key, reason in tags.items() if key.startswith(_ALLOW_STALE)}
