@@ -21,7 +21,7 @@ def load_rules(config_path: Path, names: Sequence[str], own_codes: Container[str
     rules: dict[str, Rule] = {}
     for index, name in enumerate(names):
         with _loading, _importing_from(config_path.parent):
-            path, package = _find(name, config_path.parent)
+            path, package = find_rules(name, config_path.parent)
             found = _run(path, package) if path else []
         if not found:
             problem = f"{path} has no @rule function." if path else f"there is no file or module '{name}'."
@@ -38,7 +38,7 @@ def _place(rule: Rule) -> str:
     return f"{rule.path}:{rule.line}"
 
 
-def _find(name: str, folder: Path) -> tuple[Path | None, str]:
+def find_rules(name: str, folder: Path) -> tuple[Path | None, str]:
     """The source file, and the package that it is part of."""
     if name.lower().endswith(".py") or "/" in name:
         path = (folder / Path(name).expanduser()).resolve()

@@ -141,3 +141,9 @@ def test_any_file_name_makes_one_valid_line_that_matches_it(path):
     line = OwnersFile(f"{pattern_for(path)} @acme/team\n").deciding_line(path)
 
     assert line and line.owners == ("@acme/team",)
+
+
+def test_the_files_of_a_teams_rules_belong_to_governance(repository):
+    (repository.root / "conventions.py").touch()
+    config = Config(codeowners=CodeownersConfig(TEAMS, "@acme/platform"), rules=("conventions.py",))
+    assert "dbt/conventions.py" in ownership(SHOP, config, repository.root, repository.folder, None).gate_paths

@@ -55,7 +55,8 @@ select seen from {{ ref('days') }} cross join main.unlisted
 """
 
 
-def test_a_backfill_builds_its_days_and_automation_goes_on_below_a_warning(tmp_path):
+def test_a_backfill_builds_its_days_and_automation_goes_on_below_a_warning(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     files = {"models/days.sql": "{{ config(event_time='seen') }}" + DAYS, "models/unlisted.sql": "select 1 as n"}
     folder = tiny(tmp_path / "dbt", files | {"models/batched.sql": BATCHED})
     folder.write({"../location.py": AUTOMATED, "../workspace.yaml": WORKSPACE, "../dagster.yaml": SETTINGS})

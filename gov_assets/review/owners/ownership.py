@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.project import READABLE_KINDS, Project
 from gov_assets.review.owners.file import is_owner
 from gov_assets.settings.files import load_yaml
+from gov_assets.settings.rule_files import find_rules
 
 # In the order in which GitHub looks for one.
 CODEOWNERS_PLACES = (".github/CODEOWNERS", "CODEOWNERS", "docs/CODEOWNERS")
@@ -64,7 +65,7 @@ def ownership(project: Project, config: Config, root: Path, repository: Path, co
             (ungrouped if is_protected else others).update(paths)
     # A file that also describes models stays with their team.
     group_files = set(_inside(repository, [root / group.path for group in project.groups.values() if group.path]))
-    gate = [*_gate_paths(root, repository, config_path), *sorted(group_files - teams.keys())]
+    gate = [*_gate_paths(root, repository, config_path, config.rules), *sorted(group_files - teams.keys())]
     return Ownership(governance, list(dict.fromkeys(gate)), dict(teams), ungrouped - teams.keys(), others)
 
 
@@ -87,9 +88,10 @@ def _owners(written: str | tuple[str, ...], place: str) -> Owners:
     return owners
 
 
-def _gate_paths(root: Path, repository: Path, config_path: Path | None) -> list[str]:
+def _gate_paths(root: Path, repository: Path, config_path: Path | None, rules: Sequence[str]) -> list[str]:
     settings = load_yaml(root / PROJECT_FILE)
     files = [*(root / name for name in (*_IN_PROJECT, "governance.yml")), *filter(None, [config_path])]
+    files += filter(None, (find_rules(name, config_path.parent if config_path else root)[0] for name in rules))
     folders = [
         *(settings.get("macro-paths") or ["macros"]),
         # dbt reads macros from here too.
