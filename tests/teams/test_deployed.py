@@ -84,7 +84,8 @@ import dagster as dg
 from gov_assets import build_definitions
 
 below = dg.asset(name="export", deps=["healthy"])(lambda: None)
-defs = dg.Definitions.merge(build_definitions("dbt"), dg.Definitions(assets=[below], executor=dg.in_process_executor))
+own = {"assets": [below], "jobs": [dg.define_asset_job("everything")], "executor": dg.in_process_executor}
+defs = dg.Definitions.merge(build_definitions("dbt"), dg.Definitions(**own))
 """
 
 
@@ -113,8 +114,9 @@ def test_the_ui_leads_to_a_stale_source_previews_the_sensor_and_builds_what_was_
             return len(runs := [run for run in instance.get_runs() if run.is_finished]) == count and runs
 
         try:
-            page.goto(f"{url}/asset-groups/")
+            page.goto(f"{url}/locations/tiny/jobs/everything")
             page.get_by_role("button", name="Materialize all").click()
+            page.get_by_text("Launched run").wait_for()
             (failed,) = wait_for(lambda: finished_runs(1))
             assert failed.is_failure
             assert instance.get_latest_materialization_event(key("export"))
