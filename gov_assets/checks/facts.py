@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import TYPE_CHECKING
 
+from gov_assets.model.baseline import Baseline
 from gov_assets.model.config import Config
 from gov_assets.model.finding import Finding
 from gov_assets.model.graph import Graph
@@ -31,6 +32,13 @@ class Facts:
     tables: Mapping[str, TableState] = field(default_factory=dict)
     # The columns that a model's SQL would give, where the warehouse was asked.
     dry_run_columns: Mapping[str, TableState] = field(default_factory=dict)
+    # The tables that this run is about to replace or add to, as they were before it.
+    old_tables: Mapping[str, TableState] = field(default_factory=dict)
+    # The incremental models and snapshots whose tables it makes anew.
+    full_refreshes: Set[str] = frozenset()
+    # Where the table of a node with tags lands, such as `EU`.
+    locations: Mapping[str, str] = field(default_factory=dict)
+    baseline: Baseline = frozenset()
     # Production's project.
     state: Project | None = None
     # Nodes outside the scope, judged only for what they read inside it.

@@ -11,7 +11,7 @@ from gov_assets.model.config import Config
 from gov_assets.model.finding import GOVERNANCE, Finding, finding
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Freshness, Node, Project
-from gov_assets.model.tags import declared_tags, same_tag, tag_label
+from gov_assets.model.tags import declared_marks, declared_tags, same_tag, tag_label
 
 _REMEDY = "have the owner approve this, or undo it."
 _LISTED = 5
@@ -85,6 +85,11 @@ def _tags(old: Node, new: Node, facts: Facts) -> Iterator[tuple[str, str]]:
             strongest = next((entry for entry in ranked if same_tag(entry, tag) or same_tag(entry, other)), None)
             if strongest is None or same_tag(strongest, tag):
                 yield path, f"changes the tag on {path} from {label} to {tag_label(other, settings)}"
+    marks = {path.casefold(): found for path, found in declared_marks(new, settings.from_meta).items()}
+    for path, found in declared_marks(old, settings.from_meta).items():
+        if not (selected and path.partition(".")[0].casefold() not in selected):
+            lost = (mark for mark in found if mark not in marks.get(path.casefold(), ()))
+            yield from ((path, f"loses {mark} on {path}") for mark in lost)
     already = {column.name.casefold() for column in old.columns if column.meta_value("declassified")}
     for column in new.columns:
         if (reason := column.meta_value("declassified")) and column.name.casefold() not in already:

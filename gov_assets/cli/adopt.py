@@ -56,7 +56,7 @@ def adopt(
     if adopted.written:
         click.echo(f"Rules for {count(adopted.written, 'node')}.", err=True)
 
-    now = standing(adopted.project, facts, baseline)
+    now = standing(adopted.project, facts, baseline, is_growing=is_first or grow)
     added = now.new_entries if is_first or grow else Baseline()
     removed = now.fixed if prune else Baseline()
     if is_first or added or removed:

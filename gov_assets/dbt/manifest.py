@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from gov_assets.dbt import manifest_schema as schema
+from gov_assets.dbt.profile import dbt_variable
 from gov_assets.dbt.project_file import ProjectFile, read_project_file
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Column, Freshness, Group, Macro, Node, Project, TestSettings
@@ -97,6 +98,7 @@ class _NodeReader:
         self.settings = settings
         self.known = known
         self.with_columns = with_columns
+        self.stores_failures = (dbt_variable("STORE_FAILURES") or "").lower() in ("1", "true", "t", "yes", "y", "on")
 
     def path(self, package: str, path: str) -> str:
         path = path.replace("\\", "/").removeprefix("./")
@@ -157,8 +159,11 @@ class _NodeReader:
             deprecation_date=raw.deprecation_date,
             snapshot_columns=_snapshot_columns(config) if raw.resource_type == "snapshot" else (),
             snapshot_key=str(config.unique_key or "") if raw.resource_type == "snapshot" else "",
+            snapshot_time=str(config.updated_at or "") if raw.resource_type == "snapshot" else "",
+            partition_pseudocolumn=_partition_pseudocolumn(config.partition_by),
+            is_foreign=raw.resource_type == "model" and raw.package_name != self.settings.name and _has_no_code(raw),
             freshness=_freshness(raw) if raw.resource_type == "source" else None,
-            test=_test(raw, config) if raw.resource_type in ("test", "unit_test") else None,
+            test=_test(raw, config, self.stores_failures) if raw.resource_type in ("test", "unit_test") else None,
             raw_sql=raw.raw_code or "",
             compiled_sql=raw.compiled_code,
             raw_hooks=(*setup, *_hooks(config.post_hook)),
@@ -185,6 +190,15 @@ def _snapshot_columns(config: schema.NodeConfig) -> tuple[str, ...]:
     return tuple(renamed.get(name) or name for name in _SNAPSHOT_COLUMNS + deleted)
 
 
+def _partition_pseudocolumn(partition_by: Any) -> str | None:
+    is_by_ingestion = isinstance(partition_by, dict) and partition_by.get("time_ingestion_partitioning")
+    return str(partition_by.get("field")) if is_by_ingestion else None
+
+
+def _has_no_code(raw: schema.RawNode) -> bool:
+    return not raw.raw_code and not raw.compiled_code
+
+
 def _freshness(raw: schema.RawNode) -> Freshness | None:
     def seconds(threshold: schema.Threshold | None) -> float | None:
         if threshold is None or threshold.count is None or threshold.period not in _SECONDS:
@@ -200,13 +214,17 @@ def _freshness(raw: schema.RawNode) -> Freshness | None:
     )
 
 
-def _test(raw: schema.RawNode, config: schema.NodeConfig) -> TestSettings:
+def _test(raw: schema.RawNode, config: schema.NodeConfig, stores_by_default: bool) -> TestSettings:
+    stores = (
+        stores_by_default and raw.resource_type == "test" if config.store_failures is None else config.store_failures
+    )
     return TestSettings(
         severity=(config.severity or "error").lower(),
         attached_to=raw.attached_node or _tested_source(raw),
         column=raw.column_name,
         generic_name=raw.test_metadata.name if raw.test_metadata else None,
-        stores_failures=bool(config.store_failures) or config.store_failures_as in ("table", "view"),
+        stores_failures=stores or config.store_failures_as in ("table", "view"),
+        stores_as_view=config.store_failures_as == "view",
     )
 
 

@@ -56,6 +56,8 @@ class NodeConfig(Struct, gc=False):
     store_failures_as: str | None = None
     snapshot_meta_column_names: dict[str, str | None] | None = None
     unique_key: Any = None
+    updated_at: Any = None
+    partition_by: Any = None
     hard_deletes: str | None = None
 
 

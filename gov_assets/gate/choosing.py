@@ -9,7 +9,7 @@ from gov_assets.dbt.selection import select
 from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project
-from gov_assets.model.tags import declared_tags
+from gov_assets.model.tags import declared_marks, declared_tags
 
 
 def choose(workspace: Workspace, project: Project, selectors: Iterable[str], offline: bool = False) -> set[str]:
@@ -23,14 +23,16 @@ def choose(workspace: Workspace, project: Project, selectors: Iterable[str], off
         if state and term == "state:modified":
             # dbt does not count a changed policy tag as a change.
             kept = (node for node in project.nodes.values() if node.id in state.nodes)
-            found |= {node.id for node in kept if _tagging(node) != _tagging(state.nodes[node.id])}
+            keys = workspace.config.policy_tags.from_meta
+            found |= {node.id for node in kept if _tagging(node, keys) != _tagging(state.nodes[node.id], keys)}
         return found
 
     return select(project, selectors, fallback)
 
 
-def _tagging(node: Node) -> object:
-    return declared_tags(node), {column.name for column in node.columns if column.meta_value("declassified")}
+def _tagging(node: Node, mark_keys: tuple[str, ...]) -> object:
+    declassified = {column.name for column in node.columns if column.meta_value("declassified")}
+    return declared_tags(node), declared_marks(node, mark_keys), declassified
 
 
 def _listed(workspace: Workspace, project: Project, term: str) -> set[str]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from msgspec.structs import replace
 
 from gov_assets.checks.contract import drift
+from gov_assets.checks.policy_tags.blind_spots import may_hold_tags
 from gov_assets.checks.project_rules.rules import NEEDS_READERS_SQL, rated_flags
 from gov_assets.dbt.locate import Locator
 from gov_assets.dbt.results import BUILT, NodeResult, contract_refusals
@@ -93,6 +94,7 @@ class Gate:
                 # One of those hooks may have loaded it.
                 self._measured = {key: found for key, found in self._measured.items() if found.status == "pass"}
             self._measure(self.graph.above(self._request.models) | self._request.checked)
+            self._judge_all(self._gatherer.read_destinations(self._unbuilt, with_old_tables=True))
             settled = self._scope - self.graph.below(self.selected)
             if self.selected:
                 # No query is sent for a node that is known to be at fault.
@@ -113,6 +115,15 @@ class Gate:
             self._gatherer.learn(node_id, rendered)
             if is_final and drift.needs_dry_run(self.project.nodes[node_id]):
                 self._to_dry_run.add(node_id)
+
+    def expect_full_refresh(self, node_id: str) -> None:
+        with self._changes:
+            self._gatherer.full_refreshes.add(node_id)
+            self._gatherer.changed.add(node_id)
+
+    def holds_tagged_values(self, node_id: str) -> bool:
+        with self._changes:
+            return may_hold_tags(self.project, self._facts, node_id)
 
     def add_finding(self, item: Finding) -> None:
         with self._changes:
@@ -177,6 +188,8 @@ class Gate:
             if self._catch_up(others):
                 return True
         gatherer.trace({node_id} if is_rendered else set())
+        if (node.kind == "operation" or node.test) and node_id in gatherer.changed:
+            gatherer.trace_named(node_id, self.selected, may_read_tables=self._has_begun)
         if node_id in self._to_dry_run:
             self._to_dry_run.remove(node_id)
             if node_id not in gatherer.dry_run_columns and (columns := gatherer.dry_run(node_id)):

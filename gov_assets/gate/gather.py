@@ -21,6 +21,7 @@ from gov_assets.model.graph import Graph
 from gov_assets.model.project import Node, Project, Rendered, reachable
 from gov_assets.model.rule import Rule
 from gov_assets.model.table import LiveTable, Measurement, MissingTable, TableState, UnreadableTable
+from gov_assets.model.tags import declared_tags
 from gov_assets.warehouses.base import Warehouse
 from gov_assets.warehouses.kinds import kind_of
 
@@ -65,6 +66,9 @@ class Gatherer:
         self.project = dataclasses.replace(project, nodes=self._nodes)
         self.tables: dict[str, TableState] = dict(catalog)
         self.dry_run_columns: dict[str, TableState] = {}
+        self.old_tables: dict[str, TableState] = {}
+        self.full_refreshes: set[str] = set()
+        self.locations: dict[str, str] = {}
         self.events: list[Finding] = []
         self.why_no_sql: dict[str, str] = {}
         # dbt's message for each node whose Jinja is wrong.
@@ -73,7 +77,8 @@ class Gatherer:
         self.changed: set[str] = set()
         self._seeds: dict[str, TableState] = {}
         self._looked_up: set[str] = set()
-        self._tracer = Tracer(self.project, ChainMap(self._seeds, self.tables), setup.cache_dir)
+        marks = setup.config.policy_tags.from_meta
+        self._tracer = Tracer(self.project, ChainMap(self._seeds, self.tables), setup.cache_dir, marks)
         self.index, self.lineage = self._tracer.index, self._tracer.lineage
         self.graph = Graph(self.project, self.lineage.twins)
         self._excluded_kinds = Authorizer(project, setup.config).excluded_kinds
@@ -87,6 +92,9 @@ class Gatherer:
             lineage=self.lineage,
             tables=self.tables,
             dry_run_columns=self.dry_run_columns,
+            old_tables=self.old_tables,
+            full_refreshes=self.full_refreshes,
+            locations=self.locations,
             state=setup.state,
             why_no_sql=self.why_no_sql,
             rules=setup.rules,
@@ -134,6 +142,7 @@ class Gatherer:
             setup_sql=_joined(old.setup_sql, rendered.setup),
             hook_sql=_joined(old.hook_sql, rendered.hooks),
             opaque_hooks=_joined(old.opaque_hooks, rendered.opaque),
+            fetched=tuple(dict.fromkeys((*old.fetched, *rendered.fetched))),
         )
         if sql is not None:
             self.why_no_sql.pop(node_id, None)
@@ -152,6 +161,33 @@ class Gatherer:
         traced = self._tracer.trace(node_ids)
         self.changed.update(traced)
         add_hidden_reads(self.graph, self.lineage, traced)
+
+    def trace_named(self, node_id: str, rebuilt: Set[str], may_read_tables: bool) -> None:
+        """A project's hook or a test makes no edge of what it names. Its copies need the tags of that all the same."""
+        traced, node = self.lineage.of(node_id), self._nodes[node_id]
+        if not traced.reads or not (traced.copies or (node.test and node.test.stores_failures and traced.hidden_reads)):
+            return
+        above: set[str] = set()
+        while (wider := self.graph.above(traced.reads)) != above:
+            above = wider
+            # What this run builds is rendered when its turn comes, and until then only for its columns.
+            unrendered = above - self.rendered
+            self.render(above, may_query=False)
+            self.rendered -= unrendered
+            self.read_tables(above - rebuilt if may_read_tables else set(), may_be_missing=True)
+            self.trace(above)
+        self._tracer.forget([node_id])
+        self.trace({node_id})
+
+    def read_destinations(self, node_ids: Set[str], with_old_tables: bool) -> set[str]:
+        """What decides whether a build would leave a table less protected. Returns the nodes with news."""
+        warehouse = self.setup.warehouse
+        if warehouse is None or not kind_of(self.project.adapter).has_policy_tags:
+            return set()
+        nodes = [node for node in map(self._nodes.__getitem__, sorted(node_ids)) if node.is_buildable]
+        self.locations |= warehouse.locations(filter(declared_tags, nodes))
+        self.old_tables |= warehouse.read_tables(node for node in nodes if with_old_tables and node.is_stored)
+        return self.locations.keys() | self.old_tables.keys()
 
     def read_tables(self, node_ids: Set[str], may_be_missing: bool = False) -> None:
         """Each table is read once. A model that was held or failed may never have had one."""
@@ -177,9 +213,9 @@ class Gatherer:
     def take_tables(self, tables: Mapping[str, TableState]) -> None:
         self.tables |= tables
         self.changed.update(tables)
-        for node_id in tables:
-            # A table adds nothing to the lineage of SQL whose columns are all known.
-            if self.lineage.shape(node_id) is None:
+        for node_id, table in tables.items():
+            # Where the columns of its SQL are all known, a table can only add a protection that flows from it.
+            if self.lineage.shape(node_id) is None or (isinstance(table, LiveTable) and table.protected):
                 self._outdate(node_id)
 
     def dry_run(self, node_id: str) -> TableState | None:
@@ -209,6 +245,8 @@ class Gatherer:
         self.changed.add(node_id)
 
     def has_code(self, node: Node) -> bool:
+        if node.is_foreign:
+            return False
         if node.kind in ("test", "analysis"):
             return node.kind not in self._excluded_kinds or bool(node.test and node.test.stores_failures)
         return node.kind in ("model", "snapshot", "function", "operation") or bool(node.raw_hooks)

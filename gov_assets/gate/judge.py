@@ -1,5 +1,6 @@
 """The checks over one set of facts, node by node -> one report."""
 
+import dataclasses
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ from gov_assets.model.graph import Graph
 from gov_assets.model.project import Project
 
 _POSITIONS = {code: position for position, code in enumerate(CODES)}
+_FOREIGN = "the manifest has neither their code nor their columns"
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Judge:
         self, graph: Graph, facts: Facts, words: Set[str] = ALL_WORDS, baseline: Baseline = frozenset()
     ) -> None:
         self._graph = graph
-        self._facts = facts
+        self._facts = facts = dataclasses.replace(facts, baseline=baseline)
         checks = chosen(words, facts.config, has_state=facts.state is not None, is_run=facts.freshness is not None)
         self._judges = [(check, check.prepare(graph, facts)) for check in checks]
         self._exemptions = Exemptions(graph.project, facts, baseline)
@@ -49,7 +51,9 @@ class Judge:
         is_in_scope = node_id in self._facts.scope
         verdict.unknown = []
         for check, judge_node in self._judges:
-            if is_in_scope or Need.READERS in check.needs:
+            if node.is_foreign and Need.COLUMNS in check.needs:
+                self._take(verdict, check, [Unknown("models of other projects", _FOREIGN, set(check.codes), True)])
+            elif is_in_scope or Need.READERS in check.needs:
                 self._take(verdict, check, judge_node(node))
         for item in self._facts.events:
             if item.node == node_id:

@@ -71,6 +71,8 @@ def gather_facts(
     for node_id, message in sorted(gatherer.errors.items()):
         if project.nodes[node_id].kind in ("model", "snapshot"):
             raise GovError(f"dbt compile failed: {message}")
+    if Need.TAGS in needs:
+        gatherer.read_destinations(scope, with_old_tables=False)
     if Need.DRY_RUNS in needs:
         fixed = (node for node in project.of_kind("model") if node.columns and has_fixed_columns(node))
         gatherer.dry_run_if_it_works(node.id for node in fixed if node.id in scope)

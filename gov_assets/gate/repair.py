@@ -34,6 +34,7 @@ def restore_tags(gatherer: Gatherer, node: Node) -> tuple[str, ...]:
         warehouse
         and kind_of(gatherer.project.adapter).has_policy_tags
         and node.is_stored
+        and node.materialized != "materialized_view"
         and isinstance(table, LiveTable)
     ):
         return ()

@@ -5,6 +5,9 @@ from sqlglot import exp
 from gov_assets.lineage.scope import Scope
 from gov_assets.lineage.values import Row
 
+# What becomes of a name without quotes, where one with quotes keeps its letter case.
+FOLDS = {"snowflake": str.upper, "postgres": str.lower}
+
 
 def column_name(item: exp.Expr, scope: Scope) -> str:
     """DuckDB spells a column as its table does, the others as the query does."""
@@ -29,6 +32,25 @@ def implicit_name(node: exp.Expr, dialect: str) -> str:
         call = node.sql(dialect="postgres").partition("(")[0]
         return call.lower() if call.isidentifier() else ""
     return ""
+
+
+def with_twins_apart(row: Row, items: list[exp.Expr], dialect: str) -> Row:
+    """`a as "contact", b as contact` are two columns. The one that can only be named with quotes keeps them."""
+    if len(row.index) == len(row.names):
+        return row
+    fold, names = FOLDS[dialect], list(row.names)
+    for item in items:
+        name = item.args.get("alias") if isinstance(item, exp.Alias) else item.this
+        if not isinstance(name, exp.Identifier) or not name.quoted or name.name == fold(name.name):
+            continue
+        # Behind a `*`, its place is counted from the end.
+        places = [place for place, other in enumerate(row.names) if other == name.name]
+        is_placed = not any(other.is_star for other in items[: item.index])
+        place = item.index if is_placed else len(row.names) - len(items) + (item.index or 0)
+        if place in places and sum(other.lower() == name.name.lower() for other in row.names) > 1:
+            names[place] = f'"{name.name}"'
+    kept = {name.strip('"').lower() for name in names if name.startswith('"')}
+    return Row([fold(name) if name.lower() in kept else name for name in names], row.values, row.rests)
 
 
 def numbered_twins(row: Row) -> Row:

@@ -22,6 +22,7 @@ _READING = _words("select with from ( values table show describe desc explain su
 _SESSION_ONLY = _words("set use declare commit rollback load")
 _CHANGING_FUNCTIONS = _words("nextval setval dblink_exec lo_export lo_import lo_unlink")
 _MAINTENANCE = _words("grant revoke drop alter truncate comment vacuum analyze refresh")
+_MAY_EXPORT = re.compile(r"(?i)\b(?:copy|export|unload)\b")
 _RUNS_TEXT = re.compile(r"(?i)\b(?:(?:query|query_table|identifier|table)\s*\(|execute\b|do\s*\$)")
 
 
@@ -33,6 +34,12 @@ class Write(NamedTuple):
     is_temporary: bool = False
     # The table whose rows it gets by a rename.
     renamed_from: Mention | None = None
+    # It makes a view or a routine, which holds no rows of its own.
+    only_defines: bool = False
+
+    @property
+    def copies_rows(self) -> bool:
+        return self.stores and not self.only_defines
 
 
 class TextRun(NamedTuple):
@@ -72,11 +79,12 @@ def _writes_at(found: Sequence[Token], words: Sequence[str], start: int) -> Iter
     if "schema" in between:
         table = Mention(table.written, (*table.parts, *name_parts("*")))
     stores = verb in ("insert", "update", "merge", "copy", "into") or (verb == "create" and _fills(rest))
-    yield Write(table, verb, stores, is_temporary=not between.isdisjoint(_TEMPORARY))
+    only_defines = not between.isdisjoint(_OBJECTS - {"table"}) and "materialized" not in between
+    yield Write(table, verb, stores, not between.isdisjoint(_TEMPORARY), only_defines=only_defines)
     is_rename = verb == "alter" and tuple(rest[:2]) in (("rename", "to"), ("swap", "with"))
     if is_rename and (new := _name_at(found, position + 3)):
         parts = (*table.parts[: -len(new.parts)], *new.parts)
-        yield Write(Mention(new.written, parts), "create", stores=True, renamed_from=table)
+        yield Write(Mention(new.written, parts), "create", stores=True, renamed_from=table, only_defines=only_defines)
     while verb in ("drop", "truncate") and words[position + 1] == "," and (table := _name_at(found, position + 2)):
         position += 2
         yield Write(table, verb)
@@ -96,6 +104,21 @@ def _name_at(found: Sequence[Token], position: int) -> Mention | None:
         return None
     parts = name_parts(found[position].text)
     return Mention(found[position].text, parts) if parts else None
+
+
+def exports(sql: str, dialect: str) -> bool:
+    """Whether it writes rows to a file: `copy ... to`, `copy into @stage`, `export data` or `unload`."""
+    if not _MAY_EXPORT.search(sql):
+        return False
+    found = tokens(sql, dialect)
+    words = [*(token.text.lower() for token in found), ";", ";"]
+    for position, word in enumerate(words[: len(found)]):
+        rest = words[position + 1 : words.index(";", position)] if word in ("copy", "export", "unload") else []
+        if rest and words[position - 1] in _BEFORE_STATEMENT - {"(", ")"}:
+            is_to_file = rest[0] == "into" and "".join(rest[1:2]).startswith(("@", "'"))
+            if word != "copy" or "to" in rest or is_to_file:
+                return True
+    return False
 
 
 def only_reads(sql: str, dialect: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from sqlglot import exp
 
 from gov_assets.lineage.casts import as_type
-from gov_assets.lineage.column_names import implicit_name
+from gov_assets.lineage.column_names import FOLDS, implicit_name
 from gov_assets.lineage.result import Known
 from gov_assets.lineage.scope import Scope
 from gov_assets.lineage.stars import chosen_columns, modified, star_of
@@ -72,8 +72,30 @@ def _parts(column: exp.Expr) -> list[str]:
 def _column(node: exp.Expr, scope: Scope) -> Value:
     name = node.this
     if isinstance(name, exp.Identifier):
+        if (
+            name.args.get("quoted")
+            and scope.context.dialect in FOLDS
+            and (twin := _quoted_twin(node, scope)) is not None
+        ):
+            return twin
         return scope.resolve(_parts(node) if node.args.get("table") else (name.this,))
     return _star(node, scope) if isinstance(name, exp.Star) else _by_position(node, scope)
+
+
+def _quoted_twin(column: exp.Expr, scope: Scope) -> "Value | None":
+    """`"contact"`, in a table that has `CONTACT` too."""
+    key = f'"{column.name}"'
+    rows = [scope.whole(_parts(column)[:-1])] if column.args.get("table") else scope.rows
+    return next((row.index[key.lower()] for row in rows if isinstance(row, Row) and key in row.names), None)
+
+
+def _literal(node: exp.Expr, scope: Scope) -> Value:
+    return scope.context.literal(node.name) if scope.context.literal else CLEAN
+
+
+def _is(node: exp.Expr, scope: Scope) -> Value:
+    """Whether there is a value says no more than `count` does."""
+    return CLEAN if isinstance(node.expression, exp.Null) else computed(node.iter_expressions(), scope)
 
 
 def _identifier(node: exp.Expr, scope: Scope) -> Value:
@@ -189,6 +211,9 @@ def _cast(node: exp.Expr, scope: Scope) -> Value:
 
 
 def _array(node: exp.Expr, scope: Scope) -> Value:
+    if any(star_of(element) or isinstance(element, exp.Columns) for element in node.expressions):
+        # `array_construct(*)` lists the columns, and is no array of rows.
+        return computed(node.expressions, scope)
     elements = [evaluate(element, scope) for element in node.expressions]
     return array_of(merge_all(elements, scope.context.structs_by_name))
 
@@ -357,6 +382,7 @@ _RULES: dict[type[exp.Expr], Rule] = {
     exp.ToMap: _map,
     exp.Array: _array,
     exp.Case: _case,
+    exp.Is: _is,
     exp.DPipe: _concatenated,
     exp.Distinct: _distinct,
     exp.WithinGroup: _within_group,
@@ -385,7 +411,8 @@ _RULES: dict[type[exp.Expr], Rule] = {
     **_each(_same_shape, exp.ArrayDistinct, exp.Flatten),
     **_each(_picked, exp.ArrayFirst, exp.ArrayLast),
     **_each(_first_argument, exp.ArgMax, exp.ArgMin, exp.ArrayFilter),
-    **_each(_nothing, exp.Literal, exp.Null, exp.DataType, exp.Exists, exp.Grouping, exp.GroupingId),
+    **_each(_literal, exp.Literal, exp.RawString, exp.ByteString, exp.National, exp.UnicodeString, exp.Heredoc),
+    **_each(_nothing, exp.Null, exp.DataType, exp.Exists, exp.Grouping, exp.GroupingId),
     **_each(_nothing, exp.Count, exp.CountIf, exp.ApproxDistinct, exp.RegrCount),
     **_each(_nothing, exp.Rank, exp.DenseRank, exp.PercentRank, exp.CumeDist, exp.RowNumber),
 }

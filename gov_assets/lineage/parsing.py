@@ -1,22 +1,25 @@
 """SQL to syntax trees, within limits. sqlglot is compiled, so recursion that is too deep would end the process."""
 
 import logging
-from functools import cache
+from functools import cache, partial
 
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
+from gov_assets.lineage.deep import with_room
 from gov_assets.lineage.pipes import without_pipes
 from gov_assets.lineage.respelling import respelled
 from gov_assets.lineage.values import Unsupported
 
 MAX_CHARACTERS = 2_000_000
-MAX_DEPTH = 100
+MAX_DEPTH = 500
 
-# Few enough tokens to be harmless however they nest.
+# What an ordinary stack takes, and few enough tokens to be harmless however they nest.
+_SHALLOW = 100
 _SHORT = 1500
+_MAX_PIPES = 1000
 _MAX_OPEN_JOINS = 1000
 _DIALECTS = {"sqlserver": "tsql", "synapse": "tsql", "alloydb": "postgres"}
 _OPENING = frozenset({TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE})
@@ -35,7 +38,7 @@ def parse(sql: str, adapter: str) -> list[exp.Expr]:
     if adapter != "bigquery":
         return _parse(sql, adapter)
     if "|>" in sql:
-        if sql.count("|>") > 10 * MAX_DEPTH:
+        if sql.count("|>") > _MAX_PIPES:
             raise _too_deep()
         sql = without_pipes(sql)
     try:
@@ -55,10 +58,10 @@ def _parse(sql: str, adapter: str) -> list[exp.Expr]:
     dialect = _dialect(adapter)
     try:
         tokens = dialect.tokenize(sql)
-        if len(tokens) > _SHORT or sql.count("(") + sql.count("[") + sql.count("{") > MAX_DEPTH:
-            _check_depth(tokens)
+        may_be_deep = len(tokens) > _SHORT or sum(map(sql.lower().count, ("(", "[", "{", "case"))) > _SHALLOW
         # The parser backtracks, which some nesting makes endless. Counting the nodes that it builds ends that.
-        statements = dialect.parser(max_nodes=100_000 + 5 * len(tokens)).parse(tokens, sql)
+        work = partial(dialect.parser(max_nodes=100_000 + 5 * len(tokens)).parse, tokens, sql)
+        statements = with_room(work) if may_be_deep and _depth(tokens) > _SHALLOW else work()
     except RecursionError:
         raise _too_deep() from None
     except ParseError as error:
@@ -77,8 +80,9 @@ def _place(error: ParseError) -> str:
     return f" near '{first['highlight'][:40]}'" if first.get("highlight") else ""
 
 
-def _check_depth(tokens: list[Token]) -> None:
-    brackets = types = joins = repeats = 0
+def _depth(tokens: list[Token]) -> int:
+    """How deep the SQL nests. Raises as soon as that is too deep."""
+    deepest = brackets = cases = types = joins = repeats = 0
     before = None
     for token in tokens:
         kind = token.token_type
@@ -87,6 +91,8 @@ def _check_depth(tokens: list[Token]) -> None:
             brackets += 1
         elif kind in _CLOSING:
             brackets = max(brackets - 1, 0)
+        elif kind in (TokenType.CASE, TokenType.END):
+            cases = cases + 1 if kind is TokenType.CASE else max(cases - 1, 0)
         elif kind is TokenType.LT and before in _GENERIC_TYPES:
             types += 1
         elif kind is TokenType.GT:
@@ -95,9 +101,12 @@ def _check_depth(tokens: list[Token]) -> None:
             joins += 1
         elif kind in (TokenType.ON, TokenType.USING, TokenType.UNNEST):
             joins = max(joins - 1, 0)
-        if brackets > MAX_DEPTH or types > MAX_DEPTH or repeats > MAX_DEPTH or joins > _MAX_OPEN_JOINS:
+        if brackets > deepest or cases > deepest or types > deepest or repeats > deepest:
+            deepest += 1
+        if deepest > MAX_DEPTH or joins > _MAX_OPEN_JOINS:
             raise _too_deep()
         before = kind
+    return deepest
 
 
 def _too_deep() -> Unsupported:

@@ -4,7 +4,7 @@ import re
 
 from sqlglot import exp
 
-from gov_assets.lineage.column_names import column_name, numbered_twins
+from gov_assets.lineage.column_names import FOLDS, column_name, numbered_twins, with_twins_apart
 from gov_assets.lineage.expressions import computed, evaluate, expand_star
 from gov_assets.lineage.pivots import pivoted
 from gov_assets.lineage.relations import add_from_item, add_joins, values_row
@@ -162,6 +162,8 @@ def _select(node: exp.Expr, scope: Scope) -> Row:
     scope.context.last_ranges = scope.ranges
     if kind := node.args.get("kind"):
         return _value_table(row if str(kind).upper() == "STRUCT" else _single(row))
+    if scope.context.dialect in FOLDS:
+        return with_twins_apart(row, node.expressions, scope.context.dialect)
     return numbered_twins(row) if scope.context.dialect == "duckdb" else row
 
 

@@ -42,6 +42,23 @@ class Doubt(NamedTuple):
     fields: frozenset[FieldRef]
 
 
+class Copy(Struct, frozen=True, array_like=True, gc=False):
+    """Values that a statement of a node puts into a lasting table other than the node's own, or into a file."""
+
+    # As it is written. Empty for a file, or for a table whose name cannot be told.
+    table: str
+    # By leaf path. The empty path stands for columns whose names are not known.
+    fields: Mapping[str, frozenset[FieldRef]] = {}
+    # Nodes of which any field may be in it.
+    whole: tuple[str, ...] = ()
+    # Nodes whose unlisted columns a `*` brings along.
+    starred: tuple[str, ...] = ()
+    # The nodes on that table, if the statement adds to it and so leaves its tags in place.
+    holders: tuple[str, ...] = ()
+    # The names of `fields` are the query's, since the statement matches columns by position.
+    is_by_position: bool = False
+
+
 class Known(IntEnum):
     """How far a list of columns can be trusted to be whole and in order."""
 
@@ -80,6 +97,13 @@ class NodeLineage(Struct, frozen=True, array_like=True, gc=False):
     # It reads a table whose name is computed in SQL.
     reads_computed_name: bool = False
     writes: tuple[OtherTable, ...] = ()
+    copies: tuple[Copy, ...] = ()
+    # Fields that its Jinja fetched and wrote into the SQL, by the leaf that holds them. "" stands for column names.
+    pasted: Mapping[str, frozenset[FieldRef]] = {}
+    # Fields that its queries select, where the values that those gave are not known.
+    unseen: frozenset[FieldRef] = frozenset()
+    # It stores rows of a table whose name is computed in SQL.
+    stores_computed_name: bool = False
 
 
 _NOTHING = NodeLineage()

@@ -34,6 +34,8 @@ class Context:
     # Whether DuckDB's COLUMNS() may stand in the statement, which is costly to look for.
     selects_by_pattern: bool = False
     keys: list[Sources] = default(default_factory=list)
+    # What a literal holds, where Jinja has fetched values that it could have written there.
+    literal: Callable[[str], Sources] | None = None
     # The FROM items of the SELECT that ended last.
     last_ranges: dict[str, Value] = default(default_factory=dict)
 

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from gov_assets.lineage.effects import Write, text_run, writes_of
+from gov_assets.lineage.effects import Write, exports, text_run, writes_of
 from gov_assets.lineage.ephemerals import EPHEMERAL_SCHEMA, as_reads
 from gov_assets.lineage.names import TEMPORARY_SCHEMAS, Name, TableIndex, is_catalog, is_own_table, is_staging
 from gov_assets.lineage.parsing import parse
+from gov_assets.lineage.pasted import code_of
 from gov_assets.lineage.python_code import mentions_in_python
 from gov_assets.lineage.reads import mention_of, table_reads
 from gov_assets.lineage.result import HiddenRead, OtherTable
 from gov_assets.lineage.text import EPHEMERAL_PREFIX, Mention, is_name, mentions, mentions_in_template, name_parts
 from gov_assets.lineage.values import Unsupported
+from gov_assets.lineage.variables import SessionVariables
 from gov_assets.model.project import Node, Project
 
 _DEFINES_FUNCTION = re.compile(r"\bcreate\s+(\w+\s+){0,4}(function|macro)\b", re.IGNORECASE)
@@ -29,6 +31,10 @@ class Piece:
     statements: list[exp.Expr] = field(default_factory=list)
     problem: str | None = None
     reads: set[str] = field(default_factory=set)
+    # The lasting tables, other than the node's own, into which it puts values. An empty name stands for a file.
+    fills: dict[Name, str] = field(default_factory=dict)
+    # It has SQL in strings, or renames a table, so its statements do not show all that it does.
+    has_unparsed_effects = False
 
 
 class Script:
@@ -47,6 +53,8 @@ class Script:
         self.writes: dict[OtherTable, None] = {}
         self.stored_reads: dict[str, None] = {}
         self.reads_computed_name = False
+        self.stores_computed_name = False
+        self._variables = SessionVariables(project.adapter)
         # What its Jinja has fetched so far, and so could write into a later statement.
         self._fetched: set[str] = set()
         setup = [self._parsed(sql, "hook") for sql in node.setup_sql]
@@ -56,7 +64,18 @@ class Script:
         self.renderings = [self._rendering(sql) for sql in _renderings(node)]
         self.hooks = [*setup, *(self._parsed(sql, "hook") for sql in node.hook_sql)]
         self.hooks += [self._opaque(template) for template in node.opaque_hooks]
+        known = {piece.sql: piece for piece in self.hooks}
+        self.queries = [(item, known.get(item.sql) or self._parsed(item.sql, "hook")) for item in node.fetched]
         self._match_unread_parents()
+
+    @property
+    def has_others(self) -> bool:
+        """Whether the node sends more than one query."""
+        return bool(self.hooks) or any(piece.fills for piece in self.renderings)
+
+    @property
+    def code(self) -> list[str]:
+        return code_of(self.node, self.project)
 
     def resolve(self, mention: Mention) -> tuple[str, ...]:
         name = self.index.name(mention.parts)
@@ -93,7 +112,7 @@ class Script:
 
     def _parsed(self, sql: str, how: str) -> Piece:
         adapter = self.project.adapter
-        piece = Piece(sql := self._with_plain_names(as_reads(sql, self.ephemerals, adapter)))
+        piece = Piece(sql := self._variables.filled_in(self._with_plain_names(as_reads(sql, self.ephemerals, adapter))))
         try:
             piece.statements = parse(sql, adapter)
         except Unsupported as error:
@@ -123,6 +142,11 @@ class Script:
     def _note_effects(self, piece: Piece, how: str, writes: list[Write], temporary: set[Name]) -> None:
         run = text_run(piece.sql, self.project.adapter)
         self.reads_computed_name |= run.is_computed
+        is_own_query = how == "sql" and self.node.kind != "operation"
+        if exports(piece.sql, self.project.adapter):
+            piece.fills[()] = ""
+        self.stores_computed_name |= run.is_computed and (is_own_query or any(write.stores for write in writes))
+        piece.has_unparsed_effects = bool(run.texts) or any(write.renamed_from for write in writes)
         for text in run.texts:
             is_table = is_name(text, self.project.adapter)
             self._search(
@@ -135,11 +159,13 @@ class Script:
             is_passing = self.index.name(parts) in temporary or parts[0].text.lower() in TEMPORARY_SCHEMAS
             if not is_passing and not is_own_table(parts, self.node):
                 self.writes[OtherTable(*["", "", *(part.text for part in parts)][-3:])] = None
+                if write.copies_rows:
+                    piece.fills[self.index.name(parts)] = ".".join(part.text for part in parts)
             if write.renamed_from:
                 self._search(piece, [write.renamed_from], how)
         if any(write.stores for write in writes):
             # Where the parser has not told which statement reads what, all of it counts.
-            is_told = piece.statements and not run.texts and not any(write.renamed_from for write in writes)
+            is_told = piece.statements and not piece.has_unparsed_effects
             self.stored_reads.update(dict.fromkeys(sorted(self._fetched | (set() if is_told else piece.reads))))
         elif how == "hook":
             self._fetched |= piece.reads

@@ -15,13 +15,14 @@ from gov_assets.lineage.cache import Cache, Entry, digest
 from gov_assets.lineage.ephemerals import borrowed_sql, injected
 from gov_assets.lineage.layouts import layout_of, table_row
 from gov_assets.lineage.names import Name, TableIndex
+from gov_assets.lineage.pasted import code_of
 from gov_assets.lineage.result import HiddenRead, Layout, Lineage, NodeLineage
 from gov_assets.lineage.summary import summary
 from gov_assets.lineage.tables import completed, own_row, shared_row
 from gov_assets.lineage.values import Row
 from gov_assets.model.project import BUILT_KINDS, Node, Project
 from gov_assets.model.table import LiveTable, TableState
-from gov_assets.model.tags import sources_with_shared_tags
+from gov_assets.model.tags import sources_with_shared_tags, with_marks_as_tags
 
 # Nodes to parse, from which a second process pays for itself.
 WORTH_SHARING = 300
@@ -39,9 +40,10 @@ def trace(
     scope: Set[str],
     tables: Mapping[str, TableState] = MappingProxyType({}),
     cache_dir: Path | None = None,
+    mark_keys: Sequence[str] = (),
 ) -> Lineage:
     """Trace the nodes in scope and all that they read. `tables` are live or catalog columns, by node."""
-    tracer = Tracer(project, tables, cache_dir)
+    tracer = Tracer(project, tables, cache_dir, mark_keys)
     tracer.trace(scope)
     tracer.save()
     return tracer.lineage
@@ -76,7 +78,10 @@ def _by_depth(project: Project, scope: Set[str]) -> list[list[str]]:
 class Tracer:
     """`project.nodes` and `tables` may change between calls. `forget` is told of each node that has."""
 
-    def __init__(self, project: Project, tables: Mapping[str, TableState], cache_dir: Path | None) -> None:
+    def __init__(
+        self, project: Project, tables: Mapping[str, TableState], cache_dir: Path | None, mark_keys: Sequence[str] = ()
+    ) -> None:
+        self.mark_keys = mark_keys
         self.project = project
         self.tables = tables
         self.cache = Cache(cache_dir)
@@ -84,7 +89,7 @@ class Tracer:
         self._published: dict[str, NodeLineage] = {}
         self._order: list[str] = []
         self.lineage = Lineage(self._published, self.index.twins(), self._order)
-        self.twins = sources_with_shared_tags(project)
+        self.twins = sources_with_shared_tags(project, mark_keys)
         self.round = 1
         self.parses = 0
         self.done: dict[str, Entry] = {}
@@ -171,7 +176,7 @@ class Tracer:
 
     def _visit(self, node: Node) -> Visit:
         yield node.parents
-        node = self.twins.get(node.id, node)
+        node = with_marks_as_tags(self.twins.get(node.id, node), self.mark_keys)
         if node.kind not in BUILT_KINDS and node.kind != "source" and not self._may_hide_reads(node):
             self.done[node.id] = Entry(NodeLineage(reads=node.parents), _NO_COLUMNS, (), ())
             return
@@ -184,11 +189,13 @@ class Tracer:
             if entry.upstream == self._upstream(entry.lineage.reads):
                 self.done[node.id] = entry
                 return
-        yield from self._trace_source(node) if node.kind == "source" else self._trace_sql(node, ephemerals)
+        yield from (
+            self._trace_source(node) if node.kind == "source" or node.is_foreign else self._trace_sql(node, ephemerals)
+        )
         self.cache.put(key, self.done[node.id])
 
     def _may_hide_reads(self, node: Node) -> bool:
-        if node.setup_sql or node.hook_sql or node.opaque_hooks:
+        if node.setup_sql or node.hook_sql or node.opaque_hooks or node.fetched:
             return True
         if node.compiled_sql is None:
             return False
@@ -208,12 +215,15 @@ class Tracer:
                     self._live(node),
                     node.snapshot_columns,
                     node.snapshot_key,
+                    node.snapshot_time,
+                    node.is_foreign,
                     node.contracted,
                     node.materialized,
                     _keeps_rows(node),
                 ),
                 [(parent.id, parent.label, parent.relation, parent.relation_name) for parent in parents],
                 self._builders(node) if node.kind == "source" else (),
+                (node.fetched, code_of(node, self.project)) if node.fetched else (),
             )
         )
 
@@ -241,7 +251,7 @@ class Tracer:
 
     def _trace_sql(self, node: Node, ephemerals: Mapping[str, str]) -> Visit:
         # sqlglot is slow to import, and a warm cache does without it.
-        from gov_assets.lineage.analysis import Analysis
+        from gov_assets.lineage.analysis import analyse
         from gov_assets.lineage.script import Script
 
         self.parses += 1
@@ -250,13 +260,14 @@ class Tracer:
         script = Script(node, ephemerals, self.project, self.index)
         reads = tuple(script.reads)
         yield reads
-        lineage = Analysis(script, self._live(node), self._row).result() if _keeps_rows(node) else NodeLineage()
+        lineage = analyse(script, self._live(node), self._row, _keeps_rows(node))
         lineage = replace(
             lineage,
             reads=reads,
             hidden_reads=tuple(script.hidden.values()),
             stored_reads=tuple(script.stored_reads),
             reads_computed_name=script.reads_computed_name,
+            stores_computed_name=script.stores_computed_name,
             writes=tuple(script.writes),
         )
         self._finish(node, lineage, script.lookups.items())

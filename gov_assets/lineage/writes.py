@@ -8,7 +8,7 @@ from gov_assets.lineage.expressions import evaluate
 from gov_assets.lineage.queries import query, select_scope, with_ctes
 from gov_assets.lineage.relations import add_from_item
 from gov_assets.lineage.scope import Scope
-from gov_assets.lineage.values import CLEAN, Row, Unsupported, Value, merge_by_name, nested, row_of, sources, stack
+from gov_assets.lineage.values import CLEAN, Row, Value, merge_by_name, nested, row_of, sources, stack
 
 
 def target_of(statement: exp.Expr) -> exp.Table | None:
@@ -25,13 +25,12 @@ def written(statement: exp.Expr, target: exp.Table, existing: Row, outer: Scope)
     """The new values, by the name of the column that gets them."""
     outer = with_ctes(statement, outer)
     if isinstance(statement, exp.Create | exp.Insert):
-        if statement.args.get("conflict") and statement.args["conflict"].expressions:
-            raise Unsupported("ON CONFLICT DO UPDATE is not understood")
-        row = query(statement.expression, outer) if statement.expression else Row()
-        if isinstance(statement.this, exp.Schema):
-            return _by_position(row, [column.name for column in statement.this.expressions])
-        is_named = isinstance(statement, exp.Create) or statement.args.get("by_name")
-        return row if is_named else stack(_emptied(existing), row, structs_by_name=False)
+        row = _inserted(statement, existing, outer)
+        if not updates_on_conflict(statement):
+            return row
+        both = outer.child()
+        both.rows, both.ranges = [existing], {target.alias_or_name.lower(): existing, "excluded": row}
+        return merge_by_name(row, _assigned(statement.args["conflict"].expressions, both), structs_by_name=True)
     scope = select_scope(statement, outer)
     if isinstance(statement, exp.Merge):
         add_from_item(statement.args["using"], scope)
@@ -44,6 +43,18 @@ def written(statement: exp.Expr, target: exp.Table, existing: Row, outer: Scope)
     for branch in statement.args["whens"].expressions:
         row = merge_by_name(row, _merged(branch.args["then"], existing, incoming, own, scope), structs_by_name=True)
     return row
+
+
+def updates_on_conflict(statement: exp.Expr) -> bool:
+    return bool(statement.args.get("conflict") and statement.args["conflict"].expressions)
+
+
+def _inserted(statement: exp.Expr, existing: Row, scope: Scope) -> Row:
+    row = query(statement.expression, scope) if statement.expression else Row()
+    if isinstance(statement.this, exp.Schema):
+        return _by_position(row, [column.name for column in statement.this.expressions])
+    is_named = isinstance(statement, exp.Create) or statement.args.get("by_name")
+    return row if is_named else stack(_emptied(existing), row, structs_by_name=False)
 
 
 def variables_set(statement: exp.Expr, scope: Scope) -> Iterator[tuple[str, Value]]:

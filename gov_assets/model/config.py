@@ -21,8 +21,13 @@ class PolicyTagsConfig(Section, frozen=True):
     names: Mapping[str, str] = {}
     precedence: tuple[str, ...] = ()
     repair: bool = False
+    # Keys of a column's `meta` that mark it, and flow like a tag.
+    from_meta: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        for key in self.from_meta:
+            if not key.strip() or "=" in key or key in ("declassified", "policy_tags"):
+                raise ValueError(f"from_meta lists '{key}', which cannot mark a column. List keys such as contains_pii")
         for name in self.precedence:
             if name not in self.names and "/" not in name:
                 raise ValueError(f"precedence lists '{name}', which is not in names.{suggestion(name, self.names)}")

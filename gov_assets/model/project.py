@@ -47,6 +47,7 @@ class Column(Struct, frozen=True, gc=False):
     constraints: tuple[Constraint, ...] = ()
     meta: dict[str, Any] | None = None
     config: ColumnConfig | None = None
+    quote: bool | None = None
 
     def meta_value(self, key: str) -> Any:
         """A `meta` entry, which stands in `meta` or `config.meta` by dbt's version."""
@@ -74,6 +75,20 @@ class TestSettings(Struct, frozen=True):
     column: str | None = None
     generic_name: str | None = None
     stores_failures: bool = False
+    # `store_failures_as: view`, which copies no row.
+    stores_as_view: bool = False
+
+
+class Fetched(Struct, frozen=True):
+    """What a query has handed to a node's Jinja. It holds data, so it stays in memory and out of every message."""
+
+    sql: str
+    names: tuple[str, ...]
+    # The distinct values of each column of the result, as text.
+    columns: tuple[tuple[str, ...], ...]
+
+    def __repr__(self) -> str:
+        return f"Fetched({self.sql!r})"
 
 
 class Node(Struct, frozen=True, kw_only=True):
@@ -114,9 +129,15 @@ class Node(Struct, frozen=True, kw_only=True):
     version: str | None = None
     latest_version: str | None = None
     deprecation_date: str | None = None
-    # The columns that dbt adds to a snapshot. The first is a hash of `snapshot_key`, which is SQL.
+    # The columns that dbt adds to a snapshot: a hash of its key and its time, then three that hold its time.
     snapshot_columns: tuple[str, ...] = ()
+    # `unique_key` and `updated_at`, which are SQL.
     snapshot_key: str = ""
+    snapshot_time: str = ""
+    # With ingestion-time partitioning, the column of its SQL that dbt leaves out of the table.
+    partition_pseudocolumn: str | None = None
+    # Another project's model, as dbt-loom adds it: a name and a table, without code or columns.
+    is_foreign: bool = False
     freshness: Freshness | None = None
     test: TestSettings | None = None
     raw_sql: str = ""
@@ -131,6 +152,7 @@ class Node(Struct, frozen=True, kw_only=True):
     hook_sql: tuple[str, ...] = ()
     # Jinja that could not be rendered, with the text of its macros and vars.
     opaque_hooks: tuple[str, ...] = ()
+    fetched: tuple[Fetched, ...] = ()
 
     @property
     def label(self) -> str:
@@ -150,7 +172,7 @@ class Node(Struct, frozen=True, kw_only=True):
     @property
     def is_buildable(self) -> bool:
         """Whether dbt makes a table or a view of it."""
-        return self.kind in BUILT_KINDS and not self.is_ephemeral
+        return self.kind in BUILT_KINDS and not self.is_ephemeral and not self.is_foreign
 
     @property
     def is_stored(self) -> bool:
@@ -159,7 +181,8 @@ class Node(Struct, frozen=True, kw_only=True):
 
     @property
     def lacks_sql(self) -> bool:
-        return self.compiled_sql is None and self.kind in ("model", "snapshot") and self.language == "sql"
+        has_sql = self.kind in ("model", "snapshot") and self.language == "sql" and not self.is_foreign
+        return has_sql and self.compiled_sql is None
 
     @property
     def is_public(self) -> bool:
@@ -174,6 +197,7 @@ class Rendered(Struct, frozen=True, kw_only=True):
     setup: tuple[str, ...] = ()
     hooks: tuple[str, ...] = ()
     opaque: tuple[str, ...] = ()
+    fetched: tuple[Fetched, ...] = ()
     unknown: str | None = None
     # dbt's message, where the Jinja itself is wrong.
     error: str | None = None

@@ -17,6 +17,8 @@ class LiveTable(Struct, frozen=True):
     # Policy tag by dotted leaf path. None where the warehouse or the catalog knows no tags.
     tags: Mapping[str, str] | None = None
     is_view: bool = False
+    # The leaf fields under a data policy or a governance tag, which protect without a policy tag.
+    protected: tuple[str, ...] = ()
 
 
 class MissingTable(Struct, frozen=True):

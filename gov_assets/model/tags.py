@@ -1,7 +1,7 @@
 """Policy tags: which names mean the same tag, and which tags a node declares."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,11 @@ from gov_assets.model.project import Column, Node, Project
 from gov_assets.model.types import unquote
 
 _TAG = re.compile(r"projects/[^/\s]+/locations/([^/\s]+)/taxonomies/([^/\s]+)/policyTags/([^/\s]+)")
+
+# Flows like a tag from a column that the warehouse protects in another way. Any policy tag covers it.
+LIVE_PROTECTION = "a value under a data policy or governance tag"
+# A mark flows as `meta.contains_pii`, or with its value as `meta.masking_policy=email`.
+_MARK = "meta."
 
 
 @lru_cache(maxsize=4096)
@@ -39,11 +44,44 @@ def declared_tags(node: Node) -> dict[str, str]:
     }
 
 
-def sources_with_shared_tags(project: Project) -> dict[str, Node]:
+def marks_of(column: Column, keys: Sequence[str]) -> tuple[str, ...]:
+    """By `policy_tags.from_meta`. A list or a mapping is reported elsewhere, and marks the column meanwhile."""
+    marks = []
+    for key in keys if column.meta or column.config else ():
+        value = column.meta_value(key)
+        # Jinja in YAML gives the words, not the booleans.
+        text = str(bool(value) if value is None or isinstance(value, list | dict) else value).strip()
+        if text.lower() not in ("", "false"):
+            marks.append(_MARK + key if text.lower() == "true" else f"{_MARK}{key}={text}")
+    return tuple(marks)
+
+
+def declared_marks(node: Node, keys: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    return {column_path(c): marks for c in (node.columns if keys else ()) if (marks := marks_of(c, keys))}
+
+
+def mark_key(tag: str) -> str:
+    """The `meta` key of a mark, and nothing for a policy tag. A column needs one tag or mark for each of these."""
+    return tag.removeprefix(_MARK).partition("=")[0] if tag.startswith(_MARK) else ""
+
+
+def mark_value(mark: str) -> str | bool:
+    return mark.partition("=")[2] or True
+
+
+def with_marks_as_tags(node: Node, keys: Sequence[str]) -> Node:
+    """For tracing, which only asks whether a column is one that must not get lost."""
+    if not declared_marks(node, keys):
+        return node
+    columns = (c if c.policy_tags else replace(c, policy_tags=list(marks_of(c, keys))) for c in node.columns)
+    return replace(node, columns=tuple(columns))
+
+
+def sources_with_shared_tags(project: Project, mark_keys: Sequence[str] = ()) -> dict[str, Node]:
     """The sources that share a table with another, each with the tagged columns of all. It is one table."""
     by_table: dict[str, list[Node]] = {}
     for source in project.of_kind("source"):
-        by_table.setdefault(str(source.relation).lower(), []).append(source)
+        by_table.setdefault(str(source.relation).lower(), []).append(with_marks_as_tags(source, mark_keys))
     shared = {}
     for twins in by_table.values():
         for source in twins if len(twins) > 1 else ():
@@ -61,6 +99,10 @@ def listed_tags(value: Any) -> list[str]:
     if isinstance(value, dict):
         value = value.get("names")
     return [tag for tag in (value if isinstance(value, list | tuple) else [value]) if isinstance(tag, str) and tag]
+
+
+def is_quoted(column: Column) -> bool:
+    return bool(column.quote) or unquote(column.name) != column.name
 
 
 def column_path(column: Column) -> str:

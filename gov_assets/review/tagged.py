@@ -1,4 +1,4 @@
-"""Every column that holds a policy tag, and where it got it."""
+"""Every column that holds a policy tag or a mark, and where it got it."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from gov_assets.checks.facts import Facts
 from gov_assets.checks.policy_tags.flow import TagFlow, lookup
+from gov_assets.checks.policy_tags.ranking import Tags, by_key
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.project import Node, Project
-from gov_assets.model.tags import declared_tags, same_tag, tag_label
+from gov_assets.model.tags import mark_key, same_tag, tag_label
 
 # A view or an ephemeral model only carries a tag; a table must declare it.
 TagState = Literal["declared", "missing", "carried"]
@@ -39,10 +40,11 @@ class Tagged:
     def fields(self, node_id: str) -> Iterator[TaggedField]:
         node = self._project.nodes[node_id]
         carried = self.flow.carried(node_id)
-        declared = {path.lower(): tag for path, tag in declared_tags(node).items()} if carried else {}
+        declared = {path.lower(): tags for path, tags in self.flow.declared(node_id).items()} if carried else {}
         for path, tags in carried.items():
-            state = self._state(node, path, lookup(declared, path))
+            own = (*self.flow.declared_on(node_id, path), *(lookup(declared, path) or ()))
             for tag in tags:
+                state = self._state(node, path, own, mark_key(tag))
                 yield TaggedField(tag_label(tag, self._names), node_id, path, state, self._inputs(node_id, path, tag))
 
     def chain(self, field: TaggedField) -> tuple[Field, ...]:
@@ -55,10 +57,11 @@ class Tagged:
             inputs = found.inputs if (found := lookup(above, origin.column)) else ()
         return tuple(reversed(chain))
 
-    def _state(self, node: Node, path: str, declared: str | None) -> TagState:
-        if declared and self.flow.ranking.satisfies(declared, self.flow.required(node.id).get(path) or (declared,)):
+    def _state(self, node: Node, path: str, own: Tags, key: str) -> TagState:
+        inherited = by_key(self.flow.required(node.id).get(path, ())).get(key, ())
+        if key in by_key(own) and not self.flow.ranking.unmet(own, inherited):
             return "declared"
-        return "missing" if node.is_stored else "carried"
+        return "missing" if inherited and self.flow.needs_tags(node) else "carried"
 
     def _inputs(self, node_id: str, path: str, tag: str) -> tuple[Field, ...]:
         if path not in self.flow.required(node_id):

@@ -25,6 +25,9 @@ class Warehouse(Protocol):
     def describe(self, sql: str) -> tuple[LiveColumn, ...]:
         """The columns that a query would give, without running it. Raises GovError."""
 
+    def locations(self, nodes: Iterable[Node]) -> dict[str, str]:
+        """Where each node's table is or would be made, by node id, if the warehouse has locations and tells."""
+
     def restore_tags(self, node: Node, tags: Mapping[str, str]) -> tuple[str, ...]:
         """Sets each tag whose leaf field has none, and returns those fields' paths. Raises GovError."""
 
@@ -58,7 +61,13 @@ class WarehouseKind:
     enforces_all_constraints: bool = False
     # Others' catalogs leave precision and length out, or fill them in.
     reports_exact_types: bool = False
+    # Whether `numeric(10, 2)` is still that after a query.
+    queries_keep_type_parameters: bool = True
     folds_case: bool = True
+    # What becomes of a column's name that has no quotes. None: it stays as it is written.
+    fold_column_name: Callable[[str], str] | None = None
+    # `select id` gives `ID` if the table spells it so.
+    spells_columns_as_table: bool = False
     knows_modification_time: bool = True
     # dbt would retry it for many minutes when it is down, so it is tried first.
     dbt_keeps_retrying: bool = False

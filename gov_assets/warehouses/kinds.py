@@ -7,9 +7,14 @@ KINDS = [
     bigquery.KIND,
     duckdb.KIND,
     WarehouseKind(
-        "postgres", "PostgreSQL", enforces_all_constraints=True, knows_modification_time=False, default_schema="public"
+        "postgres",
+        "PostgreSQL",
+        enforces_all_constraints=True,
+        knows_modification_time=False,
+        default_schema="public",
+        fold_column_name=str.lower,
     ),
-    WarehouseKind("snowflake", "Snowflake"),
+    WarehouseKind("snowflake", "Snowflake", fold_column_name=str.upper),
 ]
 
 

@@ -361,8 +361,8 @@ cases:
     sql: select coalesce(profile, struct('', email)) as p, ifnull(profile, null).city as c from raw.users
     tagged: [p.phone, p.city]
   struct_compared:
-    sql: select profile is null as missing from raw.users
-    tagged: [missing]
+    sql: select profile = profile as same, profile is null as missing from raw.users
+    tagged: [same]
   struct_by_position:
     sql: select profile[offset(0)] as p from raw.users
     unresolved: true

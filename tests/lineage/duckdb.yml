@@ -46,7 +46,7 @@ cases:
       select e: email, n: nickname from raw.users
     tagged: [e]
   alias_reused:
-    sql: select lower(email) as a, a || '!' as b, b is null as c, id + 1 as d from raw.users
+    sql: select lower(email) as a, a || '!' as b, b > 'm' as c, id + 1 as d from raw.users
     tagged: [a, b, c]
   column_before_table:
     sql: with status as (select * from raw.orders) select status from status

@@ -85,3 +85,15 @@ cases:
   match_recognize:
     sql: select * from raw.users match_recognize (measures max(email) as m pattern (a) define a as true)
     unresolved: true
+  array_of_all_columns:
+    sql: select array_construct(*) as a, id from raw.users
+    tagged: [a]
+  names_that_differ_in_case:
+    sql: with t as (select email as "contact", nickname as contact from raw.users) select t."contact" a, contact b from t
+    tagged: [a]
+  presence:
+    sql: select email is not null as has_email, sum(case when email is not null then 1 end) as n from raw.users
+    tagged: []
+  presence_and_value:
+    sql: select iff(email is null, nickname, email) as a, (email like 'a%') is true as b from raw.users
+    tagged: [a, b]

@@ -151,7 +151,7 @@ def test_a_hook_that_was_not_rendered_is_searched(template, is_read):
         "selec * frm acme-prod.finance.revenue (",
         "selec finance.revenue.amount frm x",
         "selec * from a, revenue where",
-        "select " + "(" * 500 + "select 1 from finance.revenue" + ")" * 500,
+        "select " + "(" * 600 + "select 1 from finance.revenue" + ")" * 600,
     ],
     ids=range(5),
 )

@@ -27,11 +27,17 @@ LARGE = {
     "2,000 branches": f"select case {'when x then 1 ' * 2000} else email end as e from raw.users",
     "200 joins": "select u.email as e from raw.users u" + "".join(f" join x.t t{i} using (id)" for i in range(200)),
     "95 nested calls": f"select {'replace(' * 95}email{', 1, 2)' * 95} as e from raw.users",
+    "500 nested calls": f"select {'replace(' * 500}email{', 1, 2)' * 500} as e from raw.users",
+    "500 nested choices": f"select {'coalesce(x, ' * 500}email{')' * 500} as e from raw.users",
+    "500 nested cases": f"select {'case when x then 1 else ' * 500}email{' end' * 500} as e from raw.users",
+    "90 nested cases": f"select {'case when x then (' * 90}email{') end' * 90} as e from raw.users",
+    "200 nested queries": f"{'select e from (' * 200}select email as e from raw.users{')' * 200}",
     "95 nested queries": f"{'select e from (' * 95}select email as e from raw.users{')' * 95}",
 }
 TOO_MUCH = {
     "characters": "select email from raw.users -- " + "x" * MAX_CHARACTERS,
     "parentheses": f"select {'(' * 20000}email{')' * 20000} from raw.users",
+    "one too many": f"select {'lower(' * 501}email{')' * 501} from raw.users",
     "subqueries": f"{'select * from (' * 20000}select 1{')' * 20000}",
     "structs": f"select {'struct(' * 20000}1{')' * 20000}",
     "types": f"select cast(1 as {'struct<a ' * 20000}int64{' >' * 20000})",

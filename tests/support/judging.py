@@ -16,8 +16,8 @@ ALLOW = {"authorization": {"default": "allow"}}
 
 def judged(project, config=ALLOW, only=ALL_WORDS, baseline=frozenset(), **facts):
     scope = facts.pop("scope", project.nodes.keys())
-    lineage = trace(project, project.nodes.keys(), facts.get("tables", {}))
     settings = msgspec.convert(config, Config)
+    lineage = trace(project, project.nodes.keys(), facts.get("tables", {}), mark_keys=settings.policy_tags.from_meta)
     return judge(project, Facts(scope, settings, TODAY, lineage=lineage, **facts), only=only, baseline=baseline)
 
 

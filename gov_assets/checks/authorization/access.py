@@ -66,6 +66,10 @@ class Policy(NamedTuple):
         return min(valid, key=distance, default=None)
 
 
+# For another project's model without rules, by whether dbt's `access` makes it public.
+_BY_ACCESS = {is_public: Policy(is_open=is_public, is_declared=False) for is_public in (True, False)}
+
+
 class Authorizer:
     """Judges edges for one project. Most nodes share their rules, so each list is parsed once."""
 
@@ -84,6 +88,8 @@ class Authorizer:
 
     def policy(self, node: Node) -> Policy:
         declared = node.meta.get("authorize")
+        if declared is None and node.is_foreign:
+            return _BY_ACCESS[node.is_public]
         key = repr(declared)
         if key not in self._policies:
             self._policies[key] = self._parse(declared)
@@ -102,6 +108,8 @@ class Authorizer:
         if reader.kind == "operation" and reader.package == target.package != self._project_name:
             return True
         policy = self.policy(target)
+        if target.is_foreign and not policy.is_declared and reader.package == target.package:
+            return target.access != "private" or reader.group == target.group
         return policy.admits(reader) or (reader.kind == "exposure" and not policy.is_declared)
 
     def _parse(self, declared: Any) -> Policy:

@@ -172,6 +172,8 @@ class _Reads:
 
     def denial(self, reader: Node, target: Node) -> str:
         policy = self.authorizer.policy(target)
+        if target.is_foreign and not policy.is_declared:
+            return f"{target.label} belongs to {target.package}, where its access is {target.access or 'protected'}."
         if not policy.rules:
             return f"{target.label} has {'an empty' if policy.is_declared else 'no'} meta.authorize, so nobody may."
         rule = policy.nearest_rule(reader)
@@ -185,6 +187,8 @@ class _Reads:
         return f"The nearest rule is {rule}: {'; '.join(failures)}."
 
     def remedy(self, target: Node) -> str:
+        if target.is_foreign:
+            return f"read something else, or ask the owner of {target.package} to make {target.label} public."
         if not self.has_rules:
             return "this project has no rules yet. Run `gov adopt --write` to admit today's readers."
         group = self.project.groups.get(target.group or "")

@@ -1,18 +1,25 @@
 """YAML against the columns that a model would get, and against those that its table has."""
 
+import re
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 from gov_assets.checks.check import Check, Need, Unknown
+from gov_assets.checks.contract.spelling import misspelled, with_twins
 from gov_assets.checks.contract.type_changes import Change, changes, without_parameters
 from gov_assets.checks.facts import Facts
+from gov_assets.lineage.effects import writes_of
 from gov_assets.model.finding import CONTRACT_DRIFT, Finding, Severity, finding
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Node, Project
 from gov_assets.model.table import LiveTable, MissingTable, TableState, UnreadableTable
-from gov_assets.model.types import UNDECLARED, Field, declared_fields, parse_type, unquote
+from gov_assets.model.tags import column_path
+from gov_assets.model.types import UNDECLARED, Field, SqlType, declared_fields, parse_type, unquote
 from gov_assets.warehouses.kinds import kind_of
 
+# dbt makes these from a contract's types.
+_CAST = ("table", "incremental")
+_RECORD = SqlType("struct")
 _FROM_SQL = "the columns that SQL would give"
 _SQL_REMEDY = "change the SQL back, or change the YAML with it. For a breaking change, add a version."
 _TABLE_REMEDY = "rebuild it (with --full-refresh if it is incremental), or correct the YAML."
@@ -26,7 +33,7 @@ def has_fixed_columns(node: Node) -> bool:
 
 def applies_to(node: Node) -> bool:
     typed = node.kind in READABLE_KINDS and any(column.data_type for column in node.columns)
-    return (has_fixed_columns(node) or typed) and not node.is_ephemeral
+    return (has_fixed_columns(node) or typed) and not node.is_ephemeral and not node.is_foreign
 
 
 def needs_dry_run(node: Node) -> bool:
@@ -52,6 +59,10 @@ def _judge(graph: Graph, facts: Facts, node: Node) -> Iterator[Finding | Unknown
     shape, dry_run = _shape(node, project, facts), facts.dry_run_columns.get(node.id)
     if shape is not None:
         yield from _Comparison(node, project.adapter, live=False).findings(shape)
+        for declared, selected in misspelled(node, shape, project, facts):
+            message = f"{node.label} would get the column {selected}, and its contract says {declared}."
+            remedy = "spell them alike: dbt compares the names of a contract by letter case."
+            yield finding("contract-drift", node.id, message, remedy, column=declared)
     is_blind = graph.lacks_sql_above(node.id)
     if shape is None or is_blind:
         is_listed = shape is None and has_fixed_columns(node)
@@ -60,12 +71,21 @@ def _judge(graph: Graph, facts: Facts, node: Node) -> Iterator[Finding | Unknown
         )
     if node.contracted and node.id in facts.unbuilt and dry_run is None:
         yield Unknown("the types of an enforced contract", "dbt compares them when it builds", codes, True)
-    if isinstance(dry_run, UnreadableTable):
+    if isinstance(dry_run, UnreadableTable) and _needs_setup(node, project.adapter):
+        yield Unknown(
+            "the types that SQL would give", "it needs its header or a pre-hook, so its table is compared", codes
+        )
+    elif isinstance(dry_run, UnreadableTable):
         message = f"The warehouse could not tell which columns {node.label} would get: {dry_run.reason}"
         remedy = "correct the SQL, or enforce a contract so that dbt compares the columns."
         yield finding("contract-drift", node.id, message, remedy, severity="error" if shape is None else "warn")
     if node.id in facts.tables:
         yield from live_findings(node, facts.tables[node.id], project.adapter)
+
+
+def _needs_setup(node: Node, adapter: str) -> bool:
+    """Whether its SQL may use a table, a function or a variable that a dry run of it alone does not have."""
+    return node.raw_setup_count > 0 or any(write.stores for sql in node.setup_sql for write in writes_of(sql, adapter))
 
 
 def refusal(node: Node, column: str | None, selected: str, declared: str) -> Finding:
@@ -119,29 +139,65 @@ class _Comparison:
         if self.plainly_agrees(actual):
             return
         remedy = _SOURCE_REMEDY if self.node.kind == "source" else _TABLE_REMEDY if self.live else _SQL_REMEDY
-        for change in changes(declared_fields(self.node.columns, self.adapter), actual):
+        declared = with_twins(declared_fields(self.node.columns, self.adapter), self.node, self.adapter)
+        for change in changes(declared, self.without_repetition(with_twins(actual, None, self.adapter))):
             if severity := self.severity(change):
                 message = f"{self.node.label} {self.describe(change)}."
                 column = change.path or None
                 yield finding("contract-drift", self.node.id, message, remedy, severity=severity, column=column)
+
+    def without_repetition(self, fields: Sequence[Field], prefix: str = "") -> Sequence[Field]:
+        """BigQuery calls a struct `record` whether or not it is repeated, so a bare one stands for both."""
+        if not any(kind.fields for _, kind in fields):
+            return fields
+        plain = []
+        for name, kind in fields:
+            path = f"{prefix}{name}".casefold()
+            if kind.name == "array" and kind.fields and kind.fields[0].type.name == "struct":
+                inner = kind.fields[0].type
+                inner = inner._replace(fields=tuple(self.without_repetition(inner.fields, f"{path}.")))
+                kind = inner if path in self.bare_records else kind._replace(fields=(Field("", inner),))
+            elif kind.name == "struct":
+                kind = kind._replace(fields=tuple(self.without_repetition(kind.fields, f"{path}.")))
+            plain.append(Field(name, kind))
+        return plain
+
+    @cached_property
+    def bare_records(self) -> set[str]:
+        bare = (column for column in self.node.columns if parse_type(column.data_type, self.adapter) == _RECORD)
+        return {column_path(column).casefold() for column in bare}
 
     def plainly_agrees(self, actual: Sequence[Field]) -> bool:
         """The usual case, without parsing a type."""
         return list(actual) == [(column.name, UNDECLARED) for column in self.node.columns]
 
     def severity(self, change: Change) -> Severity | None:
+        if change.kind in ("missing", "extra") and self.differs_from_table_by_design(change.path):
+            return None
         if change.kind == "retyped" and self.only_parameters_excusably_differ(change):
             return None
         if change.kind == "reordered" and not change.path:
             return "warn" if self.is_fixed and not self.node.contracted else None
         if change.kind == "reordered" and not self.spelled_out(change.path):
             # Only a contract turns dotted columns into a type, whose fields then match by position.
-            return "error" if self.node.contracted else "warn" if self.is_fixed else None
+            return "error" if self.node.contracted and self.node.is_stored else "warn" if self.is_fixed else None
         if self.is_fixed:
             return "error"
         if change.kind == "extra":
             return "warn" if "." in change.path and self.spelled_out(change.path) else None
         return "warn" if change.before.name else None
+
+    def differs_from_table_by_design(self, path: str) -> bool:
+        node = self.node
+        if path.casefold() == (node.partition_pseudocolumn or "").casefold():
+            # dbt compares a contract with the SQL, which has the column.
+            return self.live or not node.contracted
+        if self.live or node.contracted:
+            return False
+        # A post-hook may add, drop or rename it. The table is compared once it is built.
+        hooks = (*node.raw_hooks[node.raw_setup_count :], *node.hook_sql)
+        altering = rf"(?is)\balter\b.*\b(add|drop|rename)\b.*(?<!\w){re.escape(path)}(?!\w)"
+        return any(re.search(altering, hook) for hook in hooks)
 
     def only_parameters_excusably_differ(self, change: Change) -> bool:
         if without_parameters(change.before) != without_parameters(change.after):
@@ -149,8 +205,12 @@ class _Comparison:
         if self.node.contracted and not self.live:
             # dbt casts to the declared precision.
             return True
+        kind, node = kind_of(self.adapter), self.node
+        is_from_query = node.kind in ("model", "snapshot") and not (node.contracted and node.materialized in _CAST)
+        if is_from_query and not kind.queries_keep_type_parameters and change.after == without_parameters(change.after):
+            return True
         bare = parse_type(change.before.name, self.adapter)
-        return not kind_of(self.adapter).reports_exact_types and bare in (change.before, change.after)
+        return not kind.reports_exact_types and bare in (change.before, change.after)
 
     def spelled_out(self, path: str) -> bool:
         """Whether the column's own data_type lists its fields."""

@@ -1,6 +1,6 @@
 """Declared policy tags that dbt-bigquery drops, or that BigQuery rejects."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from gov_assets.checks.facts import Facts
@@ -30,6 +30,16 @@ def unapplied_tags(node: Node, facts: Facts, flow: TagFlow, may_inherit_more: bo
         yield finding(
             "unapplied-policy-tag", node.id, f"BigQuery rejects the tags of {node.label}: {fault[0]}.", fault[1]
         )
+
+
+def misshapen_marks(node: Node, keys: Sequence[str]) -> Iterator[Finding]:
+    for column in node.columns if keys else ():
+        for key in keys:
+            if (value := column.meta_value(key)) and isinstance(value, list | dict):
+                path, kind = column_path(column), "list" if isinstance(value, list) else "mapping"
+                message = f"meta.{key} of {node.label}.{path} is a {kind}, and a mark is one value."
+                remedy = f"write `{key}: true` or one word, or take {key} out of policy_tags.from_meta."
+                yield finding("unapplied-policy-tag", node.id, message, remedy, column=path)
 
 
 def _misplaced(column: Column) -> Fault | None:
@@ -77,9 +87,12 @@ class _Table:
         if node.materialized == "copy":
             return "dbt never tags the copy materialization", "materialize the model as a table."
         is_inherited = self.may_inherit_more or path in self.flow.required(node.id)
-        if not node.is_stored and not node.persists_column_docs and is_inherited:
+        is_materialized_view = node.materialized == "materialized_view"
+        if is_inherited and (is_materialized_view or not (node.is_stored or node.persists_column_docs)):
             # The base table's tag is enforced through the view.
             return None
+        if is_materialized_view:
+            return "a materialized view takes no tags", "tag the column of its base table."
         if not node.persists_column_docs:
             under = "; a snapshot does not inherit it from `models:`" if node.kind == "snapshot" else ""
             return "dbt applies tags only with persist_docs", f"set `persist_docs: {{columns: true}}`{under}."

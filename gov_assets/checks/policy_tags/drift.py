@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from gov_assets.checks.check import Unknown
 from gov_assets.checks.facts import Facts
-from gov_assets.checks.policy_tags.flow import TagFlow, Tags
+from gov_assets.checks.policy_tags.flow import TagFlow
+from gov_assets.checks.policy_tags.ranking import Tags, by_key
 from gov_assets.model.finding import Finding, Severity, finding
 from gov_assets.model.project import Node
 from gov_assets.model.table import LiveTable, MissingTable, UnreadableTable
@@ -18,9 +19,14 @@ _T = TypeVar("_T")
 def drift(node: Node, kind: WarehouseKind, facts: Facts, flow: TagFlow) -> Iterator[Finding | Unknown]:
     if node.is_ephemeral:
         return
-    table, declared, inherited = facts.tables.get(node.id), declared_tags(node), flow.required(node.id)
-    is_tagged = bool(declared or (inherited and node.is_stored))
+    table, declared = facts.tables.get(node.id), declared_tags(node)
+    # Nothing is demanded of the warehouse for a mark.
+    inherited = {path: tags for path, found in flow.required(node.id).items() if (tags := by_key(found).get(""))}
+    is_tagged = bool(declared or (inherited and flow.needs_tags(node)))
     if isinstance(table, LiveTable) and table.tags is not None:
+        # A data policy or a governance tag outranks a policy tag, so nothing is missing there.
+        covered = {path.lower() for path in table.protected} - _lowered(table.tags).keys()
+        declared = {path: tag for path, tag in declared.items() if path.lower() not in covered}
         yield from _differences(node, declared, table.tags, inherited, facts)
     elif isinstance(table, MissingTable | UnreadableTable) and kind.has_policy_tags:
         if is_tagged or node.kind == "source":
@@ -51,7 +57,7 @@ def _differences(
         if wanted and found and same_tag(wanted, found):
             continue
         # A view is covered by its base table's tag. A source on a model's table has that model's.
-        if node.materialized == "view" and not found and key in inherited:
+        if node.materialized in ("view", "materialized_view") and not found and key in inherited:
             continue
         if node.kind == "source" and found and not wanted and any(same_tag(found, t) for t in inherited.get(key, ())):
             continue
@@ -66,7 +72,9 @@ def _difference(node: Node, path: str, wanted: str | None, found: str | None, fa
     declares, has = (tag_label(tag, facts.config.policy_tags) if tag else "no policy tag" for tag in (wanted, found))
     message = f"{node.label}.{path} declares {declares} and has {has} in BigQuery."
     if not wanted:
-        cleared = "" if node.kind == "source" else ", or the next build removes it"
+        cleared = (
+            "" if node.kind == "source" else ", or give the column meta.declassified, so that a build may remove it"
+        )
         help_text = f"declare the live tag in YAML{cleared}."
     elif node.kind == "source":
         help_text = "dbt does not tag sources: set the tag in BigQuery, or correct the YAML."

@@ -2,50 +2,32 @@
 
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from gov_assets.checks.facts import Facts
+from gov_assets.checks.policy_tags.ranking import Ranking, Tags, by_key, identity
 from gov_assets.lineage.result import FieldRef, Lineage
-from gov_assets.model.config import PolicyTagsConfig
 from gov_assets.model.project import READABLE_KINDS, Node, Project
 from gov_assets.model.table import LiveTable
-from gov_assets.model.tags import column_path, declared_tags, sources_with_shared_tags, tag_key
+from gov_assets.model.tags import (
+    LIVE_PROTECTION,
+    column_path,
+    declared_marks,
+    declared_tags,
+    is_quoted,
+    mark_key,
+    sources_with_shared_tags,
+)
+from gov_assets.model.types import unquote
+from gov_assets.warehouses.kinds import kind_of
 
-Tags = tuple[str, ...]
 _T = TypeVar("_T")
 
 # Unranked tags that meet in a cycle can replace each other without end.
 _MAX_VISITS = 100
-
-
-class Ranking:
-    """`precedence`, applied to tags however their project is spelled."""
-
-    def __init__(self, config: PolicyTagsConfig) -> None:
-        ranked = [_identity(config.names.get(name, name)) for name in config.precedence]
-        self._ranks = {tag: rank for rank, tag in reversed(list(enumerate(ranked)))}
-        self._unranked = len(ranked)
-
-    def ordered(self, tags: Iterable[str]) -> Tags:
-        """Each tag once, the strongest first."""
-        distinct = {_identity(tag): tag for tag in sorted(tags, reverse=True)}
-        return tuple(sorted(distinct.values(), key=lambda tag: (self._rank(tag), tag)))
-
-    def satisfies(self, declared: str | None, inherited: Tags) -> bool:
-        """Whether it is the strongest inherited tag or ranks above it. If none is ranked, any of them will do."""
-        if declared is None or not inherited:
-            return not inherited
-        strongest = min(map(self._rank, inherited))
-        if strongest < self._unranked:
-            return self._rank(declared) <= strongest
-        return _identity(declared) in map(_identity, inherited)
-
-    def _rank(self, tag: str) -> int:
-        return self._ranks.get(_identity(tag), self._unranked)
-
-
-def _identity(tag: str) -> Hashable:
-    return tag_key(tag) or tag
 
 
 def lookup(by_path: Mapping[str, _T], path: str) -> _T | None:
@@ -62,7 +44,10 @@ class TagFlow:
         self._project = project
         self._facts = facts
         self._lineage = lineage
+        self._mark_keys = facts.config.policy_tags.from_meta
         self._twins = sources_with_shared_tags(project)
+        self._declared: dict[str, dict[str, Tags]] = {}
+        self._declared_lowered: dict[str, dict[str, Tags]] = {}
         self._required: dict[str, dict[str, Tags]] = {}
         self._carried: dict[str, dict[str, Tags]] = {}
         # The same by path in lower case, for the nodes that carry any.
@@ -76,6 +61,47 @@ class TagFlow:
         nodes = map(self._project.nodes.__getitem__, self._lineage.scope)
         return {node.id: reason for node in nodes if (reason := self.why_unresolved(node))}
 
+    @cached_property
+    def has_tags(self) -> bool:
+        return any(declared_tags(node) or self._marks(node) for node in self._project.nodes.values())
+
+    def needs_tags(self, node: Node) -> bool:
+        """A materialized view takes no policy tags. As with a view, those of its base table are enforced."""
+        is_covered = node.materialized == "materialized_view" and kind_of(self._project.adapter).has_policy_tags
+        return node.is_stored and not is_covered
+
+    def declared(self, node_id: str) -> Mapping[str, Tags]:
+        """The policy tag and the marks that YAML gives each column."""
+        if node_id not in self._declared:
+            node = self._as_traced(self._twins.get(node_id) or self._project.nodes[node_id])
+            declared: dict[str, Tags] = {path: (tag,) for path, tag in declared_tags(node).items()}
+            self._add(declared, self._marks(node))
+            self._declared[node_id] = declared
+            self._declared_lowered[node_id] = {path.lower(): tags for path, tags in declared.items()}
+        return self._declared[node_id]
+
+    def declared_on(self, node_id: str, path: str) -> Tags:
+        """A mark on a struct covers its fields. A policy tag there is never applied."""
+        if not self.declared(node_id):
+            return ()
+        declared, path = self._declared_lowered[node_id], path.lower()
+        tags = declared.get(path, ())
+        while "." in path:
+            path = path.rpartition(".")[0]
+            tags += tuple(filter(mark_key, declared.get(path, ())))
+        return tags
+
+    def unmet(self, node_id: str, path: str, tags: Tags) -> Tags:
+        """Those of the tags that the field's own do not cover."""
+        return self.ranking.unmet(self.declared_on(node_id, path), tags) if tags else ()
+
+    def missing(self, node: Node) -> dict[str, Tags]:
+        required = self.required(node.id) if self.needs_tags(node) else {}
+        return {path: unmet for path, tags in required.items() if (unmet := self.unmet(node.id, path, tags))}
+
+    def is_declassified(self, node_id: str, path: str) -> bool:
+        return bool(lookup({key.lower(): why for key, why in self.declassifications(node_id).items()}, path))
+
     def required(self, node_id: str) -> Mapping[str, Tags]:
         """The tags that each leaf field inherits, strongest first. A declassified field inherits none."""
         return self._required.get(node_id, {})
@@ -88,22 +114,22 @@ class TagFlow:
         """The reason that is given for each declassified column. Without a reason it is not declassified."""
         return {
             column_path(column): reason.strip()
-            for column in self._project.nodes[node_id].columns
+            for column in self._as_traced(self._project.nodes[node_id]).columns
             if (column.meta or column.config)
             and isinstance(reason := column.meta_value("declassified"), str)
             and reason.strip()
         }
 
-    def chain(self, node_id: str, path: str) -> list[FieldRef]:
-        """The fields through which the strongest tag reaches this one, from its origin. Empty if none does."""
+    def chain(self, node_id: str, path: str, tags: Tags = ()) -> list[FieldRef]:
+        """The fields through which the strongest of the tags, or of all, reaches this one. Empty if none does."""
         inputs = self._lineage.inputs(node_id)
         spelled = path if path in inputs else next((known for known in inputs if known.lower() == path.lower()), path)
         current = FieldRef(node_id, spelled)
-        tags = self.required(node_id).get(spelled) or self._tags_of(current)
+        tags = tags or self.required(node_id).get(spelled) or self.tags_of(current)
         if not tags:
             return []
         # Breadth first, because a cycle may lead away from the origin.
-        wanted, came_from, pending = _identity(tags[0]), {current: current}, deque([current])
+        wanted, came_from, pending = identity(tags[0]), {current: current}, deque([current])
         while pending and (feeding := self._feeding(current := pending.popleft(), wanted)):
             for ref in feeding:
                 if ref not in came_from:
@@ -119,9 +145,9 @@ class TagFlow:
         while path not in required and "." in path:
             path = path.rpartition(".")[0]
         refs = self._lineage.inputs(field.node)[path] if path in required else ()
-        return sorted(ref for ref in refs if tag in map(_identity, self._tags_of(ref)))
+        return sorted(ref for ref in refs if tag in map(identity, self.tags_of(ref)))
 
-    def _tags_of(self, ref: FieldRef) -> Tags:
+    def tags_of(self, ref: FieldRef) -> Tags:
         tags = self._onward.get(ref.node)
         return (lookup(tags, ref.path) or ()) if tags else ()
 
@@ -132,7 +158,7 @@ class TagFlow:
         traced, self._seen = dict.fromkeys(self._lineage.traced[self._seen :]), len(self._lineage.traced)
         nodes = [node_id for node_id in traced if self._project.nodes[node_id].kind in READABLE_KINDS]
         for node_id in nodes:
-            for known in (self._required, self._carried, self._onward):
+            for known in (self._required, self._carried, self._onward, self._declared):
                 known.pop(node_id, None)
             for read in self._lineage.reads(node_id):
                 self._readers.setdefault(read, set()).add(node_id)
@@ -180,15 +206,41 @@ class TagFlow:
         return required, rereads
 
     def _own_tags(self, node: Node) -> dict[str, Tags]:
-        declared = declared_tags(self._twins.get(node.id, node))
-        own: dict[str, Tags] = {path: (tag,) for path, tag in declared.items()}
+        own = dict(self.declared(node.id))
+        for twin in self._lineage.twins.get(node.id, ()) if node.kind == "source" and self._mark_keys else ():
+            self._add(own, self._marks(self._project.nodes[twin]) if twin.startswith("source.") else {})
         table = self._facts.tables.get(node.id)
-        if node.kind == "source" and isinstance(table, LiveTable):
-            spelled = {path.lower(): path for path in own}
-            for path, tag in (table.tags or {}).items():
-                path = spelled.get(path.lower(), path)
-                own[path] = self.ranking.ordered((*own.get(path, ()), tag))
+        if isinstance(table, LiveTable) and node.kind == "source":
+            self._add(own, {path: (tag,) for path, tag in (table.tags or {}).items()})
+        if isinstance(table, LiveTable) and table.protected:
+            ended = {path.lower(): reason for path, reason in self.declassifications(node.id).items()}
+            tagged = {path.lower() for path, tags in own.items() if "" in by_key(tags)}
+            others = (path for path in table.protected if path.lower() not in tagged and not lookup(ended, path))
+            self._add(own, dict.fromkeys(others, (LIVE_PROTECTION,)))
         return own
+
+    def _add(self, own: dict[str, Tags], more: Mapping[str, Tags]) -> None:
+        spelled = {path.lower(): path for path in own} if more else {}
+        for path, tags in more.items():
+            path = spelled.get(path.lower(), path)
+            own[path] = self.ranking.ordered((*own.get(path, ()), *tags))
+
+    def _marks(self, node: Node) -> dict[str, Tags]:
+        return declared_marks(node, self._mark_keys)
+
+    def _as_traced(self, node: Node) -> Node:
+        """Where a table has both `"contact"` and `CONTACT`, lineage keeps the quotes of the first."""
+        inputs = self._lineage.inputs(node.id)
+        if kind_of(self._project.adapter).fold_column_name is None:
+            return node
+        twins = {c.name: name for c in node.columns if is_quoted(c) and (name := f'"{unquote(c.name)}"') in inputs}
+        if not twins:
+            return node
+        # One pair of quotes is dropped again.
+        columns = (
+            replace(c, name=f"`{twins[c.name]}`") if is_quoted(c) and c.name in twins else c for c in node.columns
+        )
+        return replace(node, columns=tuple(columns))
 
     def _with_own(
         self, node_id: str, required: dict[str, Tags], own: dict[str, Tags], ended: Mapping[str, str]
@@ -202,28 +254,34 @@ class TagFlow:
                 continue
             below = [declared] if declared in inputs else _leaves_at(declared, inputs)
             for path in below:
-                inherited = required.get(path, ())
-                is_enough = self.ranking.satisfies(tags[0], inherited)
-                carried[path] = tags if is_enough else self.ranking.ordered(tags + inherited)
+                covering = tuple(tag for tag in tags if tag != LIVE_PROTECTION)
+                rest = self.ranking.unmet(covering, carried.get(path, ()))
+                carried[path] = self.ranking.ordered(tags + rest) if rest else tags
         return carried
 
     def why_unresolved(self, node: Node) -> str | None:
         if node.kind == "source" or node.test:
             return None
-        if problem := self._lineage.problem(node.id):
-            return problem if any(read in self._onward for read in self._lineage.reads(node.id)) else None
-        if not self._lineage.doubts(node.id):
+        traced = self._lineage.of(node.id)
+        if traced.problem and any(read in self._onward for read in traced.reads):
+            return traced.problem
+        if traced.stores_computed_name and self.has_tags and not is_stated(node):
+            return "it reads a table whose name is computed in SQL, which could be one with tags"
+        if traced.problem or not traced.doubts:
             return None
-        declared = {path.lower(): tag for path, tag in declared_tags(node).items()}
         ended = {path.lower(): reason for path, reason in self.declassifications(node.id).items()}
-        for path, doubts in self._lineage.doubts(node.id).items():
+        for path, doubts in traced.doubts.items():
             for reason, fields in () if lookup(ended, path) else doubts:
-                for ref in sorted(ref for ref in fields if self._tags_of(ref)):
-                    if not self.ranking.satisfies(declared.get(path.lower()), self._tags_of(ref)):
+                for ref in sorted(fields):
+                    if self.unmet(node.id, path, self.tags_of(ref)):
                         return (
                             f"{reason}, so {self._project.label(ref.node)}.{ref.path} could be where no tag covers it"
                         )
         return None
+
+
+def is_stated(node: Node) -> bool:
+    return isinstance(node.meta.get("lineage"), dict)
 
 
 def _leaves_at(declared: str, leaves: Iterable[str]) -> list[str]:

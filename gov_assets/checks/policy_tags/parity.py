@@ -2,83 +2,116 @@
 
 from collections.abc import Iterator
 
-from gov_assets.checks.check import Check, Need, NodeJudge, Unknown
+from gov_assets.checks.check import Check, Need, Unknown
 from gov_assets.checks.facts import Facts
-from gov_assets.checks.policy_tags.application import unapplied_tags
+from gov_assets.checks.policy_tags.application import misshapen_marks, unapplied_tags
+from gov_assets.checks.policy_tags.blind_spots import BlindSpots
+from gov_assets.checks.policy_tags.copies import Copies
 from gov_assets.checks.policy_tags.drift import drift
-from gov_assets.checks.policy_tags.flow import TagFlow, Tags
+from gov_assets.checks.policy_tags.flow import TagFlow
+from gov_assets.checks.policy_tags.ranking import Tags, by_key
+from gov_assets.checks.policy_tags.rebuild import failing_patch, lost_protection
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.config import Config
 from gov_assets.model.finding import POLICY_TAG_PARITY, Finding, finding
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Node, Project
-from gov_assets.model.tags import column_path, declared_tags, tag_label
+from gov_assets.model.tags import LIVE_PROTECTION, column_path, declared_marks, mark_key, tag_label
+from gov_assets.model.types import unquote
 from gov_assets.warehouses.kinds import kind_of
 
 _LONGEST_CHAIN = 8
+_INHERITED = "inherited policy tags"
+_NEED_SQL = frozenset({"missing-policy-tag", "unresolved-lineage", "untagged-copy"})
 
 
-def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
-    project, kind = graph.project, kind_of(graph.project.adapter)
-    flow, below_tags = TagFlow(project, facts, facts.lineage or Lineage({})), _below_tags(graph)
+class _Parity:
+    def __init__(self, graph: Graph, facts: Facts) -> None:
+        self.graph = graph
+        self.project = graph.project
+        self.facts = facts
+        self.kind = kind_of(graph.project.adapter)
+        self.flow = TagFlow(graph.project, facts, facts.lineage or Lineage({}))
+        self.blind = BlindSpots(graph.project, facts, self.flow)
+        self.copies = Copies(graph.project, facts, self.flow, self.blind)
+        self.below_tags = _below_tags(graph, facts.config)
 
-    def judge(node: Node) -> Iterator[Finding | Unknown]:
+    def __call__(self, node: Node) -> Iterator[Finding | Unknown]:
+        graph, facts, flow = self.graph, self.facts, self.flow
+        flow.catch_up()
+        self.blind.catch_up()
+        yield from self.copies(node)
         if node.kind not in READABLE_KINDS:
             return
-        flow.catch_up()
-        is_blind = graph.lacks_sql_above(node.id)
-        is_early = is_blind and facts.awaits_sql(graph, node.id)
-        if is_blind:
-            codes = {"missing-policy-tag", "unresolved-lineage"}
+        lacks_sql = graph.lacks_sql_above(node.id)
+        is_early = lacks_sql and facts.awaits_sql(graph, node.id)
+        if lacks_sql:
             reason = "its SQL is not known, or that of a model above it"
-            yield Unknown(
-                "inherited policy tags", reason, codes, withholds_result=True, is_listed=node.id in below_tags
-            )
-        if node.is_stored and flow.required(node.id):
-            yield from _missing_tags(node, project, facts, flow)
-        if not is_early and (reason_unresolved := flow.why_unresolved(node)):
-            yield _unresolved(node, facts.why_no_sql.get(node.id, reason_unresolved))
-        if kind.has_policy_tags:
+            yield Unknown(_INHERITED, reason, _NEED_SQL, withholds_result=True, is_listed=node.id in self.below_tags)
+        yield from _missing_tags(node, self.project, facts, flow)
+        yield from () if is_early else self.unresolved(node, is_told=lacks_sql)
+        yield from misshapen_marks(node, facts.config.policy_tags.from_meta)
+        if self.kind.has_policy_tags:
             yield from unapplied_tags(node, facts, flow, may_inherit_more=is_early)
+            yield from failing_patch(node, self.kind, facts)
+            yield from lost_protection(node, facts, flow)
         # What a view or a source may leave undeclared depends on what it inherits.
-        if node.is_stored or not is_early:
-            yield from drift(node, kind, facts, flow)
+        if flow.needs_tags(node) or not is_early:
+            yield from drift(node, self.kind, facts, flow)
 
-    return judge
+    def unresolved(self, node: Node, is_told: bool) -> Iterator[Finding | Unknown]:
+        """`is_told` says that it is already named as not evaluated."""
+        if reason := self.flow.why_unresolved(node):
+            yield _unresolved(node, self.facts.why_no_sql.get(node.id, reason))
+            return
+        above, label = self.blind.above(node) if node.kind != "source" else [], self.project.label
+        if parent := next(filter(self.blind.is_let_through, above), None):
+            origin = label(self.blind.origin(parent) or parent)
+            message = (
+                f"{node.label} reads {label(parent)}, any column of which may be tagged: {origin} cannot be analysed."
+            )
+            remedy = f"state where the columns of {origin} come from in its meta.lineage, or those of {node.label}."
+            yield finding("unresolved-lineage", node.id, message, remedy)
+        elif above and not is_told:
+            yield Unknown(_INHERITED, "a model above it cannot be analysed", _NEED_SQL, withholds_result=True)
 
 
-def _below_tags(graph: Graph) -> set[str]:
+def _below_tags(graph: Graph, config: Config) -> set[str]:
+    keys = config.policy_tags.from_meta
     nodes = graph.project.nodes.values()
-    return graph.below(node.id for node in nodes if any(column.policy_tags for column in node.columns))
+    return graph.below(n.id for n in nodes if any(c.policy_tags for c in n.columns) or declared_marks(n, keys))
 
 
-def _declared_on(graph: Graph, _config: Config) -> set[str]:
-    return {node_id for node_id in _below_tags(graph) if graph.project.nodes[node_id].kind in BUILT_KINDS}
+def _declared_on(graph: Graph, config: Config) -> set[str]:
+    return {node_id for node_id in _below_tags(graph, config) if graph.project.nodes[node_id].kind in BUILT_KINDS}
 
 
 def _missing_tags(node: Node, project: Project, facts: Facts, flow: TagFlow) -> Iterator[Finding]:
-    declared = {path.lower(): tag for path, tag in declared_tags(node).items()}
-    for path, inherited in flow.required(node.id).items():
-        tag = declared.get(path.lower())
-        if flow.ranking.satisfies(tag, inherited):
-            continue
-        has = "has no policy tag" if tag is None else f"is tagged {_labels((tag,), facts)}, which does not cover that"
-        steps = [f"{project.label(ref.node)}.{ref.path}" for ref in flow.chain(node.id, path)]
+    for path, unmet in flow.missing(node).items():
+        keys = by_key(unmet)
+        own = tuple(tag for tag in flow.declared_on(node.id, path) if mark_key(tag) in keys)
+        lacks = " and ".join(f"no meta.{key}" if key else "no policy tag" for key in keys)
+        has = f"is tagged {_labels(own, facts)}, which does not cover that" if own else f"has {lacks}"
+        steps = [f"{project.label(ref.node)}.{ref.path}" for ref in flow.chain(node.id, path, unmet)]
         if len(steps) > _LONGEST_CHAIN:
             steps[_LONGEST_CHAIN // 2 : -_LONGEST_CHAIN // 2] = ["..."]
-        message = f"{node.label}.{path} holds {_labels(inherited, facts)} and {has}.\n{' -> '.join(steps)}"
-        yield finding("missing-policy-tag", node.id, message, _help(node, path, is_tagged=tag is not None), column=path)
+        message = f"{node.label}.{path} holds {_labels(unmet, facts)} and {has}.\n{' -> '.join(steps)}"
+        yield finding("missing-policy-tag", node.id, message, _help(node, path, own, unmet), column=unquote(path))
 
 
 def _labels(tags: Tags, facts: Facts) -> str:
     return " and ".join(tag_label(tag, facts.config.policy_tags) for tag in tags)
 
 
-def _help(node: Node, path: str, is_tagged: bool) -> str:
+def _help(node: Node, path: str, own: Tags, unmet: Tags) -> str:
     marked = [column for column in node.columns if column.meta_value("declassified") is not None]
     if any(column_path(column).lower() == path.lower() for column in marked):
         return "meta.declassified only counts with a reason: write it as text."
-    if is_tagged:
+    if unmet == (LIVE_PROTECTION,):
+        return "give the column a policy tag, or meta.declassified with a reason."
+    if own and mark_key(own[0]):
+        return "give it the inherited value, or meta.declassified with a reason."
+    if own:
         return "declare the inherited tag, or rank this one above it under policy_tags.precedence in governance.yml."
     return "run `gov metadata propagate --write`, or give the column meta.declassified with a reason."
 
@@ -105,9 +138,10 @@ CHECK = Check(
         "unapplied-policy-tag": "A tag is declared in a way that dbt or BigQuery drops.",
         "policy-tag-drift": "The declared and the live tag differ.",
         "unresolved-lineage": "A model reads tagged columns and cannot be analysed.",
+        "untagged-copy": "A stored test failure, a hook or a query would put a tagged value where no tag can follow.",
         "repaired-policy-tag": "A missing live tag was put back.",
     },
     needs={Need.SQL, Need.COLUMNS, Need.TAGS},
     declared_on=_declared_on,
-    prepare=_prepare,
+    prepare=_Parity,
 )

@@ -19,9 +19,10 @@ from dbt_common.utils.dict import AttrDict
 from jinja2 import StrictUndefined
 
 from gov_assets.dbt.inside.adapter_calls import is_look_up
+from gov_assets.dbt.inside.fetching import fetched_by
 from gov_assets.dbt.inside.session import Session
 from gov_assets.model.errors import GovError
-from gov_assets.model.project import Rendered
+from gov_assets.model.project import Fetched, Rendered
 
 # Says why a statement may not be sent, or None. The second argument tells a look-up of the adapter's own.
 Objection = Callable[[str, bool], str | None]
@@ -57,6 +58,7 @@ class Rehearsal:
         self._objection = objection
         self._connect = connect
         self._said: list[str] = []
+        self._fetched: list[Fetched] = []
         self._is_looking_up = False
         self._is_quiet = False
         self._asked = False
@@ -68,7 +70,9 @@ class Rehearsal:
             self._said.append(sql.strip())
         reason = self._objection(sql, self._is_looking_up)
         if reason is None and self._may_ask():
-            return send()
+            result = send()
+            self._fetched += () if self._is_looking_up else fetched_by(sql, result)
+            return result
         return AdapterResponse("not sent"), self._unknown(reason)
 
     def call(self, method: str, amounts_to: str | None, send: Callable[[], Any]) -> Any:
@@ -123,6 +127,7 @@ class Rehearsal:
             setup=(*queries, *rest.setup),
             hooks=rest.hooks,
             opaque=rest.opaque,
+            fetched=tuple(self._fetched),
             unknown=unknown,
             error=error,
             asked=asked or self._asked,

@@ -101,13 +101,33 @@ class Session:
         return node is not None and self.task.get_runner_type(node) is MicrobatchModelRunner
 
     def tests_storing_failures(self) -> set[str]:
-        """By their config, or by --store-failures."""
-        return {
-            key for key, node in self.manifest.nodes.items() if key.startswith("test.") and node.should_store_failures
-        }
+        """By their config, or by --store-failures, which a config of `false` overrules."""
+        tests = (node for key, node in self.manifest.nodes.items() if key.startswith("test."))
+        return {t.unique_id for t in tests if t.should_store_failures and t.config.store_failures is not False}
 
     def keep_failures_out(self, dbt_test: Any) -> None:
+        """The rows of an earlier run go too, as they would if dbt stored new ones."""
         dbt_test.config.store_failures = False
+        if old := self.adapter.get_relation(dbt_test.database, dbt_test.schema, dbt_test.alias):
+            self.adapter.drop_relation(old)
+            if self.in_transaction:
+                self.adapter.connections.commit()
+
+    def is_full_refresh(self, dbt_node: Any) -> bool:
+        chosen = dbt_node.config.get("full_refresh")
+        return bool(getattr(get_flags(), "FULL_REFRESH", False) if chosen is None else chosen)
+
+    def drop_table(self, name: str) -> None:
+        """On a connection of its own, and past the guard. Raises whatever the adapter does."""
+
+        def drop(_: None) -> None:
+            self._thread.is_sending = True
+            try:
+                self.adapter.execute(f"drop table if exists {name}")
+            finally:
+                self._thread.is_sending = False
+
+        self.aside(drop, [None])
 
     def running_hook(self) -> str | None:
         node_id = str(get_node_info().get("unique_id", ""))

@@ -9,13 +9,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gov_assets.dbt.inside.fetching import fetched_by
 from gov_assets.dbt.inside.session import Refusal, Session
 from gov_assets.gate.gate import Gate
+from gov_assets.gate.inside.leftovers import Leftovers
 from gov_assets.gate.inside.sight import SessionSight
 from gov_assets.gate.plan import Hold, Wait
 from gov_assets.lineage.effects import only_reads, writes_of
 from gov_assets.lineage.names import TableIndex, is_own_table, is_staging
-from gov_assets.lineage.statements import names_others, news_in, without_own_sql
+from gov_assets.lineage.statements import names_others, news_in, reads_rows, without_own_sql
+from gov_assets.model.finding import finding
 from gov_assets.model.project import Node, Rendered
 from gov_assets.report.text import describe
 
@@ -39,6 +42,7 @@ class _ThisThread(threading.local):
     # What the open transaction holds.
     has_unsaved_write = False
     has_unsaved_table = False
+    leftovers: Leftovers | None = None
 
 
 class Doorman:
@@ -62,7 +66,7 @@ class Doorman:
             return
         self._clear(node_id)
         try:
-            with self._working_on(node_id):
+            with self._working_on(node_id), self._leaving_nothing(node_id):
                 yield
         except Exception:
             # `try_or_compiler_error` puts its own message in place of a refusal.
@@ -70,6 +74,24 @@ class Doorman:
             raise
         # dbt swallows some errors, so it is the gate's record that counts.
         self._after_node(node_id, is_batch)
+
+    @contextlib.contextmanager
+    def _leaving_nothing(self, node_id: str) -> Iterator[None]:
+        """dbt drops its staging tables only when all goes well."""
+        node, session, before = self._node(node_id), self._session, self._thread.leftovers
+        leftovers = self._thread.leftovers = Leftovers(node, self._index.adapter) if node.is_stored else None
+        try:
+            yield
+        finally:
+            self._thread.leftovers = before
+            names = leftovers.names(session.adapter.quote, self._turns[node_id].table_stands) if leftovers else []
+            for name in names if names and self._gate.holds_tagged_values(node_id) else ():
+                try:
+                    session.drop_table(name)
+                except Exception as error:
+                    cause = " ".join(session.scrubbed(str(error)).split())
+                    message = f"{name} may hold tagged values of {node.label}, and could not be dropped: {cause}"
+                    self._gate.add_finding(finding("untagged-copy", node_id, message, "drop it.", related=name))
 
     def _after_node(self, node_id: str, is_batch: bool) -> None:
         self._note_commit(node_id, is_rolling_back=True)
@@ -105,6 +127,8 @@ class Doorman:
         node = self._node(node_id)
         sql = self._thread.sql = getattr(dbt_node, "compiled_code", None) if node.language == "sql" else None
         with self._failing_closed(node_id):
+            if node.materialized == "incremental" and self._session.is_full_refresh(dbt_node):
+                self._gate.expect_full_refresh(node_id)
             if self._session.is_microbatch(node_id) and not is_batch:
                 # Its first batch does not know of the post-hooks, which belong to the last.
                 self._gate.learn(node_id, self._sight.render([node], may_query=False)[node_id])
@@ -155,7 +179,16 @@ class Doorman:
             self._clear(node_id)
         if writes:
             self._foresee(node_id)
+        leftovers = self._thread.leftovers if writes else None
+        if leftovers:
+            leftovers.sending(rest)
         result = send()
+        if leftovers:
+            leftovers.sent(rest)
+        if not writes and rest == sql and (not node.test or node.compiled_sql is None):
+            with self._failing_closed(node_id):
+                if (fetched := fetched_by(sql, result)) and reads_rows(sql, adapter):
+                    self._gate.learn(node_id, Rendered(fetched=fetched))
         turn.has_sent_own_sql |= rest != sql or (turn.is_foreseen and node.compiled_sql is None and "__dbt_" in sql)
         self._thread.has_unsaved_write |= writes
         self._thread.has_unsaved_table |= writes and self._fills_table(node, rest, turn)

@@ -152,6 +152,9 @@ class _Aside:
     def describe(self, sql: str) -> tuple[LiveColumn, ...]:
         return self._session.aside(self._warehouse.describe, [sql])[0]
 
+    def locations(self, nodes: Iterable[Node]) -> dict[str, str]:
+        return self._session.aside(self._warehouse.locations, [nodes])[0]
+
     def restore_tags(self, node: Node, tags: Mapping[str, str]) -> tuple[str, ...]:
         return self._session.aside(lambda _: self._warehouse.restore_tags(node, tags), [None])[0]
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gov_assets.checks.facts import Facts
-from gov_assets.checks.policy_tags.flow import TagFlow, Tags
+from gov_assets.checks.policy_tags.flow import TagFlow
+from gov_assets.checks.policy_tags.ranking import Tags, by_key
 from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.editing.yaml_project import NotEditable, ProjectYaml, child_mapping
 from gov_assets.editing.yaml_text import literal
@@ -14,7 +15,7 @@ from gov_assets.metadata.propagate.columns import column_entry
 from gov_assets.metadata.propagate.descriptions import Descriptions
 from gov_assets.model.finding import Finding, Severity, finding
 from gov_assets.model.project import Node
-from gov_assets.model.tags import declared_tags, listed_tags, tag_label
+from gov_assets.model.tags import LIVE_PROTECTION, declared_tags, listed_tags, mark_key, mark_value, tag_label
 from gov_assets.settings.files import load_yaml
 from gov_assets.warehouses.kinds import kind_of
 
@@ -38,7 +39,7 @@ class Propagation:
                 continue
             if node.kind in ("model", "snapshot"):
                 findings += self._descriptions.carry(node)
-            if node.is_stored:
+            if self._flow.needs_tags(node):
                 findings += self._carry_tags(node)
             if reason := self._flow.unresolved.get(node.id):
                 message = f"{node.label} reads tagged columns and cannot be analysed: {reason.rstrip('.')}."
@@ -48,18 +49,19 @@ class Propagation:
         return findings
 
     def _carry_tags(self, node: Node) -> Iterator[Finding]:
-        declared = {path.lower(): tag for path, tag in declared_tags(node).items()}
         # Only BigQuery needs persist_docs, but the same YAML may be built there under another target.
-        needs_docs = self._applies_tags and bool(declared)
-        for path, inherited in self._flow.required(node.id).items():
-            if self._flow.ranking.satisfies(tag := declared.get(path.lower()), inherited):
-                continue
-            if problem := self._conflict(tag, inherited) or self._tag(node, path, inherited):
-                advice = "give it a tag by hand, or rank the tags under policy_tags.precedence in governance.yml."
-                message = f"{node.label}.{path} holds {self._labels(inherited)} and was left as it is: {problem}."
-                yield finding("metadata-conflict", node.id, message, advice, column=path)
-            else:
-                needs_docs = True
+        needs_docs = self._applies_tags and bool(declared_tags(node))
+        for path, unmet in self._flow.missing(node).items():
+            declared = by_key(self._flow.declared_on(node.id, path))
+            for key, inherited in by_key(unmet).items():
+                write = self._mark if key else self._tag
+                if problem := self._conflict(declared.get(key, ()), inherited) or write(node, path, inherited):
+                    ranking = "" if key else ", or rank the tags under policy_tags.precedence in governance.yml"
+                    advice = f"give it {f'meta.{key}' if key else 'a tag'} by hand{ranking}."
+                    message = f"{node.label}.{path} holds {self._labels(inherited)} and was left as it is: {problem}."
+                    yield finding("metadata-conflict", node.id, message, advice, column=path)
+                elif not key:
+                    needs_docs = True
         if needs_docs and not node.persists_column_docs:
             try:
                 self._persist_docs(node)
@@ -69,10 +71,12 @@ class Propagation:
                 severity: Severity = "error" if self._applies_tags else "warn"
                 yield finding("metadata-conflict", node.id, message, advice, severity=severity)
 
-    def _conflict(self, declared: str | None, inherited: Tags) -> str | None:
+    def _conflict(self, declared: Tags, inherited: Tags) -> str | None:
         if declared:
-            return f"it is tagged {self._labels((declared,))}, which does not cover that"
-        if sum(self._flow.ranking.satisfies(tag, inherited) for tag in inherited) > 1:
+            return f"it is tagged {self._labels(declared)}, which does not cover that"
+        if inherited == (LIVE_PROTECTION,):
+            return "the column that it comes from has no policy tag to copy"
+        if sum(self._flow.ranking.satisfies(tag, inherited) for tag in inherited if tag != LIVE_PROTECTION) > 1:
             return "a column takes one tag, and none of these is ranked"
         return None
 
@@ -90,6 +94,20 @@ class Propagation:
         if self._applies_tags and self._lineage.shape(node.id) and not (node.contracted or node.version):
             # dbt-bigquery matches letter case.
             entry["name"] = literal(path)
+        return None
+
+    def _mark(self, node: Node, path: str, inherited: Tags) -> str | None:
+        key, value = mark_key(inherited[0]), mark_value(inherited[0])
+        try:
+            entry = column_entry(self._files, node, path)
+            # dbt takes a column's meta from one place, and `config` is the one that stays supported.
+            meta = child_mapping(entry, "meta") if entry.get("meta") else child_mapping(entry, "config", "meta")
+        except NotEditable as error:
+            return str(error)
+        new = value if isinstance(value, bool) else literal(value)
+        if meta.get(key) not in (None, "", new):
+            return f"its meta.{key} says otherwise"
+        meta[key] = new
         return None
 
     def _persist_docs(self, node: Node) -> None:

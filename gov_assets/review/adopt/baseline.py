@@ -12,6 +12,7 @@ from gov_assets.model.finding import GOVERNANCE, Finding
 from gov_assets.model.project import Project
 
 _FIXED = "fixed-baseline-entry"
+_UNRESOLVED = "unresolved-lineage"
 
 
 class Standing(NamedTuple):
@@ -25,7 +26,19 @@ class Standing(NamedTuple):
         return frozenset(item.identity for item in self.errors if item.check != GOVERNANCE)
 
 
-def standing(project: Project, facts: Facts, baseline: Baseline) -> Standing:
+def standing(project: Project, facts: Facts, baseline: Baseline, is_growing: bool = False) -> Standing:
+    """With `is_growing`, also the errors that only appear once these are in the baseline."""
+    now = _standing(project, facts, baseline)
+    errors = newest = now.errors
+    # The readers of a model with unresolved lineage are unresolved too, as soon as it is let through.
+    while is_growing and any(item.code == _UNRESOLVED for item in newest):
+        known = baseline | {item.identity for item in errors}
+        newest = [item for item in _standing(project, facts, known).errors if item.identity not in known]
+        errors = [*errors, *newest]
+    return Standing(errors, now.fixed)
+
+
+def _standing(project: Project, facts: Facts, baseline: Baseline) -> Standing:
     """An entry is fixed only if the gate says so: one that it could not evaluate stays."""
     config = replace(facts.config, mode="enforce", severity={**facts.config.severity, _FIXED: "warn"})
     report = judge(project, replace_fields(facts, config=config), baseline=baseline)

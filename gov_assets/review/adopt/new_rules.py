@@ -44,7 +44,7 @@ def plan_rules(
     planned: dict[str, list[Any]] = {}
     for node in nodes.values():
         is_selected = node.id in scope or (node.id in project.disabled and scope >= project.nodes.keys())
-        if node.kind not in READABLE_KINDS or "authorize" in node.meta or not is_selected:
+        if node.kind not in READABLE_KINDS or "authorize" in node.meta or node.is_foreign or not is_selected:
             continue
         if open_to_all:
             planned[node.id] = ["*"]

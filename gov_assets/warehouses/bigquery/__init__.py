@@ -34,6 +34,7 @@ KIND = WarehouseKind(
     open=_open,
     has_policy_tags=True,
     reports_exact_types=True,
+    queries_keep_type_parameters=False,
     folds_case=False,
     dbt_keeps_retrying=True,
     column_description_limit=COLUMN_DESCRIPTION_LIMIT,

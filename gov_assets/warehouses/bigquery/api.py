@@ -80,6 +80,11 @@ class BigQueryApi:
         table = self._call(lambda client: client.get_table(reference, timeout=self._settings.timeout, **_NO_RETRY))
         return table.to_api_repr()
 
+    def dataset_location(self, project: str, dataset: str) -> str | None:
+        reference = DatasetReference(project, dataset)
+        found = self._call(lambda client: client.get_dataset(reference, timeout=self._settings.timeout, **_NO_RETRY))
+        return str(found.location) if found.location else None
+
     def list_tables(self, project: str, dataset: str) -> dict[str, int]:
         """Creation times by table name."""
         reference = DatasetReference(project, dataset)

@@ -37,6 +37,18 @@ class BigQueryWarehouse:
     def describe(self, sql: str) -> tuple[LiveColumn, ...]:
         return live_columns(self._api.dry_run(sql))
 
+    def locations(self, nodes: Iterable[Node]) -> dict[str, str]:
+        datasets = {node.id: relation_of(node)[:2] for node in nodes}
+        distinct = list(dict.fromkeys(datasets.values()))
+        found = dict(zip(distinct, self._api.each(self._location, distinct), strict=True))
+        return {node_id: location for node_id, dataset in datasets.items() if (location := found[dataset])}
+
+    def _location(self, dataset: tuple[str, str]) -> str | None:
+        try:
+            return self._api.dataset_location(*dataset)
+        except GovError:
+            return None
+
     def restore_tags(self, node: Node, tags: Mapping[str, str]) -> tuple[str, ...]:
         wanted = {path.lower(): tag for path, tag in tags.items()}
 

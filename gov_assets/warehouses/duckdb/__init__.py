@@ -24,6 +24,7 @@ KIND = WarehouseKind(
     has_grants=False,
     enforces_all_constraints=True,
     reports_exact_types=True,
+    spells_columns_as_table=True,
     knows_modification_time=False,
     default_schema="main",
 )

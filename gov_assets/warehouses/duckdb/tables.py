@@ -52,6 +52,9 @@ class DuckDbWarehouse:
         with self._connect() as (connection, _):
             return _columns(connection, f"select * from (\n{sql.rstrip().rstrip(';')}\n)")
 
+    def locations(self, nodes: Iterable[Node]) -> dict[str, str]:
+        return {}
+
     def restore_tags(self, node: Node, tags: Mapping[str, str]) -> tuple[str, ...]:
         raise GovError("DuckDB has no policy tags")
 

@@ -1,0 +1,124 @@
+"""Tagged values that would land where no tag can follow: stored failures, other tables, files, the SQL itself."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import asdict
+
+from gov_assets.checks.check import Unknown
+from gov_assets.checks.facts import Facts
+from gov_assets.checks.policy_tags.blind_spots import BlindSpots
+from gov_assets.checks.policy_tags.flow import TagFlow
+from gov_assets.lineage.result import Copy, FieldRef, Known, Lineage, NodeLineage
+from gov_assets.model.finding import Finding, Withheld, finding
+from gov_assets.model.project import READABLE_KINDS, Node, Project
+from gov_assets.model.tags import column_path, tag_label
+from gov_assets.model.wording import few
+
+_CODE = "untagged-copy"
+_COMPUTED = "rows of a table whose name is computed in SQL, which could be one with tags"
+
+
+class Copies:
+    """A message names columns, and never a value."""
+
+    def __init__(self, project: Project, facts: Facts, flow: TagFlow, blind: BlindSpots) -> None:
+        self._project = project
+        self._names = facts.config.policy_tags
+        self._lineage = facts.lineage or Lineage({})
+        self._flow = flow
+        self._blind = blind
+
+    def __call__(self, node: Node) -> Iterator[Finding | Unknown]:
+        traced = self._lineage.of(node.id)
+        for copy in traced.copies:
+            yield from self._copied(node, copy)
+        if traced.stores_computed_name and node.kind == "operation" and self._flow.has_tags:
+            remedy = "build the name in Jinja instead, so that it stands in the SQL."
+            yield finding(_CODE, node.id, f"{node.label} stores {_COMPUTED}.", remedy)
+        if node.test and node.test.stores_failures and not node.test.stores_as_view:
+            yield from self._failures(node, traced)
+        elif node.kind in READABLE_KINDS:
+            yield from self._pasted(node, traced)
+
+    def _failures(self, test: Node, traced: NodeLineage) -> Iterator[Finding | Unknown]:
+        if test.compiled_sql is None:
+            is_listed = any(map(self._flow.carried, traced.reads))
+            yield Unknown("stored test failures", "the test's SQL is not known", {_CODE}, is_listed=is_listed)
+            return
+        doubted = (doubt.fields for doubts in traced.doubts.values() for doubt in doubts)
+        fields = set[FieldRef]().union(*traced.inputs.values(), *traced.pasted.values(), *doubted)
+        starred = traced.reads if traced.layout.known is Known.PARTLY else ()
+        held = self._described(test, fields, traced.reads if traced.problem else (), starred)
+        if held := held or (_COMPUTED if traced.stores_computed_name and self._flow.has_tags else None):
+            message = (
+                f"The failing rows of {test.label} would hold {held}, and dbt tags no stored failures. "
+                "The test runs and counts, but its failing rows are not to be stored."
+            )
+            remedy = "set `store_failures_as: view` or `store_failures: false`, or have the test select only a key."
+            yield Withheld(**asdict(finding(_CODE, test.id, message, remedy, severity="warn")))
+
+    def _copied(self, node: Node, copy: Copy) -> Iterator[Finding]:
+        fields = {ref for path, refs in copy.fields.items() for ref in refs if not self._is_covered(copy, path, ref)}
+        if held := self._described(node, fields, copy.whole, copy.starred):
+            place = copy.table or "a file"
+            message = f"{node.label} has a statement that would put {held} into {place}, where no tag covers it."
+            remedy = (
+                "name the columns that it fills, and declare the tag on them."
+                if copy.holders
+                else "leave those columns out, use a temporary table or a view, or make the copy a model with tags."
+            )
+            yield finding(_CODE, node.id, message, remedy, related=copy.table or None)
+
+    def _is_covered(self, copy: Copy, path: str, ref: FieldRef) -> bool:
+        """Whether it lands in a column of another node that declares the tag."""
+        tags = self._flow.tags_of(ref)
+        for holder in map(self._project.nodes.__getitem__, copy.holders if path and tags else ()):
+            listed = (column_path(column) for column in holder.columns)
+            if copy.is_by_position and _top_names(listed) != _top_names(copy.fields):
+                continue
+            if not self._flow.unmet(holder.id, path, tags) or self._flow.is_declassified(holder.id, path):
+                return True
+        return False
+
+    def _pasted(self, node: Node, traced: NodeLineage) -> Iterator[Finding | Unknown]:
+        if any(map(self._flow.tags_of, traced.unseen)):
+            reason = "a query selects tagged columns, and what it gave was not seen"
+            yield Unknown("values that Jinja fetched", reason, set())
+        for path, refs in traced.pasted.items():
+            if path and self._flow.is_declassified(node.id, path):
+                continue
+            # A view keeps the literal in its definition, which no tag protects.
+            can_cover = bool(path) and self._flow.needs_tags(node)
+            fields = {ref for ref in refs if not can_cover or self._flow.unmet(node.id, path, self._flow.tags_of(ref))}
+            if held := self._described(node, fields):
+                place = f"as literals, which end up in its column {path}" if path else "as the names of columns"
+                message = f"The Jinja of {node.label} fetches {held}, and writes the values into its SQL {place}."
+                remedy = "select the values in SQL, where their tag can follow them."
+                yield finding(_CODE, node.id, message, remedy, column=path or None)
+
+    def _described(
+        self, node: Node, fields: set[FieldRef], whole: Iterable[str] = (), starred: Iterable[str] = ()
+    ) -> str | None:
+        """The tagged ones among the fields and among all those of `whole`, in words. None if there is none."""
+        flow, label = self._flow, self._project.label
+        fields = fields | {FieldRef(read, path) for read in whole for path in flow.carried(read)}
+        tagged = [
+            f"{label(ref.node)}.{ref.path} ({' and '.join(tag_label(tag, self._names) for tag in tags)})"
+            for ref in sorted(fields)
+            if (tags := flow.tags_of(ref))
+        ]
+        if tagged:
+            return few(tagged, 5)
+        for read in sorted({*(ref.node for ref in fields), *whole, *starred}):
+            origin, other = self._blind.origin(read), self._project.nodes[read]
+            if origin and self._project.nodes[origin].lacks_sql and self._flow.needs_tags(other):
+                # Its SQL is only not at hand, and its table was built with the tags that it declares.
+                continue
+            # A model is held with the blind spot above it, whose one finding is then enough.
+            if origin and (node.kind not in READABLE_KINDS or self._blind.is_let_through(read)):
+                return f"values of {label(read)}, which may be tagged since {label(origin)} cannot be analysed"
+        return None
+
+
+def _top_names(paths: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(path.partition(".")[0].lower() for path in paths))

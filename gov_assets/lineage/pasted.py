@@ -1,0 +1,94 @@
+"""Values that a node's Jinja has fetched with a query, found again in the SQL that it wrote."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from gov_assets.lineage.result import Doubt, FieldRef, Known, NodeLineage
+from gov_assets.lineage.values import CLEAN, Row, Sources, Value, doubt, fields_in, sources, sources_of
+from gov_assets.model.project import Fetched, Node, Project
+
+# Such a value travels as a doubt, so that it only counts if it is selected, and can be told from a column's.
+_PASTED = "its Jinja wrote a fetched value into the SQL"
+_WORD = re.compile(r"[^\W_]+")
+# Anything shorter is part of too many other words.
+_DISTINCTIVE = 6
+
+
+def _words(text: str) -> str:
+    return " ".join(_WORD.findall(text.casefold()))
+
+
+def code_of(node: Node, project: Project) -> list[str]:
+    macros = (project.macros[macro_id].sql for macro_id in node.macros if macro_id in project.macros)
+    return [node.raw_sql, *node.raw_hooks, *macros]
+
+
+def _unlisted(row: Row) -> Sources:
+    """What a column may hold that cannot be found by its name."""
+    return sources_of([*(value for name, value in row.items() if not name), *(rest.extra for rest in row.rests)])
+
+
+class _Column:
+    """One column of a query's result. Jinja may change a value's case and punctuation, cut it, or add to it."""
+
+    def __init__(self, values: Iterable[str], origin: Value) -> None:
+        self.fields = fields_in(sources(origin))
+        self._values = set(filter(None, map(_words, values))) if self.fields else set()
+        self._text = " " + " | ".join(self._values) + " "
+        self._squashed = {value.replace(" ", "") for value in self._values}
+        self._lengths = {len(value) for value in self._squashed if len(value) >= _DISTINCTIVE}
+
+    def holds(self, words: str) -> bool:
+        squashed = words.replace(" ", "")
+        if squashed in self._squashed:
+            return True
+        if not squashed.isdigit() and len(squashed) > 2 and f" {words} " in self._text:
+            return True
+        parts = (squashed[start : start + size] for size in self._lengths for start in range(len(squashed) - size + 1))
+        is_named_after = any(word in self._values and not word.isdigit() for word in words.split())
+        return is_named_after or not self._squashed.isdisjoint(parts)
+
+
+class Pasting:
+    def __init__(self, code: Iterable[str]) -> None:
+        """What stands in the node's own `code` was written by its author, whatever the data holds."""
+        self._code = f" {_words(' '.join(code))} "
+        self._columns: list[_Column] = []
+
+    def add(self, fetched: Fetched, row: Row) -> None:
+        is_placed = row.known is Known.FULLY and len(row.values) == len(fetched.columns)
+        origins = row.values if is_placed else [row.index.get(name.lower(), _unlisted(row)) for name in fetched.names]
+        self._columns += map(_Column, fetched.columns, origins)
+
+    def in_text(self, text: str) -> Sources:
+        words = _words(text)
+        if not words or f" {words} " in self._code:
+            return CLEAN
+        return doubt(_PASTED, *(column.fields for column in self._columns if column.holds(words)))
+
+    def in_names(self, row: Row) -> Iterator[FieldRef]:
+        for name, value in row.items():
+            yield from fields_in(self._in_name(name, value))
+            yield from self.in_names(value) if isinstance(value, Row) else ()
+
+    def masked(self, row: Row) -> Row:
+        """Without the names that are data, which would otherwise show in messages and in the cache."""
+        names = [f"fetched_name_{n}" if self._in_name(*item) else item[0] for n, item in enumerate(row.items(), 1)]
+        values = [self.masked(value) if isinstance(value, Row) else value for value in row.values]
+        return Row(names, values, row.rests, row.repeated)
+
+    def _in_name(self, name: str, value: Value) -> Sources:
+        is_inherited = isinstance(value, FieldRef) and value.path.lower().rpartition(".")[2] == name.lower()
+        return CLEAN if is_inherited else self.in_text(name)
+
+
+def with_pasted_apart(lineage: NodeLineage) -> NodeLineage:
+    pasted: dict[str, frozenset[FieldRef]] = {}
+    doubts: dict[str, tuple[Doubt, ...]] = {}
+    for path, found in lineage.doubts.items():
+        pasted.update((path, item.fields) for item in found if item.reason == _PASTED)
+        if others := tuple(item for item in found if item.reason != _PASTED):
+            doubts[path] = others
+    return replace(lineage, pasted=pasted, doubts=doubts) if pasted else lineage
