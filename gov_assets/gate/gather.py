@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.facts import Facts
 from gov_assets.gate.judge import add_hidden_reads
+from gov_assets.lineage.statements import shared_setup
 from gov_assets.lineage.trace import Tracer
 from gov_assets.model.baseline import Baseline
 from gov_assets.model.config import Config
@@ -135,11 +136,12 @@ class Gatherer:
         """Statements add up. The node's own SQL is the latest."""
         old = self._nodes[node_id]
         sql = old.compiled_sql if rendered.sql is None else rendered.sql
+        shared = shared_setup(old, rendered, self.project) if old.kind == "operation" else ()
         new = replace(
             old,
             compiled_sql=sql,
             branch_sql=_joined(old.branch_sql, rendered.branches),
-            setup_sql=_joined(old.setup_sql, rendered.setup),
+            setup_sql=_joined(old.setup_sql, (*shared, *rendered.setup)),
             hook_sql=_joined(old.hook_sql, rendered.hooks),
             opaque_hooks=_joined(old.opaque_hooks, rendered.opaque),
             fetched=tuple(dict.fromkeys((*old.fetched, *rendered.fetched))),

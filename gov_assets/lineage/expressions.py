@@ -109,14 +109,23 @@ def _star(node: exp.Expr, scope: Scope) -> Value:
 
 
 def _by_position(node: exp.Expr, scope: Scope) -> Value:
-    """`#1` and `$1`; other parameters are constants."""
+    """`#1` and `$1`. Any other parameter is a variable of the session."""
     number = (node.this if isinstance(node, exp.Column) else node).name
     if not number.isdigit():
-        return CLEAN
+        return _variable(number, scope)
     row = as_row(scope.whole(_parts(node)[:-1])) if isinstance(node, exp.Column) else scope.star()
     if row.known is Known.FULLY and 0 < int(number) <= len(row.values):
         return row.values[int(number) - 1]
     return doubt("it reads a column by its position in a table whose columns are not all known", row)
+
+
+def _variable(name: str, scope: Scope) -> Value:
+    return next((outer.variables[key] for outer in scope.outwards() if (key := name.lower()) in outer.variables), CLEAN)
+
+
+def _get_variable(node: exp.Expr, scope: Scope) -> Value:
+    """DuckDB's `getvariable('v')`."""
+    return sources_of(_variable(name.name, scope) for name in node.expressions)
 
 
 def _named_by_text(node: exp.Expr, scope: Scope) -> Value:
@@ -418,6 +427,7 @@ _RULES: dict[type[exp.Expr], Rule] = {
 }
 _BY_NAME: dict[str, Rule] = {
     "row": _tuple,
+    "getvariable": _get_variable,
     **_named(_either("expressions"), "iferror list_cat array_cat"),
     **_named(_struct_with, "struct_insert struct_update"),
     **_named(_transform, "list_apply array_apply array_transform apply"),

@@ -12,8 +12,9 @@ from gov_assets.model.project import Fetched, Node, Project
 # Such a value travels as a doubt, so that it only counts if it is selected, and can be told from a column's.
 _PASTED = "its Jinja wrote a fetched value into the SQL"
 _WORD = re.compile(r"[^\W_]+")
-# Anything shorter is part of too many other words.
-_DISTINCTIVE = 6
+# Anything shorter is part of too much else, as today's date is of the time at which the run started.
+_LONG_WORD = 6
+_LONG_NUMBER = 9
 
 
 def _words(text: str) -> str:
@@ -38,7 +39,8 @@ class _Column:
         self._values = set(filter(None, map(_words, values))) if self.fields else set()
         self._text = " " + " | ".join(self._values) + " "
         self._squashed = {value.replace(" ", "") for value in self._values}
-        self._lengths = {len(value) for value in self._squashed if len(value) >= _DISTINCTIVE}
+        self._distinctive = {v for v in self._squashed if len(v) >= (_LONG_NUMBER if v.isdigit() else _LONG_WORD)}
+        self._lengths = set(map(len, self._distinctive))
 
     def holds(self, words: str) -> bool:
         squashed = words.replace(" ", "")
@@ -48,7 +50,7 @@ class _Column:
             return True
         parts = (squashed[start : start + size] for size in self._lengths for start in range(len(squashed) - size + 1))
         is_named_after = any(word in self._values and not word.isdigit() for word in words.split())
-        return is_named_after or not self._squashed.isdisjoint(parts)
+        return is_named_after or not self._distinctive.isdisjoint(parts)
 
 
 class Pasting:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from gov_assets.lineage.effects import text_run, writes_of
 from gov_assets.lineage.names import TableIndex, is_catalog, is_own_table
 from gov_assets.lineage.text import mentions, mentions_in_template, name_parts, tokens
-from gov_assets.model.project import Node
+from gov_assets.model.project import Node, Project, Rendered
 
 # A seed's rows, which are bound and so hold no SQL.
 _PLACEHOLDERS = re.compile(r"(?:\(\s*+(?:(?:\?|%s)\s*+,?\s*+)++\)\s*+,?\s*+)++")
@@ -41,6 +41,24 @@ def _replaced(sql: str, old: str, new: str) -> str:
     """Only where it stands whole: `from a` is no part of `from a_secret`."""
     first, *pieces = sql.split(old) if old else [sql]
     return first + "".join((old if re.match(r"""[\w.$"`]""", piece) else new) + piece for piece in pieces)
+
+
+def shared_setup(hook: Node, rendered: Rendered, project: Project) -> list[str]:
+    """The statements of the project's other hooks that fill a temporary table which this one names.
+
+    They all run on one connection.
+    """
+    words = set(re.findall(r"\w+", " ".join((rendered.sql or "", *rendered.setup, *rendered.hooks)).lower()))
+    others = (other for other in project.of_kind("operation") if other.id != hook.id)
+    sent = dict.fromkeys(sql for o in others for sql in (*o.setup_sql, o.compiled_sql or "", *o.hook_sql))
+    writes = {sql: list(writes_of(sql, project.adapter)) for sql in sent}
+    temporary = {w.table.parts[-1].text.lower() for found in writes.values() for w in found if w.is_temporary}
+    setup: list[str] = []
+    for sql in reversed(sent):
+        if any(write.table.parts[-1].text.lower() in temporary & words for write in writes[sql]):
+            setup.insert(0, sql)
+            words.update(re.findall(r"\w+", sql.lower()))
+    return setup
 
 
 def literal_reads(node: Node, index: TableIndex) -> set[str]:

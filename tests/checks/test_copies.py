@@ -36,6 +36,8 @@ COPYING = [
     ("bigquery", "create or replace table raw.archive as select id, email from main.out"),
     ("duckdb", "alter table main.out rename to kept"),
     ("duckdb", "insert into x.log select 1 on conflict (id) do update set n = (select max(email) from main.out)"),
+    ("duckdb", "set variable v = (select max(email) from main.out); insert into x.log select getvariable('v')"),
+    ("snowflake", "set v = (select max(email) from main.out); insert into x.log select $v"),
     ("duckdb", "copy main.out to 'people.csv'"),
     ("duckdb", "create view v as select email from main.out; create table backup as from v"),
     ("postgres", "select email into backup from main.out"),

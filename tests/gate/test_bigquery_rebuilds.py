@@ -19,6 +19,21 @@ COLUMNS = {
     "declassified": [{"name": "email", "config": {"meta": {"declassified": "A shared mailbox."}}}],
     "failing": [TAGGED],
 }
+IDIOMS = {
+    "models/cached.sql": "{{ config(materialized='materialized_view') }} select email from {{ ref('declared') }}",
+    # The emulator refuses the cast with which dbt compares a contract's `numeric(10, 2)`.
+    "models/priced.sql": "{{ config(materialized='view', access='public') }} select cast(1 as numeric) as price",
+    "models/nested.sql": "{{ config(contract={'enforced': true}) }} select struct('1' as zip) as address",
+    "models/priced.yml": """
+        models:
+          - name: priced
+            columns: [{name: price, data_type: "numeric(10, 2)"}]
+          - name: nested
+            columns:
+              - {name: address, data_type: record}
+              - {name: address.zip, data_type: string}
+    """,
+}
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +50,7 @@ def built(tmp_path_factory, emulator):  # noqa: F811
     files["models/failing.sql"] += """
         {{ config(materialized='incremental', on_schema_change='fail', post_hook='select nothing from nowhere') }}
     """
+    files |= IDIOMS
     files["models/schema.yml"] = {"models": [{"name": name, "columns": listed} for name, listed in COLUMNS.items()]}
     return lake, gov_dbt(on_emulator(tmp_path_factory.mktemp("rebuilds"), emulator, "rebuilds", files), "build")
 
@@ -69,4 +85,12 @@ def test_the_staging_table_of_a_failed_build_is_dropped(built):
 
     assert run.statuses["failing"] == "error"
     assert any("create or replace table" in sql and "__dbt_tmp" in sql for sql in run.sent_by("failing"))
-    assert tables(lake) == set(COLUMNS)
+    assert [name for name in tables(lake) if "__dbt_" in name] == []
+
+
+@pytest.mark.parametrize("name", ["cached", "priced", "nested"])
+def test_a_healthy_idiom_is_built(built, name):
+    lake, run = built
+
+    assert (run.statuses[name], run.codes(name)) == ("success", set()), run.results[name]["message"]
+    assert name in tables(lake)

@@ -77,6 +77,16 @@ def built(tmp_path_factory):
         "models/city_literals.sql": fetching("city", LITERALS),
         "models/city_pivoted.sql": fetching("city", PIVOT),
         "models/watermark.sql": fetching("email", WATERMARK),
+        "models/prepared.sql": """
+            {{ config(access='public', pre_hook='create temp table ready as select 1 as id',
+                      post_hook='alter table {{ this }} add column added integer') }} select * from ready
+        """,
+        "models/shouting.sql": copying("contract={'enforced': true}", "select 1 as id"),
+        "models/typed.yml": """
+            models:
+              - {name: prepared, columns: [{name: id, data_type: integer}, {name: added, data_type: integer}]}
+              - {name: shouting, columns: [{name: ID, data_type: integer}]}
+        """,
         "models/schema.yml": {
             "models": [{"name": name, "columns": email} for name in TAGGED],
             "snapshots": [{"name": name, "columns": email} for name in ("by_email", "by_day")],
@@ -131,7 +141,26 @@ def test_a_failed_build_leaves_no_backup_table(built):
     project, run = built
 
     assert run.statuses["failing"] == "error"
+    assert any("rename to" in sql and "__dbt_backup" in sql for sql in run.sent_by("failing"))
     assert [name for name in project.tables() if "__dbt_" in name] == []
+
+
+def test_a_public_model_may_need_its_pre_hook_and_a_contract_is_compared_by_letter_case(built):
+    project, run = built
+
+    assert list(project.columns("prepared")) == ["id", "added"]
+    assert (run.codes("prepared"), run.codes("shouting"), run.sent_by("shouting")) == (set(), {"contract-drift"}, [])
+
+
+def test_a_temporary_table_is_followed_from_one_project_hook_to_the_next(tmp_path):
+    hooks = ["create temp table passing as from raw.users"]
+    hooks += [f"create table export_{name} as select {name} from passing" for name in ("id", "email")]
+    project = planted(tmp_path, {"models/one.sql": "select 1 as id"}, **{"on-run-start": hooks})
+
+    run = gov_dbt(project, "run")
+
+    assert run.codes("tiny-on-run-start-2") == {"untagged-copy"}
+    assert project.tables() & {"export_id", "export_email"} == {"export_id"}
 
 
 def test_gov_check_finds_the_same_and_propagate_writes_a_mark(tmp_path):

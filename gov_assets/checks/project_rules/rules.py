@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from gov_assets.checks.check import Check, Need, Unknown
 from gov_assets.checks.facts import Facts
 from gov_assets.checks.policy_tags.flow import TagFlow, lookup
+from gov_assets.checks.policy_tags.ranking import by_key
 from gov_assets.checks.project_rules.flag_kinds import FLAGS
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.config import Config
@@ -60,9 +61,8 @@ class _Rules:
             if self._graph.lacks_sql_above(owner.id):
                 without_lineage.append(owner.id)
             inherited = {path.lower(): tags for path, tags in self._flow.required(owner.id).items()}
-            return tuple(
-                dict.fromkeys((*listed_tags(column.policy_tags), *(lookup(inherited, column_path(column)) or ())))
-            )
+            tags = by_key(lookup(inherited, column_path(column)) or ()).get("", ())
+            return tuple(dict.fromkeys((*listed_tags(column.policy_tags), *tags)))
 
         found = _run(rule, node, view_of(node.id, self._graph.project, tags_of))
         if without_lineage:
