@@ -10,6 +10,7 @@ from gov_assets.checks.catalog import ALL_WORDS, CODES, chosen
 from gov_assets.checks.check import Check, Need, Results, Unknown
 from gov_assets.checks.exemptions import Exemptions
 from gov_assets.checks.facts import Facts
+from gov_assets.checks.policy_tags.concealing import Concealer
 from gov_assets.lineage.names import TableIndex
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.baseline import Baseline
@@ -39,6 +40,7 @@ class Judge:
         checks = chosen(words, facts.config, has_state=facts.state is not None, is_run=facts.freshness is not None)
         self._judges = [(check, check.prepare(graph, facts)) for check in checks]
         self._exemptions = Exemptions(graph.project, facts, baseline)
+        self._concealer = Concealer(graph.project, facts)
         self._verdicts: dict[str, _Verdict] = {}
         self._of_project = _Verdict()
         # The nodes that have an error, also where `mode: warn` shows it as a warning.
@@ -67,6 +69,7 @@ class Judge:
                 self._keep(verdict, replace(item, check=check.name))
 
     def _keep(self, verdict: _Verdict, item: Finding) -> None:
+        item = self._concealer.concealed(item)
         earlier = verdict.findings.get(item.identity)
         rated = self._exemptions.apply(item)
         if rated and (earlier is None or (earlier.severity, rated.severity) == ("warn", "error")):

@@ -79,11 +79,10 @@ class Analysis:
 
     def result(self) -> NodeLineage:
         row, problem = self._attempt()
-        in_names = frozenset(self.pasting.in_names(row) if self.pasting else ())
-        row = self.pasting.masked(row) if self.pasting else row
+        names = self.pasting.in_names(row) if self.pasting else {}
         stated = self.node.meta.get("lineage")
         lineage = with_pasted_apart(summary(self.node.id, row))
-        pasted = {**lineage.pasted, "": in_names | lineage.pasted.get("", in_names)} if in_names else lineage.pasted
+        pasted = lineage.pasted
         # Other tools use the key for a word or a list, which only matters where a mapping is needed.
         if isinstance(stated, dict) or (stated is not None and (problem or lineage.doubts)):
             try:
@@ -93,7 +92,9 @@ class Analysis:
             except Unsupported as error:
                 problem = str(error)
         keys = frozenset(ref for ref in sources_of(self.keys) if isinstance(ref, FieldRef) and ref.node != self.node.id)
-        lineage = replace(lineage, selected=self.selected, keys=keys, problem=problem, pasted=pasted)
+        lineage = replace(
+            lineage, selected=self.selected, keys=keys, problem=problem, pasted=pasted, pasted_names=names
+        )
         return replace(lineage, copies=self._copies(), unseen=self._unseen()) if self.script.has_others else lineage
 
     def _attempt(self) -> tuple[Row, str | None]:
@@ -125,8 +126,7 @@ class Analysis:
             self._set_own(self._together(list(rows.values()) or [self._rendered(piece) for piece in rereading]))
             rows |= {id(piece): self._rendered(piece) for piece in rereading}
         if self.node.compiled_sql is not None:
-            first = rows[id(pieces[0])]
-            self.selected = layout_of(self.pasting.masked(first) if self.pasting else first)
+            self.selected = layout_of(rows[id(pieces[0])])
         return self._together(list(rows.values()))
 
     def _together(self, rows: list[Row]) -> Row:
@@ -248,8 +248,7 @@ class Analysis:
         return None
 
     def _note_copy(self, statement: exp.Expr, table: str, row: Row, holders: tuple[str, ...] = ()) -> None:
-        if self.pasting and (in_names := frozenset(self.pasting.in_names(row))):
-            row = self.pasting.masked(row)
+        if self.pasting and (in_names := sources_of(self.pasting.in_names(row).values())):
             row = Row(row.names, row.values, (*row.rests, Rest(extra=in_names)))
         self.copies[id(statement)] = copy_of(table, row, holders, is_by_position(statement))
 

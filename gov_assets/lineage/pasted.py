@@ -1,7 +1,7 @@
 """Values that a node's Jinja has fetched with a query, found again in the SQL that it wrote."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -70,20 +70,16 @@ class Pasting:
             return CLEAN
         return doubt(_PASTED, *(column.fields for column in self._columns if column.holds(words)))
 
-    def in_names(self, row: Row) -> Iterator[FieldRef]:
+    def in_names(self, row: Row) -> dict[str, frozenset[FieldRef]]:
+        """The columns and fields that are named after a fetched value."""
+        found = {}
         for name, value in row.items():
-            yield from fields_in(self._in_name(name, value))
-            yield from self.in_names(value) if isinstance(value, Row) else ()
-
-    def masked(self, row: Row) -> Row:
-        """Without the names that are data, which would otherwise show in messages and in the cache."""
-        names = [f"fetched_name_{n}" if self._in_name(*item) else item[0] for n, item in enumerate(row.items(), 1)]
-        values = [self.masked(value) if isinstance(value, Row) else value for value in row.values]
-        return Row(names, values, row.rests, row.repeated)
-
-    def _in_name(self, name: str, value: Value) -> Sources:
-        is_inherited = isinstance(value, FieldRef) and value.path.lower().rpartition(".")[2] == name.lower()
-        return CLEAN if is_inherited else self.in_text(name)
+            is_inherited = isinstance(value, FieldRef) and value.path.lower().rpartition(".")[2] == name.lower()
+            if not is_inherited and (fields := fields_in(self.in_text(name))):
+                found[name] = fields
+            if isinstance(value, Row):
+                found |= self.in_names(value)
+        return found
 
 
 def with_pasted_apart(lineage: NodeLineage) -> NodeLineage:

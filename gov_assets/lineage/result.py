@@ -98,8 +98,9 @@ class NodeLineage(Struct, frozen=True, array_like=True, gc=False):
     reads_computed_name: bool = False
     writes: tuple[OtherTable, ...] = ()
     copies: tuple[Copy, ...] = ()
-    # Fields that its Jinja fetched and wrote into the SQL, by the leaf that holds them. "" stands for column names.
+    # Fields that its Jinja fetched and wrote into the SQL, by the leaf that holds them, and by the name that they are.
     pasted: Mapping[str, frozenset[FieldRef]] = {}
+    pasted_names: Mapping[str, frozenset[FieldRef]] = {}
     # Fields that its queries select, where the values that those gave are not known.
     unseen: frozenset[FieldRef] = frozenset()
     # It stores rows of a table whose name is computed in SQL.

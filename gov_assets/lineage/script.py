@@ -116,7 +116,8 @@ class Script:
         try:
             piece.statements = parse(sql, adapter)
         except Unsupported as error:
-            piece.problem = str(error)
+            # The place at which it stops parsing could be a fetched value.
+            piece.problem = str(error).partition(" near ")[0] if self.node.fetched else str(error)
             self._search(piece, mentions(sql, adapter), "unparsed" if how == "sql" else how)
         before = set(self.temporary)
         for statement in piece.statements:

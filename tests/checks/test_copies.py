@@ -1,6 +1,7 @@
 """`untagged-copy`, in memory. tests/gate/test_copies.py looks in the warehouse."""
 
 import pytest
+from msgspec.structs import replace
 
 from gov_assets.model.finding import Withheld
 from gov_assets.model.project import Fetched, TestSettings
@@ -146,6 +147,24 @@ def test_a_fetched_value_is_found_in_a_hook_and_in_the_definition_of_a_view():
 
     assert brief(found(logging)) == ["error untagged-copy out"]
     assert brief(found(view)) == ["error untagged-copy out.c"]
+
+
+def test_a_name_is_concealed_in_every_check_and_only_if_it_is_a_tagged_value():
+    sql = "select max(email) as `Ann.Lee@example.com`, 1 as n_7001 from raw.users"
+    asked = replace(ASKED, columns=(("n_7001",), ASKED.columns[1]))
+    pivoted = replace(pasting(sql, contracted=True, columns=["id"]), fetched=(asked,))
+    below = model("a_child", "select * from main.out", reads=["out"])
+
+    report = judged(project(USERS, pivoted, below))
+
+    assert "lee" not in repr(report).lower()
+    assert {item.column for item in report.findings if item.code == "contract-drift"} > {"id", "n_7001"}
+
+
+def test_sql_that_does_not_parse_at_a_fetched_value_does_not_show_it():
+    [item] = found(pasting("select 1 as a 'Ann.Lee@example.com' from raw.users"))
+
+    assert (item.code, "Lee" in item.message) == ("unresolved-lineage", False)
 
 
 def test_a_query_whose_answer_was_not_seen_is_named_as_not_evaluated():

@@ -164,16 +164,21 @@ def test_a_temporary_table_is_followed_from_one_project_hook_to_the_next(tmp_pat
 
 
 def test_gov_check_finds_the_same_and_propagate_writes_a_mark(tmp_path):
-    files = {"models/literals.sql": fetching("email", LITERALS), "models/people.sql": copying()}
+    files = {
+        "models/literals.sql": fetching("email", LITERALS),
+        "models/people.sql": copying(),
+        "models/inlined.sql": copying("materialized='ephemeral'", fetching("email", WATERMARK)),
+        "models/of_inlined.sql": "select id from {{ ref('inlined') }}",
+    }
     project = planted(tmp_path, files, MARK)
 
-    def errors():
+    def found():
         report = json.loads(project.gov("check", "--format", "json").stdout)
-        return {(item["code"], item["column"]) for item in report["findings"] if item["severity"] == "error"}
+        return {(item["code"], item["column"]) for item in report["findings"]}
 
-    assert errors() == {("untagged-copy", "c"), ("missing-policy-tag", "email")}
+    assert found() == {("untagged-copy", "c"), ("missing-policy-tag", "email")}
     project.gov("metadata", "propagate", "--write")
-    assert errors() == {("untagged-copy", "c")}
+    assert found() == {("untagged-copy", "c")}
     assert "meta.contains_pii, declared" in project.gov("explain", "people.email").stdout
     assert not any("persist_docs" in file.read_text() for file in project.root.glob("models/*.yml"))
 

@@ -46,7 +46,9 @@ class Copies:
             yield Unknown("stored test failures", "the test's SQL is not known", {_CODE}, is_listed=is_listed)
             return
         doubted = (doubt.fields for doubts in traced.doubts.values() for doubt in doubts)
-        fields = set[FieldRef]().union(*traced.inputs.values(), *traced.pasted.values(), *doubted)
+        fields = set[FieldRef]().union(
+            *traced.inputs.values(), *traced.pasted.values(), *traced.pasted_names.values(), *doubted
+        )
         starred = traced.reads if traced.layout.known is Known.PARTLY else ()
         held = self._described(test, fields, traced.reads if traced.problem else (), starred)
         if held := held or (_COMPUTED if traced.stores_computed_name and self._flow.has_tags else None):
@@ -84,6 +86,11 @@ class Copies:
         if any(map(self._flow.tags_of, traced.unseen)):
             reason = "a query selects tagged columns, and what it gave was not seen"
             yield Unknown("values that Jinja fetched", reason, set())
+        remedy = "select the values in SQL, where their tag can follow them."
+        if held := self._described(node, set[FieldRef]().union(*traced.pasted_names.values())):
+            message = f"The Jinja of {node.label} fetches {held}, and names columns after the values."
+            yield finding(_CODE, node.id, message, remedy)
+            return
         for path, refs in traced.pasted.items():
             if path and self._flow.is_declassified(node.id, path):
                 continue
@@ -91,9 +98,8 @@ class Copies:
             can_cover = bool(path) and self._flow.needs_tags(node)
             fields = {ref for ref in refs if not can_cover or self._flow.unmet(node.id, path, self._flow.tags_of(ref))}
             if held := self._described(node, fields):
-                place = f"as literals, which end up in its column {path}" if path else "as the names of columns"
-                message = f"The Jinja of {node.label} fetches {held}, and writes the values into its SQL {place}."
-                remedy = "select the values in SQL, where their tag can follow them."
+                place = f"its column {path}" if path else "columns whose names are not known"
+                message = f"The Jinja of {node.label} fetches {held}, and writes the values into {place} as literals."
                 yield finding(_CODE, node.id, message, remedy, column=path or None)
 
     def _described(

@@ -203,8 +203,11 @@ class Rehearsal:
         for cte in node.extra_ctes:
             if cte.id not in ctes:
                 # Its queries are its own, and judged with it.
-                said, ephemeral = list(self._said), self._compiled(self._session.dbt_node(cte.id), {})
-                self._said = said
+                said, fetched = list(self._said), list(self._fetched)
+                try:
+                    ephemeral = self._compiled(self._session.dbt_node(cte.id), {})
+                finally:
+                    self._said, self._fetched = said, fetched
                 self._add_ctes(ephemeral, ctes)
                 name = self._session.adapter.Relation.add_ephemeral_prefix(ephemeral.identifier)
                 ctes[cte.id] = InjectedCTE(id=cte.id, sql=f" {name} as (\n{ephemeral.compiled_code}\n)")

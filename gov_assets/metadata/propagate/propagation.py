@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gov_assets.checks.facts import Facts
+from gov_assets.checks.policy_tags.concealing import Concealer
 from gov_assets.checks.policy_tags.flow import TagFlow
 from gov_assets.checks.policy_tags.ranking import Tags, by_key
 from gov_assets.dbt.project_file import PROJECT_FILE
@@ -27,6 +28,7 @@ class Propagation:
         self._facts = facts
         self._lineage = lineage
         self._flow = TagFlow(files.project, facts, lineage)
+        self._concealer = Concealer(files.project, facts)
         self._descriptions = Descriptions(files, lineage)
         self._applies_tags = kind_of(files.project.adapter).has_policy_tags
         self._project_file = load_yaml(files.edits.root / PROJECT_FILE)
@@ -52,6 +54,9 @@ class Propagation:
         # Only BigQuery needs persist_docs, but the same YAML may be built there under another target.
         needs_docs = self._applies_tags and bool(declared_tags(node))
         for path, unmet in self._flow.missing(node).items():
+            if self._concealer.in_text(path) != path:
+                # Its name is a tagged value, which must not get into YAML. `gov check` reports it.
+                continue
             declared = by_key(self._flow.declared_on(node.id, path))
             for key, inherited in by_key(unmet).items():
                 write = self._mark if key else self._tag
