@@ -40,7 +40,8 @@ class Request(Struct, frozen=True):
         inlined = {node_id for node_id in inputs if project.nodes[node_id].is_ephemeral}
         functions = {node_id for node_id in inputs if project.nodes[node_id].kind == "function"}
         implied = (test for test in project.of_kind("test", "unit_test") if self._implies(test, covered))
-        return {*self.models, *self.tests, *inlined, *functions, *(test.id for test in implied)}
+        own = {node_id for node_id in self.models if not project.nodes[node_id].is_foreign}
+        return {*own, *self.tests, *inlined, *functions, *(test.id for test in implied)}
 
     def _implies(self, test: Node, covered: Set[str]) -> bool:
         owners = [test.test.attached_to] if test.test and test.test.attached_to else test.parents

@@ -10,6 +10,7 @@ from tests.support.projects import BIN, fresh_sources, load, tiny
 
 pytestmark = pytest.mark.slow
 
+STORING = {"unique": {"config": {"store_failures": True}}}
 FILES = {
     "models/sources.yml": fresh_sources("orders", "old", "missing"),
     "models/vault.sql": "{{ config(meta={'authorize': []}) }} select 1 as id",
@@ -22,7 +23,10 @@ FILES = {
         "models": [
             {
                 "name": "orders",
-                "columns": [{"name": "email", "policy_tags": [PII]}, {"name": "id", "data_tests": ["unique"]}],
+                "columns": [
+                    {"name": "email", "policy_tags": [PII], "data_tests": [STORING]},
+                    {"name": "id", "data_tests": ["unique"]},
+                ],
             }
         ]
     },
@@ -63,6 +67,7 @@ def test_it_asks_the_same_gate_and_reports_what_it_cannot_see(tmp_path, executab
     assert project.tables() == {"log", "vault", "orders", "asking", "a_hidden_reader"}, built.stdout
     assert "4 built, 7 held, 0 failed" in built.stdout
     assert "warn[unseen-statements] models/asking.sql" in built.stdout
+    assert "The test unique_orders_email was not run" in built.stdout
     assert "raw.old is 4.1 days old" in built.stdout
     report = json.loads(checked.stdout)
     errors = {item["node"].rpartition(".")[2] for item in report["findings"] if item["severity"] == "error"}

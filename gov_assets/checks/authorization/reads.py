@@ -40,6 +40,14 @@ class _Reads:
         self.lineage = facts.lineage or Lineage({})
         self.authorizer = Authorizer(self.project, facts.config)
         self.severity: Severity = "error" if self.authorizer.enforced else "warn"
+        self._admitted: dict[tuple[str, str], bool] = {}
+
+    def admits(self, reader: Node, target: Node) -> bool:
+        """Each edge is asked about from both of its ends."""
+        edge = reader.id, target.id
+        if edge not in self._admitted:
+            self._admitted[edge] = self.authorizer.rules_admit(reader, target)
+        return self._admitted[edge]
 
     def __call__(self, node: Node) -> Iterator[Finding | Unknown]:
         found = [item for read in self.reads(node) if (item := self.judged(node, read))]
@@ -79,7 +87,7 @@ class _Reads:
         is_stored = read.named.id in self.lineage.of(reader.id).stored_reads
         if is_excluded and not is_stored and not self.lands_in_failures(reader, read):
             return None
-        if self.authorizer.rules_admit(reader, target):
+        if self.admits(reader, target):
             return self.admitted(reader, read) if read.hidden and target is read.named and not is_excluded else None
         # A project's hook is refused only if it stores what it reads. Without its SQL, that cannot be ruled out.
         only_looks = (
@@ -160,7 +168,8 @@ class _Reads:
             return
         # A pattern may run out of time on one reader's name only.
         for reader in map(self.project.nodes.__getitem__, self.graph.readers(node.id)):
-            self.authorizer.admits(reader, node)
+            if reader.kind not in self.authorizer.excluded_kinds:
+                self.admits(reader, node)
         if problems := [f"rule {rule.number}: {rule.problem}" for rule in rules if rule.problem]:
             yield finding(
                 "invalid-rule",

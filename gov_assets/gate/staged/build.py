@@ -90,8 +90,10 @@ class _Stages:
                 gate.learn(node.id, Rendered(), is_final=True)
                 self._report_unseen(node)
                 decision = gate.decide(node.id)
-                if isinstance(decision, Hold) or (node.test and gate.withholds_rows(node.id)):
+                if isinstance(decision, Hold):
                     gate.finished(NodeResult(node.id, "skipped"))
+                elif node.test and gate.withholds_rows(node.id):
+                    self._skip_storing_test(node)
                 else:
                     (ready if isinstance(decision, Go) else later).add(node.id)
             if ready or len(self._pending) == before:
@@ -121,6 +123,12 @@ class _Stages:
         for node_id, sql in self._sight.compiler.compile(due, introspect=True).items():
             gate.learn(node_id, Rendered(sql=sql))
         self._gatherer.errors |= {key: text for key, text in self._sight.compiler.failures.items() if key in due}
+
+    def _skip_storing_test(self, test: Node) -> None:
+        message = f"The test {test.name} was not run, because this dbt cannot be kept from storing its failing rows."
+        remedy = "turn its store_failures off, or run it with the dbt-core that is installed beside gov_assets."
+        self._gate.add_finding(finding("unseen-statements", test.id, message, remedy, severity="warn"))
+        self._gate.finished(NodeResult(test.id, "skipped"))
 
     def _report_unseen(self, node: Node) -> None:
         if node.opaque_hooks or self._sight.renderer.graph.asks_warehouse(node.raw_sql):
