@@ -147,7 +147,7 @@ class IndexedGraph(GraphDefinition):
     # A subset has only the ops and outputs that lead to what is selected, and Dagster asks these two methods for that.
     # So the follower, and the output that starts it, are said to come before the op that makes the assets.
 
-    def get_op_output_handles(self, parent: NodeHandle | None) -> set[NodeOutputHandle]:
+    def get_op_output_handles(self, parent: NodeHandle | None) -> set[Any]:
         return {each for each in super().get_op_output_handles(parent) if each.output_name != self.follower[2]}
 
     def get_op_input_output_handle_pairs(self, outer_handle: NodeHandle | None) -> set[Any]:
