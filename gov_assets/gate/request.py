@@ -50,6 +50,11 @@ class Request(Struct, frozen=True):
         # Rebuilding what a test failed on only counts as the cure if the test runs again.
         return test.id in self.failed_tests or test.id not in self.unwanted_tests
 
+    def cured_by(self, project: Project, node_ids: Set[str]) -> set[str]:
+        """The failed tests of these nodes."""
+        tests = (project.nodes[test_id] for test_id in self.failed_tests & project.nodes.keys())
+        return {test.id for test in tests if self._implies(test, node_ids)}
+
     def overrides(self, project: Project) -> dict[str, str]:
         sources = {name: source.id for source in project.of_kind("source") for name in (source.id, source.label)}
         for name, reason in self.allow_stale.items():

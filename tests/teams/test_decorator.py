@@ -8,9 +8,11 @@ from pathlib import Path
 import dagster as dg
 import pytest
 from dagster_dbt import DbtCliResource, DbtProject, dbt_assets
+from msgspec.structs import replace
 
 from gov_assets import GovernedProject, governed_dbt_assets
 from gov_assets.orchestration import sensor
+from gov_assets.orchestration.memory import FailedTests
 from tests.support.projects import BIN, key, load
 from tests.support.receivers import Webhook
 from tests.teams import team
@@ -106,6 +108,17 @@ def test_a_hold_fails_the_run_whatever_the_body_swallows_and_is_alerted_without_
         )
         assert passed.success, passed.failure
         assert "orders" in folder.tables()
+
+        def building(context, dbt):
+            return dbt.cli(["build"], context=context).stream()
+
+        memory = FailedTests(instance, "tiny", "dev")
+        assert not memory.recall()
+        memory.update([replace(passed.reports[-1].tests[0], status="fail")])
+        unchecked = dg.AssetSelection.assets("orders").without_checks()
+        rebuilt = folder.run(unchecked, instance, defs=with_body(folder, building), tags=passed.result.dagster_run.tags)
+        assert rebuilt.success, rebuilt.failure
+        assert not memory.recall()
 
     checks = dg.AssetSelection.checks(dg.AssetCheckKey(key("reach"), "authorization"))
     folder.sql("drop table plan")

@@ -32,6 +32,7 @@ class Listener(Protocol):
     selection: Set[str] | None
 
     def task(self, session: Session, proceed: Callable[[], Any]) -> Any: ...
+    def implied_by(self, node_ids: Set[str]) -> Set[str]: ...
     def selected(self, node_ids: Set[str]) -> None: ...
     def start_hooks_ended(self) -> None: ...
     def is_held(self, node_id: str) -> bool: ...
@@ -124,7 +125,8 @@ class _Wrappers:
 
     def get_selected(self, proceed: Proceed, selector: Any, *arguments: Any, **keywords: Any) -> Any:
         if self._listener.selection is None:
-            return proceed(selector, *arguments, **keywords)
+            chosen = proceed(selector, *arguments, **keywords)
+            return chosen | selector.filter_selection(self._listener.implied_by(chosen) & selector.graph.nodes())
         return selector.filter_selection(self._listener.selection & selector.graph.nodes())
 
     def get_model_schemas(self, proceed: Proceed, task: Any, adapter: Any, node_ids: Set[str]) -> Any:

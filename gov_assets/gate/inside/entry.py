@@ -120,6 +120,12 @@ class Entry:
         self._caller.tell(answer)
         return result
 
+    def implied_by(self, node_ids: Set[str]) -> Set[str]:
+        """A build of the tested model runs its failed test too, selected or not."""
+        if self._order and self._order.request.failed_tests:
+            return self._order.request.cured_by(self._prepare()[0], node_ids)
+        return set()
+
     def selected(self, node_ids: Set[str]) -> None:
         session = self._session
         runs_hooks = session.runs_hooks or any(node_id.startswith("operation.") for node_id in node_ids)
@@ -131,7 +137,11 @@ class Entry:
         node_ids = node_ids & project.nodes.keys() if session.builds else frozenset()
         request = self._order.request if self._order else Request()
         if self.selection is None:
-            request = replace(request, models=frozenset(key for key in node_ids if project.nodes[key].is_buildable))
+            models = frozenset(key for key in node_ids if project.nodes[key].is_buildable)
+            # `dbt run` cannot run a failed test, which must not hold the rebuild that may cure it.
+            request = replace(
+                request, models=models, failed_tests=request.failed_tests - request.cured_by(project, models)
+            )
         sight = SessionSight(session, project, setup)
         gatherer = Gatherer(project, setup, sight)
         gatherer.read_dropped_tags()
