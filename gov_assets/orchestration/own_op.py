@@ -1,7 +1,7 @@
 """One run of a team's own op: its events pass through, and the gate's results follow them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ class OwnOp:
             # With nothing to select, the body's `dbt build` would build everything.
             yield from Steps(workspace_of(self._resource(context, body)), self.specs, has_config=False).build(context)
             return
-        declared = replace(self.specs, checks=private.declared_checks(context.assets_def)).nodes_by_check
+        declared = self.specs.declared_in(context.assets_def).nodes_by_check
         calls, results = Calls(context, self.specs.project.name, set(declared)), Results(context, selected)
         claimed: set[AssetKey] = set()
         error: Exception | None = None

@@ -68,11 +68,15 @@ class Specs:
     def source_checks(self) -> dict[AssetCheckKey, list[str]]:
         return {key: node_ids for key, node_ids in self.nodes_by_check.items() if key.name == SOURCE_FRESHNESS}
 
+    def declared_in(self, definition: AssetsDefinition) -> "Specs":
+        """With the checks that a run has not selected, too."""
+        return replace(self, checks=private.declared_checks(definition))
+
     def selected_in(self, definition: AssetsDefinition) -> "Specs":
         """What a run has selected, under the keys that it has by then: Dagster and users may rename them."""
         assets = [definition.specs_by_key[key] for key in definition.keys]
         selected = definition.check_keys
-        declared = replace(self, checks=private.declared_checks(definition)).source_checks
+        declared = self.declared_in(definition).source_checks
         others = {key: node_ids for key, node_ids in declared.items() if key not in selected}
         return replace(self, assets=assets, checks=list(definition.check_specs), unselected_source_checks=others)
 

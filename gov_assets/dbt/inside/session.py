@@ -136,6 +136,10 @@ class Session:
     def scrubbed(self, text: str) -> str:
         return scrubbed(scrub_secrets(text, env_secrets()), self.target.settings)
 
+    def cause(self, error: Exception) -> str:
+        """On one line, and without secrets."""
+        return " ".join(self.scrubbed(str(error)).split())
+
     def say(self, text: str, level: str) -> None:
         fire_event(Note(msg=text), EventLevel(level))
 
@@ -150,7 +154,7 @@ class Session:
         try:
             result = FreshnessRunner(self.config, self.adapter, source, 1, 1).execute(source, self.manifest)
         except Exception as error:
-            return Measurement("unmeasured", reason=" ".join(self.scrubbed(str(error)).split()))
+            return Measurement("unmeasured", reason=self.cause(error))
         status: Any = str(result.status)
         return Measurement(status, result.age, result.max_loaded_at.isoformat())
 

@@ -89,7 +89,7 @@ class Doorman:
                 try:
                     session.drop_table(name)
                 except Exception as error:
-                    cause = " ".join(session.scrubbed(str(error)).split())
+                    cause = session.cause(error)
                     message = f"{name} may hold tagged values of {node.label}, and could not be dropped: {cause}"
                     self._gate.add_finding(finding("untagged-copy", node_id, message, "drop it.", related=name))
 

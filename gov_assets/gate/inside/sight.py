@@ -81,7 +81,7 @@ class SessionSight:
                 try:
                     self._session.aside(lambda _: self._session.open_connection(), [None])
                 except Exception as error:
-                    cause = " ".join(self._session.scrubbed(str(error)).split())
+                    cause = self._session.cause(error)
                     raise GovError(
                         f"the warehouse of the target {self._setup.target} cannot be reached: {cause}"
                     ) from None
