@@ -6,7 +6,7 @@ export PATH := $(BIN):$(PATH)
 export DO_NOT_TRACK := 1
 export NO_GCE_CHECK := true
 
-.PHONY: setup demo demo-bigquery demo-metadata dev lint test test-fast bench
+.PHONY: setup demo demo-bigquery demo-metadata dev lint test test-versions test-fast bench
 
 setup: $(INSTALLED)
 
@@ -38,7 +38,10 @@ lint: setup
 # One worker more than there are cores, since a test also waits for its servers.
 test: setup
 	$(BIN)/python -m compileall -q gov_assets
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m 'not other_dbt'
+
+test-versions: setup
+	$(BIN)/pytest --numprocesses 2 -m other_dbt --dist loadfile
 
 test-fast: setup
 	$(BIN)/pytest -m 'not slow'

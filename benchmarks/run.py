@@ -12,10 +12,13 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import yaml
 
+from benchmarks.relay import running_relay
 from benchmarks.timing import Command, Cost, medians
+from scripts.postgres import running_postgres
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE.parent / ".tools" / "bench"
@@ -77,7 +80,7 @@ def check(rounds: int) -> Iterator[Row]:
         "`gov check --only authorization`, parsed manifest / dbt-bouncer",
         cost["authorization"],
         cost["dbt-bouncer"],
-        0.5,
+        0.45,
     )
     yield "`gov check --no-cache`, compiled manifest / dlin", cost["cold"], cost["dlin cold"], 0.7
     yield "the same with a warm cache / dlin cached", cost["warm"], cost["dlin warm"], 0.4
@@ -138,6 +141,36 @@ def build(rounds: int) -> Iterator[Row]:
     yield "the same, project unchanged", cost["unchanged"], cost["plain"], 1.2
 
 
+def latency(rounds: int) -> Iterator[Row]:
+    root = WORK / "latency"
+    shutil.rmtree(root, ignore_errors=True)
+    (root / "models").mkdir(parents=True)
+    described = []
+    for number in range(48):
+        rows = f"{{{{ ref('m{number - 16}') }}}}" if number >= 16 else "generate_series(1, 1000) as given (id)"
+        (root / f"models/m{number}.sql").write_text(f"select id, id * {number} as amount from {rows}")
+        key = {"name": "id", "data_type": "integer", "data_tests": ["unique", "not_null"]}
+        columns = [key, {"name": "amount", "data_type": "integer"}]
+        access = "public" if number % 2 else "protected"
+        described.append({"name": f"m{number}", "columns": columns, "config": {"access": access}})
+    with running_postgres() as url, running_relay(urlsplit(url).port or 0, seconds=0.05) as port:
+        server = urlsplit(url)
+        login = {"user": server.username, "password": server.password, "dbname": server.path[1:]}
+        output = {"type": "postgres", "host": "127.0.0.1", "port": port, **login, "schema": "shop", "threads": 8}
+        files = {
+            "models/schema.yml": {"models": described},
+            "dbt_project.yml": {"name": "distant", "profile": "distant", "models": {"+materialized": "table"}},
+            "profiles.yml": {"distant": {"target": "dev", "outputs": {"dev": output}}},
+            "governance.yml": {"authorization": {"default": "allow"}},
+        }
+        for name, content in files.items():
+            (root / name).write_text(yaml.safe_dump(content))
+        commands = {program: Command([BIN / program, "build"], root) for program in ("gov-dbt", "dbt")}
+        medians(commands, 1)
+        cost = medians(commands, rounds + 2)
+    yield "`gov-dbt build` of 48 tables, 50 ms from PostgreSQL / `dbt build`", cost["gov-dbt"], cost["dbt"], 1.3
+
+
 def propagate(rounds: int) -> Iterator[Row]:
     root = project(2000, "--untagged", compiled=True)
     copy = WORK / "propagated"
@@ -165,7 +198,7 @@ def page(_rounds: int) -> Iterator[Row]:
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (check, offline, scale, load, build, propagate, alerts, page)}
+    suites = {suite.__name__: suite for suite in (check, offline, scale, load, build, latency, propagate, alerts, page)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", choices=[[], *suites])
     parser.add_argument("--rounds", type=int, default=3)

@@ -1,9 +1,16 @@
+import contextlib
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support import warm_start
+
+# Here, and nowhere else: each module that imported a fixture would start a server of its own.
+pytest_plugins = ["tests.support.emulator", "tests.support.postgres"]
 
 os.environ.update(DO_NOT_TRACK="1", DAGSTER_DISABLE_TELEMETRY="1", NO_GCE_CHECK="true")
 os.environ.update(SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true")
@@ -14,6 +21,20 @@ gc.set_threshold(50_000, 20, 100)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """The workers inherit the variable."""
+    if sys.platform == "linux" and not hasattr(config, "workerinput") and config.getoption("markexpr") != "not slow":
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        os.environ[warm_start.VARIABLE] = stack.enter_context(warm_start.running_server())
+
+
+@pytest.fixture
+def cold_start(monkeypatch):
+    """Each command is a new Python process, as it is for a user."""
+    monkeypatch.delenv(warm_start.VARIABLE, raising=False)
 
 
 def pytest_collection_modifyitems(items):

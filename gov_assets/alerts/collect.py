@@ -89,6 +89,7 @@ def _evaluated(report: RunReport) -> Iterator[str]:
     for check, nodes in report.evaluated.items():
         yield from (_judged(report, check, node) for node in nodes)
     yield from (_judged(report, DBT_TEST, test.id) for test in report.tests)
+    yield from (_judged(report, "passes", test.id) for test in report.tests if test.status == "pass")
     yield from (_judged(report, BUILD, node) for node in report.built)
     stale = {item.node for item in report.findings if item.check == SOURCE_FRESHNESS}
     fresh = set(report.evaluated.get(SOURCE_FRESHNESS, ())) - stale
@@ -133,10 +134,19 @@ def _faults(report: RunReport) -> Iterator[tuple[str, Alert]]:
         if node not in explained:
             message = f"dbt failed to build {_summary(report, node).label}. Its error is in the run's log."
             yield node, _alert(report, "failed-build", "error", [node], (node,), _judged(report, BUILD, node), message)
-    for source, reason in report.overrides.items():
-        message = f"The run was told to pass the stale source {_summary(report, source).label}. Reason: {reason}"
-        cleared_by = _judged(report, "fresh", source)
-        yield source, _alert(report, "freshness-override", "warn", [source], (source, reason), cleared_by, message)
+    for node, reason in report.overrides.items():
+        yield node, _override_alert(report, node, reason)
+
+
+def _override_alert(report: RunReport, node: str, reason: str) -> Alert:
+    label = _summary(report, node).label
+    if node.startswith("test."):
+        message = f"The run was told to go on although the test {label} fails. Reason: {reason}"
+        tested = (tested_nodes(test.id, test.nodes, test.column) for test in report.tests if test.id == node)
+        nodes = next(tested, None) or [item.node for item in report.findings if item.related == node] or [node]
+        return _alert(report, "test-override", "warn", nodes, (node, reason), _judged(report, "passes", node), message)
+    message = f"The run was told to pass the stale source {label}. Reason: {reason}"
+    return _alert(report, "freshness-override", "warn", [node], (node, reason), _judged(report, "fresh", node), message)
 
 
 def _finding_alert(report: RunReport, item: Finding) -> Alert:
@@ -176,7 +186,7 @@ def _test_alert(report: RunReport, test: TestResult) -> Alert:
         nodes or [test.id],
         (test.id,),
         _judged(report, DBT_TEST, test.id),
-        message,
+        f"{message} {test.what_is_live or ''}".rstrip(),
         test=test.name,
         column=test.column if len(nodes) == 1 else None,
         path=test.path,

@@ -3,7 +3,7 @@
 from collections.abc import Set
 from typing import NamedTuple
 
-from gov_assets.checks import exemptions, failed_tests, freshness, weakened
+from gov_assets.checks import exemptions, failed_tests, freshness, publishing, weakened
 from gov_assets.checks.access import enforcement
 from gov_assets.checks.access import parity as access_parity
 from gov_assets.checks.authorization import destination, reads, undeclared, unused
@@ -30,8 +30,6 @@ CHECKS = [
     rules.CHECK,
 ]
 
-# The gate finds this itself, in how the nodes of one build bear on each other.
-_GATE_CODES = {"lost-view": "A held view would be, or was, dropped with the table below it."}
 # Those of `gov metadata`, which judges migrations and the lake and no dbt node.
 _METADATA_CODES = {
     "missing-column-policy": "A text-like PostgreSQL column has no policy in its comment.",
@@ -52,7 +50,7 @@ CODES = {
     code: Code(name, summary)
     for name, codes in (
         *((c.name, c.codes) for c in CHECKS),
-        (GOVERNANCE, exemptions.CODES | _GATE_CODES),
+        (GOVERNANCE, exemptions.CODES | publishing.CODES),
         (METADATA, _METADATA_CODES),
     )
     for code, summary in codes.items()

@@ -48,7 +48,7 @@ class Facts:
     readers: Set[str] = frozenset()
     # None when no source was measured.
     freshness: Mapping[str, Measurement] | None = None
-    # Stale sources that the run passes, with the stated reason.
+    # Stale sources and failed tests that the run passes, with the stated reason.
     overrides: Mapping[str, str] = field(default_factory=dict)
     # Tests that failed in an earlier run, and that this run does not repeat.
     failed_tests: Set[str] = frozenset()
@@ -58,6 +58,8 @@ class Facts:
     unbuilt: Set[str] = frozenset()
     # Nodes whose hooks are known: in a build, those whose turn has come.
     starting: Set[str] = frozenset()
+    # Models that this run builds in place, although their settings ask for testing them first.
+    in_place: Set[str] = frozenset()
     # Why the SQL of a node is not known, where more can be said than that it was not compiled.
     why_no_sql: Mapping[str, str] = field(default_factory=dict)
     # dbt's message for each model or snapshot whose Jinja is wrong.

@@ -23,8 +23,10 @@ def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
             yield finding(
                 "failed-test",
                 node.id,
-                f"The test {test.name} on {node.label} failed in an earlier run, and has not passed since.",
+                f"The test {test.name} on {node.label} failed or never finished in an earlier run, "
+                "and has not passed since.",
                 f"fix the data, then run the test again or build {node.label}.",
+                severity="warn" if test.id in facts.overrides else "error",
                 related=test.id,
                 column=test.test.column if test.test else None,
             )

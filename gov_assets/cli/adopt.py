@@ -12,9 +12,7 @@ from gov_assets.cli.editing import editing_options, finish, put_baseline, tell
 from gov_assets.dbt.layers import Layers
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
-from gov_assets.gate.choosing import choose
-from gov_assets.gate.looking import gather_facts
-from gov_assets.gate.workspace import Workspace
+from gov_assets.engine.inspection import gather_facts
 from gov_assets.model.baseline import Baseline
 from gov_assets.model.wording import count
 from gov_assets.review.adopt.baseline import standing
@@ -25,6 +23,8 @@ from gov_assets.review.adopt.renaming import Renaming
 from gov_assets.review.rules.lists import RuleLists
 from gov_assets.review.rules.readers import Readers
 from gov_assets.review.wording import plain
+from gov_assets.workspace.selection import choose
+from gov_assets.workspace.workspace import Workspace
 
 # Options that contradict each other.
 _APART = {

@@ -6,12 +6,12 @@ import click
 from rich.console import Console
 
 from gov_assets.cli import options
-from gov_assets.gate.workspace import Workspace
 from gov_assets.review.audit.audit import audit_workspace
 from gov_assets.review.audit.export import as_csv, as_json
 from gov_assets.review.audit.page import as_html
 from gov_assets.review.audit.text import coverage, for_terminal
 from gov_assets.review.wording import plain
+from gov_assets.workspace.workspace import Workspace
 
 _FORMATS = click.Choice(("text", "json", "html", "csv"), case_sensitive=False)
 # A file or a log has no width to fit.

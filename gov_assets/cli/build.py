@@ -6,17 +6,18 @@ from typing import Any
 
 import click
 
+from gov_assets.checks.publishing import require_known_publish
 from gov_assets.cli import options
-from gov_assets.gate.choosing import choose
 from gov_assets.gate.request import Request
-from gov_assets.gate.settings import load_for_alerts
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
 from gov_assets.report.run_table import print_run
+from gov_assets.workspace.selection import choose
+from gov_assets.workspace.settings import load_for_alerts
+from gov_assets.workspace.workspace import Workspace
 
 
 def _reasons(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    return {source.strip(): reason for source, _, reason in (entry.partition("=") for entry in given)}
+    return {name.strip(): reason for name, _, reason in (entry.partition("=") for entry in given)}
 
 
 @click.command(cls=options.SelectingCommand)
@@ -28,6 +29,9 @@ def _reasons(_context: click.Context, _option: click.Parameter, given: tuple[str
 @options.vars_option
 @click.option("--full-refresh", is_flag=True, help="Rebuild incremental models and seeds from nothing.")
 @click.option("--allow-stale", multiple=True, metavar="SOURCE=REASON", callback=_reasons, help="Pass a stale source.")
+@click.option(
+    "--allow-failed", multiple=True, metavar="TEST=REASON", callback=_reasons, help="Publish although this test fails."
+)
 @click.option("--alert", is_flag=True, help="Deliver the run's alerts, without a daemon.")
 def build(
     workspace: Workspace,
@@ -38,9 +42,10 @@ def build(
     variables: dict[str, Any],
     full_refresh: bool,
     allow_stale: dict[str, str],
+    allow_failed: dict[str, str],
     alert: bool,
 ) -> None:
-    """Build every selected model that breaks no rule, through Dagster."""
+    """Build the selected models through Dagster, and publish those that break no rule and pass their tests."""
     workspace = workspace.reloaded(state_path=state, defer=defer, variables=variables, full_refresh=full_refresh)
     workspace = workspace.with_dbts_state()
     try:
@@ -49,7 +54,10 @@ def build(
         click.echo(f"Reading {workspace.root}, target {workspace.resolved_target_name}.", err=True)
         project = workspace.parse()
         workspace.read_state(project)
-        Request(allow_stale=allow_stale).overrides(project)
+        require_known_publish(project)
+        allowed = Request(allow_stale=allow_stale, allow_failed=allow_failed)
+        allowed.overrides(project)
+        allowed.allowed_tests(project)
         excluded = choose(workspace, project, exclude)
         chosen = (choose(workspace, project, select) if select else set(project.nodes)) - excluded
     except GovError as error:
@@ -59,7 +67,7 @@ def build(
 
     from gov_assets.orchestration.launch import launch
 
-    finished = launch(workspace, project, chosen, excluded, allow_stale, alert)
+    finished = launch(workspace, project, chosen, excluded, allowed, alert)
     if finished is None:
         click.echo("Nothing to build.")
         return

@@ -8,13 +8,13 @@ import click
 
 from gov_assets.checks.catalog import ALL_WORDS, WORDS
 from gov_assets.cli import options
+from gov_assets.engine.inspection import beside, gather_facts
 from gov_assets.gate.judge import judge
-from gov_assets.gate.last_verdict import LastVerdict, Verdict
-from gov_assets.gate.looking import beside, gather_facts
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.report import brief
 from gov_assets.report.formats import FORMATS, render
+from gov_assets.workspace.last_verdict import LastVerdict, Verdict
+from gov_assets.workspace.workspace import Workspace
 
 
 def _groups(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> frozenset[str]:

@@ -41,6 +41,12 @@ FAULTS = {
         "stalled_tables: []",
         "stalled_tables: [events]",
     ),
+    "test": Fault(
+        "dim_customers lists a customer once for each order status, which fails its unique test",
+        "models/marts/marketing/dim_customers.sql",
+        "users.phone, users.country\n",
+        "users.phone, users.country, orders.status\n",
+    ),
     "warning": Fault(
         "an order has a status that nobody expects",
         "macros/shop_data.sql",

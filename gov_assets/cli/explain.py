@@ -6,9 +6,9 @@ import click
 import msgspec
 
 from gov_assets.cli import options
-from gov_assets.gate.workspace import Workspace
 from gov_assets.review.explain.explain import explain_subject
 from gov_assets.review.explain.text import as_mermaid, as_text
+from gov_assets.workspace.workspace import Workspace
 
 _FORMATS = click.Choice(("text", "json", "mermaid"), case_sensitive=False)
 

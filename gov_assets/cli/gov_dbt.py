@@ -7,8 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from gov_assets.dbt.invoke import OFFLINE_VARIABLE
-from gov_assets.gate.inside.channel import Caller, Problem
-from gov_assets.gate.offline import order
+from gov_assets.engine.protocol import Problem, caller_from_environ
 
 _UNGATED = frozenset({"parse", "ls", "list", "deps", "clean", "debug", "init"})
 _ALLOCATIONS_PER_COLLECTION = 100_000
@@ -18,18 +17,17 @@ def main() -> None:
     if {"--version", "-V", "-v"} & set(sys.argv[1:2]):
         _print_versions()
         return
-    caller = Caller.from_environ()
+    caller = caller_from_environ()
     # Most of what dbt allocates lives to its end, and looking through it for garbage is a fifth of a short run.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    if os.environ.pop(OFFLINE_VARIABLE, None):
-        from gov_assets.dbt.inside.sealing import seal
+    if is_offline := os.environ.pop(OFFLINE_VARIABLE, None):
+        from gov_assets.engine.core.sealing import seal
 
         seal()
     from dbt.cli.main import cli
 
-    offline_order = os.environ.pop(order.VARIABLE, None)
     if obstacle := _obstacle():
-        if offline_order:
+        if caller and is_offline:
             return
         if caller or _UNGATED.isdisjoint(sys.argv[1:2]):
             message = f"the gate cannot enter dbt-core {metadata.version('dbt-core')}: {obstacle}."
@@ -38,27 +36,26 @@ def main() -> None:
             print(f"error: {message} Use `gov build`, which then builds in stages.", file=sys.stderr)
             sys.exit(2)
         cli(prog_name="gov-dbt")
-    from gov_assets.dbt.inside import seams
-    from gov_assets.gate.inside.entry import Entry
+    from gov_assets.engine.core import offline, patches, unknown
+    from gov_assets.engine.core.listener import TaskListener
 
-    if offline_order:
-        from gov_assets.gate.offline.inside import OfflineEntry
-
-    entry = OfflineEntry(offline_order) if offline_order else Entry(caller)
-    seams.install(entry)
+    unknown.teach_jinja()
+    if caller and is_offline:
+        offline.limit_parsing()
+    patches.install(listener := TaskListener(caller))
     try:
         cli(prog_name="gov-dbt")
     except SystemExit as ending:
         gc.freeze()
-        sys.exit(ending.code or int(entry.has_faults))
+        sys.exit(ending.code or int(listener.has_faults))
 
 
 def _obstacle() -> str | None:
     try:
-        from gov_assets.dbt.inside import rehearsal, seams  # noqa: F401
+        from gov_assets.engine.core import patches, rehearsal  # noqa: F401
     except ImportError as error:
         return str(error)
-    return seams.obstacle()
+    return patches.obstacle()
 
 
 def _print_versions() -> None:

@@ -9,12 +9,12 @@ import msgspec
 
 from gov_assets.cli import options
 from gov_assets.dbt.project_file import read_project_file
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.run import StoredRun
 from gov_assets.review.history.history import history_of, is_named, label_of, nodes_in
 from gov_assets.review.history.since import parse_since
 from gov_assets.review.history.text import as_csv, as_text, unreadable_sentence
+from gov_assets.workspace.workspace import Workspace
 
 _FORMATS = click.Choice(("text", "json", "csv"), case_sensitive=False)
 

@@ -11,9 +11,7 @@ from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish, put_baseline
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
-from gov_assets.gate.looking import beside, gather_facts
-from gov_assets.gate.settings import load_settings
-from gov_assets.gate.workspace import Workspace
+from gov_assets.engine.inspection import beside, gather_facts
 from gov_assets.metadata.exempt import report_of
 from gov_assets.metadata.lake.pull import Pull
 from gov_assets.metadata.lake.push import push as push_comments
@@ -29,6 +27,8 @@ from gov_assets.settings.config_file import find_config
 from gov_assets.warehouses import bigquery
 from gov_assets.warehouses.base import Access
 from gov_assets.warehouses.kinds import kind_of
+from gov_assets.workspace.settings import load_settings
+from gov_assets.workspace.workspace import Workspace
 
 _PATH = click.Path(path_type=Path)
 

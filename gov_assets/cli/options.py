@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gov_assets.gate.workspace import Workspace
+from gov_assets.workspace.workspace import Workspace
 
 Command = Callable[..., Any]
 

@@ -12,9 +12,8 @@ from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
+from gov_assets.engine.inspection import beside, gather_facts
 from gov_assets.gate.judge import judge
-from gov_assets.gate.looking import beside, gather_facts
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.section import names_variable
 from gov_assets.model.wording import count, few
@@ -22,6 +21,7 @@ from gov_assets.review.rules.subjects import node_named
 from gov_assets.review.waiving import add_waiver, waiver_for
 from gov_assets.review.wording import plain
 from gov_assets.settings.config_file import CONFIG_NAME
+from gov_assets.workspace.workspace import Workspace
 
 _NEEDS = {"breaking-change": " It is found by comparing with production, so pass --state DIR."}
 

@@ -21,6 +21,9 @@ class NodeResult(msgspec.Struct, frozen=True):
     failures: int | None = None
     execution_time: float | None = None
     compiled_code: str | None = None
+    # The gate adds these two to a test that has not passed: what readers see, and whether the run was told to pass it.
+    what_is_live: str | None = None
+    is_allowed_failure: bool = False
 
 
 class _SourceResult(msgspec.Struct):

@@ -1,1 +1,1 @@
-"""Gathers the facts, applies the rules and decides what dbt may build."""
+"""The life of each node in a build: what has to be known, and what dbt may do next."""

@@ -2,11 +2,10 @@
 
 import contextlib
 import dataclasses
+import threading
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -18,57 +17,72 @@ from gov_assets.gate.gather_access import AccessGatherer
 from gov_assets.gate.judge import add_hidden_reads
 from gov_assets.lineage.statements import shared_setup
 from gov_assets.lineage.trace import Tracer
-from gov_assets.model.baseline import Baseline
-from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Node, Project, Rendered, reachable
 from gov_assets.model.readers import LiveAccess
-from gov_assets.model.rule import Rule
-from gov_assets.model.table import LiveTable, Measurement, MissingTable, TableState, UnreadableTable
+from gov_assets.model.table import LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.model.tags import declared_tags
-from gov_assets.model.types import unquote
+from gov_assets.rendering.renderer import SqlRenderer
 from gov_assets.warehouses.base import Warehouse
 from gov_assets.warehouses.kinds import kind_of
+from gov_assets.workspace.workspace import Setup
+
+Answer = TypeVar("Answer")
 
 
-class Sight(Protocol):
-    """The questions that go to dbt."""
+class FactsLock:
+    """Guards the facts of a build. A thread gives it up while it waits for the warehouse."""
 
-    def render(self, nodes: Sequence[Node], may_query: bool) -> Mapping[str, Rendered]:
-        """Sends nothing that writes, and without `may_query` nothing at all. A node may be left out."""
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holder: int | None = None
 
-    def measure(self, sources: Sequence[Node]) -> Mapping[str, Measurement]:
-        """Runs no hook. A source that is left out was not measured."""
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self._holder = threading.get_ident()
+
+    def __exit__(self, *_: object) -> None:
+        self._holder = None
+        self._lock.release()
+
+    def released_in(self, slow: Callable[..., Answer]) -> Callable[..., Answer]:
+        def call(*arguments: Any) -> Answer:
+            if self._holder != threading.get_ident():
+                return slow(*arguments)
+            self.__exit__()
+            try:
+                return slow(*arguments)
+            finally:
+                self.__enter__()
+
+        return call
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What stays the same throughout one check or one build."""
+class _AskedWithoutLock:
+    def __init__(self, warehouse: Warehouse, lock: FactsLock) -> None:
+        self._warehouse = warehouse
+        self._lock = lock
 
-    config: Config = field(default_factory=Config)
-    rules: Sequence[Rule] = ()
-    baseline: Baseline = frozenset()
-    target: str | None = None
-    # Production's project, and whether unbuilt parents are read from there.
-    state: Project | None = None
-    defer: bool = False
-    # None where tables are not to be read.
-    warehouse: Warehouse | None = None
-    # Raises GovError if the warehouse cannot be reached.
-    require_connection: Callable[[], None] = lambda: None
-    cache_dir: Path | None = None
-    config_path: Path | None = None
-    baseline_path: Path | None = None
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return self._lock.released_in(getattr(self._warehouse, name))
 
 
 class Gatherer:
-    """`project`, `graph` and the facts grow in place. `changed` names the nodes that have to be judged again."""
+    """`project`, `graph` and the facts grow in place. `changed` names the nodes that have to be judged again.
 
-    def __init__(self, project: Project, setup: Setup, sight: Sight, catalog: Mapping[str, TableState] = {}) -> None:
+    In a build, hold `lock`. Other threads go on while one asks the warehouse, so nothing counts as read until its
+    answer is in. Two threads may therefore ask the same question.
+    """
+
+    def __init__(
+        self, project: Project, setup: Setup, renderer: SqlRenderer, catalog: Mapping[str, TableState] = {}
+    ) -> None:
         self.setup = setup
-        self.sight = sight
+        self.renderer = renderer
+        self.lock = FactsLock()
+        self.warehouse = setup.warehouse and cast(Warehouse, _AskedWithoutLock(setup.warehouse, self.lock))
         self._nodes = {node.id: _with_production_table(node, setup.state) for node in project.nodes.values()}
         self.project = dataclasses.replace(project, nodes=self._nodes)
         self.tables: dict[str, TableState] = dict(catalog)
@@ -77,6 +91,7 @@ class Gatherer:
         self.full_refreshes: set[str] = set()
         self.locations: dict[str, str] = {}
         self.starting: set[str] = set()
+        self.in_place: set[str] = set()
         self.events: list[Finding] = []
         self.why_no_sql: dict[str, str] = {}
         # dbt's message for each node whose Jinja is wrong.
@@ -93,8 +108,8 @@ class Gatherer:
         self._live_access = LiveAccess()
         # None where `access` is off, or nobody can be asked.
         self.access: AccessGatherer | None = None
-        if setup.config.access is not None and setup.warehouse and kind_of(project.adapter).has_grants:
-            self.access = AccessGatherer(self.project, self.facts(set()), setup.warehouse)
+        if setup.config.access is not None and self.warehouse and kind_of(project.adapter).has_grants:
+            self.access = AccessGatherer(self.project, self.facts(set()), self.warehouse)
 
     def facts(self, scope: Set[str], **more: Any) -> Facts:
         setup = self.setup
@@ -110,6 +125,7 @@ class Gatherer:
             locations=self.locations,
             access=self._live_access,
             starting=self.starting,
+            in_place=self.in_place,
             state=setup.state,
             why_no_sql=self.why_no_sql,
             rules=setup.rules,
@@ -123,28 +139,34 @@ class Gatherer:
 
             self._nodes |= {node.id: node for node in with_dropped_tags(self.project)}
 
-    def gather(self, node_ids: Set[str], *, rebuilt: Set[str] = frozenset(), may_query: bool = True) -> set[str]:
+    def gather(self, node_ids: Set[str], *, rebuilt: Set[str] = frozenset()) -> set[str]:
         """Everything about the nodes and all that they read, which is returned.
 
         The tables of `rebuilt` nodes are not read: a fault in one must not hold the rebuild that cures it.
         """
         above = self.graph.above(node_ids)
         while True:
-            self.render(above, may_query)
+            self.render(above)
             self.read_tables(above - rebuilt)
             self.trace(above)
             if (wider := self.graph.above(node_ids)) == above:
                 return above
             above = wider
 
-    def render(self, node_ids: Set[str], may_query: bool = True) -> None:
+    def render(self, node_ids: Set[str]) -> dict[str, Rendered]:
+        """Each node is rendered once. Returns what is new."""
         nodes = [self._nodes[node_id] for node_id in sorted(node_ids - self.rendered)]
-        self.rendered.update(node_ids)
         self._read_seeds(nodes)
         coded = [node for node in nodes if self.has_code(node)]
-        for node_id, rendered in self.sight.render(coded, may_query).items() if coded else ():
+        self.rendered |= node_ids - {node.id for node in coded}
+        new = {}
+        for node_id, rendered in self.renderer.render(coded) if coded else ():
+            new[node_id] = rendered
+            self.rendered.add(node_id)
             self.learn(node_id, rendered)
             self.errors |= {node_id: rendered.error} if rendered.error else {}
+        self.rendered |= node_ids
+        return new
 
     def learn(self, node_id: str, rendered: Rendered) -> None:
         """Statements add up. The node's own SQL is the latest."""
@@ -181,7 +203,7 @@ class Gatherer:
             self._outdate(node_id)
 
     def take_as_rendered(self, node_id: str) -> None:
-        """For a node that dbt is running, so that nothing has to be foreseen of it."""
+        """For a node that dbt is running, so that it is not rendered a second time."""
         self.rendered.add(node_id)
         self._read_seeds([self._nodes[node_id]])
 
@@ -200,7 +222,7 @@ class Gatherer:
             above = wider
             # What this run builds is rendered when its turn comes, and until then only for its columns.
             unrendered = above - self.rendered
-            self.render(above, may_query=False)
+            self.render(above)
             self.rendered -= unrendered
             self.read_tables(above - rebuilt if may_read_tables else set(), may_be_missing=True)
             self.trace(above)
@@ -222,7 +244,7 @@ class Gatherer:
 
     def read_destinations(self, node_ids: Set[str], with_old_tables: bool) -> set[str]:
         """What decides whether a build would leave a table less protected. Returns the nodes with news."""
-        warehouse = self.setup.warehouse
+        warehouse = self.warehouse
         if warehouse is None or not kind_of(self.project.adapter).has_policy_tags:
             return set()
         nodes = [node for node in map(self._nodes.__getitem__, sorted(node_ids)) if node.is_buildable]
@@ -239,26 +261,32 @@ class Gatherer:
         """Who can read these tables as they stand. Each is asked about once."""
         self.changed |= self.access.read_standing(node_ids, self.changed) if self.access else set()
 
-    def read_tables(self, node_ids: Set[str], may_be_missing: bool = False) -> None:
-        """Each table is read once. A model that was held or failed may never have had one."""
-        self.take_tables(self.look_up(node_ids, may_be_missing))
-
-    def look_up(self, node_ids: Set[str], may_be_missing: bool = False) -> dict[str, TableState]:
-        """The slow half of `read_tables`, which other threads need not wait for."""
-        warehouse = self.setup.warehouse
-        nodes = [self._nodes[node_id] for node_id in sorted(node_ids - self._looked_up)] if warehouse else []
-        self._looked_up.update(node.id for node in nodes)
-        nodes = [node for node in nodes if node.kind == "source" or (node.is_buildable and node.columns)]
-        if not warehouse or not nodes:
-            return {}
-        found = warehouse.read_tables(nodes)
+    def read_tables(self, node_ids: Set[str], may_be_missing: bool = False, again: bool = False) -> None:
+        """Each table is read once, unless `again`. A model that was held or failed may never have had a table."""
+        if self.warehouse is None:
+            return
+        unread = sorted(node_ids if again else node_ids - self._looked_up)
+        nodes = [
+            n for n in map(self._nodes.__getitem__, unread) if n.kind == "source" or (n.is_buildable and n.columns)
+        ]
+        found = self.warehouse.read_tables(nodes) if nodes else {}
         if found and all(isinstance(table, UnreadableTable) for table in found.values()):
-            self.setup.require_connection()
+            self.lock.released_in(self.setup.require_connection)()
         missing = [node for node in nodes if isinstance(found.get(node.id), MissingTable)]
         if may_be_missing:
-            return {node_id: table for node_id, table in found.items() if not isinstance(table, MissingTable)}
-        elsewhere = list(filter(None, map(_in_production, missing))) if self.setup.defer else []
-        return found | (warehouse.read_tables(elsewhere) if elsewhere else {})
+            found = {node_id: table for node_id, table in found.items() if not isinstance(table, MissingTable)}
+        elif self.setup.defer and (elsewhere := list(filter(None, map(_in_production, missing)))):
+            found |= self.warehouse.read_tables(elsewhere)
+        self._looked_up.update(unread)
+        self.take_tables(found)
+
+    def forget_table(self, node_id: str) -> None:
+        """For a new table that was read before it was rolled back."""
+        live = self._live_access
+        for known in (self.tables, live.readers, live.protections):
+            known.pop(node_id, None)
+        self._looked_up.discard(node_id)
+        live.standing.discard(node_id)
 
     def take_tables(self, tables: Mapping[str, TableState]) -> None:
         self.tables |= tables
@@ -268,28 +296,24 @@ class Gatherer:
             if self.lineage.shape(node_id) is None or (isinstance(table, LiveTable) and table.protected):
                 self._outdate(node_id)
 
-    def dry_run(self, node_id: str) -> TableState | None:
-        sql, warehouse = self._nodes[node_id].compiled_sql, self.setup.warehouse
-        if warehouse is None or sql is None:
-            return None
+    def dry_run(self, node_id: str, keeps_failure: bool = True) -> bool:
+        """Asks the warehouse which columns the node's SQL would give. Returns True if that is a new fact."""
+        sql = self._nodes[node_id].compiled_sql
+        if self.warehouse is None or sql is None:
+            return False
         try:
-            return LiveTable(warehouse.describe(sql))
+            self.dry_run_columns[node_id] = LiveTable(self.warehouse.describe(sql))
         except GovError as error:
-            return UnreadableTable(str(error))
-
-    def column_names(self, node_id: str, may_ask: bool) -> set[str] | None:
-        """Those that its SQL would give, in lower case. None if they cannot be told."""
-        if (shape := self.lineage.shape(node_id)) is not None:
-            return {unquote(name).lower() for name, _ in shape}
-        table = self.dry_run(node_id) if may_ask else None
-        return {column.name.lower() for column in table.columns} if isinstance(table, LiveTable) else None
+            if not keeps_failure:
+                return False
+            self.dry_run_columns[node_id] = UnreadableTable(str(error))
+        self.changed.add(node_id)
+        return True
 
     def dry_run_if_it_works(self, node_ids: Iterable[str]) -> None:
         """A failed dry run counts only for a model that is about to be built."""
         for node_id in node_ids:
-            if isinstance(columns := self.dry_run(node_id), LiveTable):
-                self.dry_run_columns[node_id] = columns
-                self.changed.add(node_id)
+            self.dry_run(node_id, keeps_failure=False)
 
     def save_cache(self) -> None:
         self._tracer.save()

@@ -1,22 +1,13 @@
 """Asks the warehouse who can read what, and only about the tables of which the project declares something."""
 
 from collections.abc import Iterable, Set
-from typing import NamedTuple
 
 from gov_assets.checks.access.columns import TaggedColumns
 from gov_assets.checks.access.declared import Declared
 from gov_assets.checks.facts import Facts
 from gov_assets.model.project import Node, Project
-from gov_assets.model.readers import Dataset, LiveAccess, Protections
+from gov_assets.model.readers import Protections
 from gov_assets.warehouses.base import Warehouse
-
-
-class Questions(NamedTuple):
-    standing: set[str]
-    readers: list[Node]
-    protections: list[Node]
-    datasets: set[Dataset]
-    tags: set[str]
 
 
 class AccessGatherer:
@@ -47,41 +38,30 @@ class AccessGatherer:
 
     def read_standing(self, node_ids: Set[str], changed: Set[str] = frozenset()) -> set[str]:
         """For tables that are not about to be rebuilt. One that has `changed` may have come to hold a tag."""
-        questions = self.questions(node_ids - self._live.standing | node_ids & changed)
-        return self.take(self.ask(questions))
+        return self._read(node_ids - self._live.standing | node_ids & changed, are_rebuilt=False)
 
-    def questions(self, node_ids: Set[str], are_rebuilt: bool = False) -> Questions:
-        live, columns, nodes = self._live, self._columns, self._tables(node_ids)
-        datasets = {self._kind.relation_of(node)[:2] for node in nodes if self._kind.grants.has_authorized_views}
+    def read_rebuilt(self, node_id: str) -> set[str]:
+        return self._read({node_id}, are_rebuilt=True)
+
+    def _read(self, node_ids: Set[str], are_rebuilt: bool) -> set[str]:
+        live, columns, warehouse, nodes = self._live, self._columns, self._warehouse, self._tables(node_ids)
 
         def needs_protections(node: Node) -> bool:
             old = live.old_protections.get(node.id)
             had_some = isinstance(old, Protections) and bool(old.row_policies or old.masks)
             return bool(columns.masks(node)) or (are_rebuilt and had_some)
 
-        return Questions(
-            {node.id for node in nodes},
-            [node for node in nodes if node.id not in live.readers and columns.needs_readers(node)],
-            [node for node in nodes if node.id not in live.protections and needs_protections(node)],
-            datasets - live.authorized.keys(),
-            self._new_tags(nodes),
-        )
-
-    def ask(self, questions: Questions) -> LiveAccess:
-        """The slow part, which other threads need not wait for."""
-        warehouse, (standing, readers, protections, datasets, tags) = self._warehouse, questions
-        return LiveAccess(
-            readers=dict(warehouse.read_readers(readers, self._named(readers))) if readers else {},
-            protections=dict(warehouse.read_protections(protections)) if protections else {},
-            authorized=dict(warehouse.read_authorized(datasets)) if datasets else {},
-            tags=dict(warehouse.read_tags(sorted(tags))) if tags else {},
-            standing=standing,
-        )
-
-    def take(self, answers: LiveAccess) -> set[str]:
-        for name, more in vars(answers).items():
-            getattr(self._live, name).update(more)
-        return answers.standing
+        if wanted := [node for node in nodes if node.id not in live.readers and columns.needs_readers(node)]:
+            live.readers.update(warehouse.read_readers(wanted, self._named(wanted)))
+        if wanted := [node for node in nodes if node.id not in live.protections and needs_protections(node)]:
+            live.protections.update(warehouse.read_protections(wanted))
+        datasets = {self._kind.relation_of(node)[:2] for node in nodes if self._kind.grants.has_authorized_views}
+        if datasets := datasets - live.authorized.keys():
+            live.authorized.update(warehouse.read_authorized(datasets))
+        if tags := self._new_tags(nodes):
+            live.tags.update(warehouse.read_tags(sorted(tags)))
+        live.standing.update(node.id for node in nodes)
+        return {node.id for node in nodes}
 
     def _tables(self, node_ids: Set[str]) -> list[Node]:
         return [node for node in map(self._project.nodes.__getitem__, sorted(node_ids)) if node.has_table]

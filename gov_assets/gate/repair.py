@@ -1,4 +1,4 @@
-"""Putting back policy tags that a table has lost. It is the only write that the gate makes itself."""
+"""Putting back policy tags that a table has lost."""
 
 from collections.abc import Iterable
 
@@ -29,7 +29,7 @@ def repair(gatherer: Gatherer, node_ids: Iterable[str]) -> None:
 
 def restore_tags(gatherer: Gatherer, node: Node) -> tuple[str, ...]:
     """Sets the declared tags that the node's table lacks, and returns those columns."""
-    table, warehouse = gatherer.tables.get(node.id), gatherer.setup.warehouse
+    table, warehouse = gatherer.tables.get(node.id), gatherer.warehouse
     if not (
         warehouse
         and kind_of(gatherer.project.adapter).has_policy_tags

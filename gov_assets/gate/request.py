@@ -1,6 +1,6 @@
 """What a run asks the gate for."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Sequence, Set
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,6 +23,9 @@ class Request(Struct, frozen=True):
     freshness: dict[str, Measurement] | None = None
     # The reason for passing a stale source, by its name.
     allow_stale: dict[str, str] = {}
+    # The reason for publishing a model although this test of it fails, by the test's name.
+    allow_failed: dict[str, str] = {}
+    # The tests that failed, or never finished, in an earlier run.
     failed_tests: frozenset[str] = frozenset()
 
     def without(self, node_ids: Set[str]) -> "Request":
@@ -56,10 +59,21 @@ class Request(Struct, frozen=True):
         return {test.id for test in tests if self._implies(test, node_ids)}
 
     def overrides(self, project: Project) -> dict[str, str]:
-        sources = {name: source.id for source in project.of_kind("source") for name in (source.id, source.label)}
-        for name, reason in self.allow_stale.items():
-            if name not in sources:
-                raise GovError(f"allow_stale: there is no source '{name}'.{suggestion(name, sources)}")
-            if not reason.strip():
-                raise GovError(f"allow_stale: passing {name} needs a reason.")
-        return {sources[name]: reason.strip() for name, reason in self.allow_stale.items()}
+        """The reason for passing each stale source, by its id."""
+        return _reasons("allow_stale", "source", self.allow_stale, project.of_kind("source"))
+
+    def allowed_tests(self, project: Project) -> dict[str, str]:
+        """The reason for passing each failed test, by its id."""
+        return _reasons("allow_failed", "data test", self.allow_failed, project.of_kind("test"))
+
+
+def _reasons(option: str, noun: str, given: Mapping[str, str], nodes: Sequence[Node]) -> dict[str, str]:
+    reasons: dict[str, str] = {}
+    for name, reason in given.items():
+        named = [node.id for node in nodes if name in (node.id, node.label)]
+        if not named:
+            raise GovError(f"{option}: there is no {noun} '{name}'.{suggestion(name, [node.label for node in nodes])}")
+        if not reason.strip():
+            raise GovError(f"{option}: passing {name} needs a reason.")
+        reasons |= dict.fromkeys(named, reason.strip())
+    return reasons

@@ -12,7 +12,7 @@ from gov_assets.model.project import Node, Project, Rendered
 _PLACEHOLDERS = re.compile(r"(?:\(\s*+(?:(?:\?|%s)\s*+,?\s*+)++\)\s*+,?\s*+)++")
 
 
-def news_in(sql: str, node: Node, index: TableIndex) -> str | None:
+def unjudged_part(sql: str, node: Node, index: TableIndex) -> str | None:
     """The statement, with the node's own SQL cut out, if that is still to be judged. None for dbt's usual steps."""
     sql = sql.strip()
     if sql in node.setup_sql or sql in node.hook_sql or sql == (node.compiled_sql or "").strip():

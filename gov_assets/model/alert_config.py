@@ -17,6 +17,7 @@ RUN = "run"
 # What a run can show besides findings, each with its check.
 RUN_CODES = {
     "test-result": DBT_TEST,
+    "test-override": DBT_TEST,
     "freshness-override": SOURCE_FRESHNESS,
     "failed-build": BUILD,
     "held": BUILD,

@@ -99,6 +99,7 @@ class CodeownersConfig(Section, frozen=True):
 class Config(Section, frozen=True):
     version: Literal[1] = 1
     mode: Literal["enforce", "warn"] = "enforce"
+    publish: Literal["tested", "in_place"] = "tested"
     # Files, relative to governance.yml, or modules.
     rules: tuple[str, ...] = ()
     authorization: AuthorizationConfig = AuthorizationConfig()

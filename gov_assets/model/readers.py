@@ -102,14 +102,12 @@ class TagAccess(Struct, frozen=True):
     readers: Readers = Readers()
 
 
-class SavedView(Struct, frozen=True):
-    """A view that the warehouse would drop together with a table, and how to make it again."""
+class DependentView(Struct, frozen=True):
+    """A view that the warehouse drops together with a table."""
 
     relation: Relation
-    # The columns that it uses of each table or view.
-    reads: Mapping[Relation, tuple[str, ...]]
-    is_materialized: bool
-    statements: tuple[str, ...]
+    definition: str
+    why_lost: str
 
 
 ReadersState = Readers | MissingTable | UnreadableTable

@@ -26,6 +26,10 @@ class TestResult(Struct, frozen=True, kw_only=True):
     # The quoted relation that holds the failing rows.
     stored_failures: str | None = None
     path: str | None = None
+    # If it failed: which rows readers see, in a few sentences.
+    what_is_live: str | None = None
+    # It failed, and the run was told to go on for this reason. Its status is then `warn`.
+    allowed_because: str | None = None
 
 
 class NodeSummary(Struct, frozen=True, kw_only=True):
@@ -55,7 +59,7 @@ class RunReport(Struct, frozen=True, kw_only=True):
     failed: Mapping[str, str] = {}
     # Each selected node that was not built, with what is at fault: itself, an ancestor or a test.
     held: Mapping[str, str] = {}
-    # Stale sources that the run config passed, with the stated reason.
+    # Stale sources and failed tests that the run was told to pass, with the stated reason.
     overrides: Mapping[str, str] = {}
     # Every node that a finding, a failure, an override or a test that did not pass names.
     nodes: Mapping[str, NodeSummary] = {}

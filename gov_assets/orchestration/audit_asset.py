@@ -2,8 +2,8 @@
 
 from dagster import Failure, JobDefinition, MetadataValue, OpExecutionContext, job, op
 
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
+from gov_assets.workspace.workspace import Workspace
 
 
 def audit_job(workspace: Workspace) -> JobDefinition:

@@ -15,15 +15,16 @@ from dagster_dbt import DbtCliInvocation, DbtCliResource
 
 from gov_assets.dbt.invoke import beside_python, other_executable
 from gov_assets.dbt.manifest import MANIFEST
-from gov_assets.gate.inside.channel import Channel, Hello, Order, Problem, Silence
-from gov_assets.gate.news import NodeVerdict, Ran
+from gov_assets.engine.client import Client
+from gov_assets.engine.protocol import Hello, Order
+from gov_assets.gate.events import BuildEnded, NodeRan, NodeVerdict
 from gov_assets.gate.request import Request
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
 from gov_assets.model.run import RunReport
 from gov_assets.orchestration import private
 from gov_assets.orchestration.recording import Recording
-from gov_assets.orchestration.run_options import allowed_stale
+from gov_assets.orchestration.run_options import allowed
+from gov_assets.workspace.workspace import Workspace
 
 HOW_TO_CALL = "Call dbt with `dbt.cli([...], context=context)` on a DbtCliResource, and leave its dbt_executable unset."
 _BUILDS_WITH_DBT = re.compile(r"(?:^|[\s/;&|])(?:gov-)?dbtf?\s(?:.*\s)?(?:build|run|seed|snapshot|retry)(?![\w-])")
@@ -36,50 +37,42 @@ class Call:
 
     def __init__(self, context: OpExecutionContext, project: str, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.channel = Channel()
+        self.client = Client()
         self.invocation: DbtCliInvocation | None = None
         self.verdicts: dict[str, NodeVerdict] = {}
         self.problem: Exception | None = None
         self._context = context
         self._recording = Recording(context, project)
-        self._hello: Hello | None = None
         self._report: RunReport | None = None
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
     def _listen(self) -> None:
         try:
-            while not isinstance(message := self.channel.inbox.get(), Silence):
-                if isinstance(message, Hello):
-                    self._hello = message
-                    self.channel.reply(self._order(message))
-                elif isinstance(message, Problem):
-                    self.problem = GovError(message.message)
-                    self.channel.reply()
-                else:
-                    self._take(message)
+            for event in self.client.listen(self._order):
+                self._take(event)
+            self.problem = self.client.problem
         except Exception as error:
             self.problem = error
         finally:
             # Unheard, gov-dbt starts no further node.
-            self.channel.hang_up()
+            self.client.hang_up()
 
-    def _take(self, news: Any) -> None:
-        self._recording.take(news)
-        if isinstance(news, Ran):
-            self.verdicts |= {news.verdict.node: news.verdict} if news.verdict else {}
-            return
-        if ended := self._recording.ended:
-            self.verdicts |= {verdict.node: verdict for verdict in ended.verdicts}
+    def _take(self, event: Any) -> None:
+        self._recording.take(event)
+        if isinstance(event, NodeRan) and event.verdict:
+            self.verdicts[event.verdict.node] = event.verdict
+        elif isinstance(event, BuildEnded):
+            self.verdicts |= {verdict.node: verdict for verdict in event.verdicts}
             # Before the next call, which may depend on a test that has passed here.
             self._report = self._recording.close(None)
-        self.channel.reply()
 
     def _order(self, hello: Hello) -> Order:
         failed_tests = self._recording.failed_tests(hello.target)
         request = Request(
             freshness={},
-            allow_stale=allowed_stale(self._context),
+            allow_stale=allowed(self._context, "stale"),
+            allow_failed=allowed(self._context, "failed"),
             failed_tests=failed_tests if self.workspace.config.tests.remember_failures else frozenset(),
         )
         state = self.workspace.state_path
@@ -95,13 +88,13 @@ class Call:
         invocation = self.invocation
         if invocation and wait and invocation.process.poll() is None:
             invocation.is_successful()
-        if self._hello is None or (invocation and invocation.process.poll() is None):
-            self.channel.hang_up()
+        if self.client.hello is None or (invocation and invocation.process.poll() is None):
+            self.client.hang_up()
         self._listener.join()
         if self._report:
             return self._report
-        errors = private.logged_errors(invocation) if invocation and not (self._hello or self.problem) else []
-        if self.problem or (self._hello and self._hello.builds):
+        errors = private.logged_errors(invocation) if invocation and not (self.client.hello or self.problem) else []
+        if self.problem or (self.client.hello and self.client.hello.builds):
             return self._recording.close(self.problem)
         if errors and invocation and _BUILDS_WITH_DBT.search(invocation.dbt_command):
             return self._recording.close(GovError(self.workspace.dbt.scrubbed(errors[0])))
@@ -144,13 +137,13 @@ class Calls:
             keywords["context"] = private.without_checks(context, self._hidden)
         # dagster-dbt takes no variables for dbt but those of this process.
         with _starting:
-            os.environ.update(call.channel.environ)
+            os.environ.update(call.client.environ)
             self._is_starting = True
             try:
                 call.invocation = invocation = cli(gov_dbt, *arguments, **keywords)
             finally:
                 self._is_starting = False
-                for name in call.channel.environ:
+                for name in call.client.environ:
                     del os.environ[name]
         invocation.context = context
         return invocation

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from dagster import AssetCheckKey, AssetCheckResult, AssetCheckSeverity, MetadataValue
 
-from gov_assets.gate.news import NodeVerdict
+from gov_assets.gate.events import NodeVerdict
 from gov_assets.model.finding import POLICY_TAG_PARITY, SOURCE_FRESHNESS, Report, Skipped
 from gov_assets.orchestration.specs import Specs
 from gov_assets.report import markdown

@@ -12,12 +12,12 @@ from dagster_dbt import dbt_assets
 
 from gov_assets.dbt.manifest import MANIFEST, decode_manifest
 from gov_assets.dbt.project_file import PROJECT_FILE
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.config import Config
 from gov_assets.orchestration import private
 from gov_assets.orchestration.own_op import OwnOp
 from gov_assets.orchestration.run_log import GOVERNED_TAG
 from gov_assets.orchestration.specs import named, with_governance
+from gov_assets.workspace.workspace import Workspace
 
 
 def governed_dbt_assets(**arguments: Any) -> Callable[[Callable[..., Any]], AssetsDefinition]:

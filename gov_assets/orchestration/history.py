@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 
 from dagster import DagsterInstance, RunsFilter
 
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
 from gov_assets.model.run import StoredRun
 from gov_assets.orchestration.instances import cause_of, named_instance, own_folder, own_instance
 from gov_assets.orchestration.run_log import GOVERNED_TAG, stored_reports
+from gov_assets.workspace.workspace import Workspace
 
 # Dagster+ sets this tag to whoever launched a run.
 _USER_TAG = "user"

@@ -6,9 +6,9 @@ from pathlib import Path
 from dagster import DagsterInstance
 from filelock import FileLock
 
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
 from gov_assets.orchestration import private
+from gov_assets.workspace.workspace import Workspace
 
 
 def named_instance() -> DagsterInstance | None:

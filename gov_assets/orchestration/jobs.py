@@ -16,13 +16,13 @@ from dagster import (
 )
 
 from gov_assets.checks.catalog import CHECKS
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.config import ScheduleConfig
 from gov_assets.model.errors import GovError
 from gov_assets.orchestration.audit_asset import audit_job
 from gov_assets.orchestration.metadata_job import metadata_push_definitions
 from gov_assets.orchestration.private import Job
 from gov_assets.orchestration.run_log import GOVERNED_TAG
+from gov_assets.workspace.workspace import Workspace
 
 
 def with_checks(assets: Iterable[AssetsDefinition]) -> AssetSelection:

@@ -23,8 +23,7 @@ from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, DbtP
 from filelock import FileLock, Timeout
 
 from gov_assets.dbt.project_file import read_project_file
-from gov_assets.gate.settings import load_for_alerts
-from gov_assets.gate.workspace import Workspace
+from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Project
 from gov_assets.model.run import RunReport
@@ -37,6 +36,8 @@ from gov_assets.orchestration.recording import Recording
 from gov_assets.orchestration.run_log import GOVERNED_TAG, read_reports
 from gov_assets.orchestration.specs import Specs, build_specs
 from gov_assets.orchestration.steps import COULD_NOT_RUN, Steps, could_not_run
+from gov_assets.workspace.settings import load_for_alerts
+from gov_assets.workspace.workspace import Workspace
 
 _JOB = "gov_build"
 # The command prints its own summary.
@@ -57,7 +58,7 @@ def launch(
     project: Project,
     node_ids: set[str],
     excluded: set[str],
-    allow_stale: Mapping[str, str],
+    allowed: Request,
     alert: bool,
 ) -> Finished | None:
     """None where the selection holds nothing to build or check."""
@@ -71,7 +72,11 @@ def launch(
     name = f"{project.name}_dbt"
     assets = graph_of_ops(Steps(workspace, specs), OpOptions(name, None, None, None, None, {}))
     definitions = Definitions(assets=[assets], jobs=[jobs.job(_JOB, selection, project.name)])
-    config = {"allow_stale": dict(allow_stale), "full_refresh": workspace.full_refresh}
+    config = {
+        "allow_stale": allowed.allow_stale,
+        "allow_failed": allowed.allow_failed,
+        "full_refresh": workspace.full_refresh,
+    }
     return _execute(
         workspace, project.name, definitions.resolve_job_def(_JOB), {"ops": {name: {"config": config}}}, alert
     )

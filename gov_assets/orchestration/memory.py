@@ -1,6 +1,6 @@
-"""The dbt tests that are failing, kept between runs in the Dagster instance."""
+"""The dbt tests that are failing or have never finished, kept between runs in the Dagster instance."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from dagster import DagsterInstance
 
@@ -20,9 +20,16 @@ class FailedTests:
     def update(self, results: Iterable[TestResult]) -> None:
         before = self.recall()
         # A failed unit test keeps its model from being rebuilt, so it leaves no bad data behind.
-        ran = {test.id: test.status for test in results if not test.id.startswith("unit_test.")}
-        failing = {test_id for test_id, status in ran.items() if status in ("fail", "error")}
-        if failing - before:
-            self._instance.add_dynamic_partitions(self._name, sorted(failing - before))
-        for test_id in before & ran.keys() - failing:
+        ran = [test for test in results if not test.id.startswith("unit_test.")]
+        # A run that was told to pass a failure speaks for itself alone.
+        failing = {test.id for test in ran if test.status in ("fail", "error") or test.allowed_because}
+        self.remember(failing - before)
+        self.forget(before & {test.id for test in ran} - failing)
+
+    def remember(self, test_ids: Set[str]) -> None:
+        if test_ids:
+            self._instance.add_dynamic_partitions(self._name, sorted(test_ids))
+
+    def forget(self, test_ids: Set[str]) -> None:
+        for test_id in test_ids:
             self._instance.delete_dynamic_partition(self._name, test_id)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from dagster import Config, Definitions, Failure, OpExecutionContext, ScheduleDefinition, job, op
 
-from gov_assets.gate.settings import load_settings
 from gov_assets.metadata.lake.push import push
 from gov_assets.model.errors import GovError
+from gov_assets.workspace.settings import load_settings
 
 
 class MetadataPushConfig(Config):

@@ -18,8 +18,7 @@ from dagster import (
 )
 from dagster_dbt import DbtCliResource, DbtProject
 
-from gov_assets.gate.news import Ended, NodeVerdict
-from gov_assets.gate.settings import load_for_alerts
+from gov_assets.gate.events import BuildEnded, NodeVerdict
 from gov_assets.model.errors import GovError
 from gov_assets.model.run import RunReport, merged
 from gov_assets.model.wording import few
@@ -30,6 +29,7 @@ from gov_assets.orchestration.results import Results, failure_of
 from gov_assets.orchestration.sensor import WATCHED
 from gov_assets.orchestration.specs import Specs
 from gov_assets.orchestration.steps import Steps, could_not_run
+from gov_assets.workspace.settings import load_for_alerts
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class OwnOp:
             self._finish(context, calls.made, wait=False)
             raise
         reports = self._finish(context, calls.made, wait=error is None)
-        ended = Ended(_together(reports), _verdicts(calls.made)) if reports else None
+        ended = BuildEnded(_together(reports), _verdicts(calls.made)) if reports else None
         built = set(ended.report.built if ended else ())
         unbuilt = [] if error else sorted(key for key in claimed if selected.node_by_asset[key] not in built)
         failure = calls.refusal or self._failure(calls.made, ended) or (_not_gated(unbuilt) if unbuilt else None)
@@ -87,7 +87,7 @@ class OwnOp:
                 claimed.add(key)
             yield event
 
-    def _failure(self, calls: Sequence[Call], ended: Ended | None) -> Failure | None:
+    def _failure(self, calls: Sequence[Call], ended: BuildEnded | None) -> Failure | None:
         """Only for what the gate has stopped. What becomes of dbt's own failures is the body's affair."""
         if problem := next(filter(None, (call.problem for call in calls)), None):
             return could_not_run(problem if isinstance(problem, GovError) else GovError(f"the gate failed: {problem}"))

@@ -21,8 +21,6 @@ from dagster_dbt import DagsterDbtTranslator, DbtProject
 
 from gov_assets.dbt.fingerprint import project_files
 from gov_assets.dbt.manifest import MANIFEST, MAX_MANIFEST_BYTES, as_utf8_json, decode_manifest
-from gov_assets.gate.settings import load_for_alerts
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Project
 from gov_assets.orchestration import jobs
@@ -34,6 +32,8 @@ from gov_assets.orchestration.specs import build_specs
 from gov_assets.orchestration.steps import DbtVars, Steps
 from gov_assets.settings import cache
 from gov_assets.settings.files import read_bytes
+from gov_assets.workspace.settings import load_for_alerts
+from gov_assets.workspace.workspace import Workspace
 
 PathLike = str | os.PathLike[str]
 

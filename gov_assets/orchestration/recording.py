@@ -3,7 +3,7 @@
 from dagster import OpExecutionContext
 from msgspec.structs import replace
 
-from gov_assets.gate.news import Ended, Found, News
+from gov_assets.gate.events import BuildEnded, BuildEvent, FindingsFound, TestsDue
 from gov_assets.model.errors import GovError
 from gov_assets.model.run import RunReport, merged
 from gov_assets.orchestration.memory import FailedTests
@@ -16,7 +16,8 @@ class Recording:
         self._pieces = [RunReport(project=project, target="")]
         self._memory: FailedTests | None = None
         self._remembered: frozenset[str] = frozenset()
-        self.ended: Ended | None = None
+        self._due: set[str] = set()
+        self.ended: BuildEnded | None = None
 
     def failed_tests(self, target: str) -> frozenset[str]:
         """Those of earlier runs. This run's are remembered for the same target."""
@@ -25,18 +26,28 @@ class Recording:
         self._remembered = self._memory.recall()
         return self._remembered
 
-    def take(self, news: News) -> None:
-        if isinstance(news, Ended):
-            self.ended = news
-        elif isinstance(news, Found):
-            self._pieces.append(news.report)
-            record_progress(self._context, news.report)
-        elif news.test is None:
-            self._pieces.append(replace(self._pieces[0], built=(news.result.unique_id,)))
+    def take(self, event: BuildEvent) -> None:
+        if isinstance(event, BuildEnded):
+            self.ended = event
+        elif isinstance(event, FindingsFound):
+            self._pieces.append(event.report)
+            record_progress(self._context, event.report)
+        elif isinstance(event, TestsDue):
+            self._expect(event)
+        elif event.test is None:
+            self._pieces.append(replace(self._pieces[0], built=(event.result.unique_id,)))
         else:
-            self._pieces.append(replace(self._pieces[0], tests=(news.test,)))
-            if self._memory and (news.test.status != "pass" or news.test.id in self._remembered):
-                self._memory.update([news.test])
+            self._pieces.append(replace(self._pieces[0], tests=(event.test,)))
+            if self._memory and (event.test.status != "pass" or event.test.id in self._remembered | self._due):
+                self._memory.update([event.test])
+
+    def _expect(self, event: TestsDue) -> None:
+        tests = set(event.tests) - self._remembered
+        if self._memory and event.is_withdrawn:
+            self._memory.forget(tests & self._due)
+        elif self._memory:
+            self._memory.remember(tests)
+            self._due |= tests
 
     def close(self, error: BaseException | None) -> RunReport:
         report = self.ended.report if self.ended else merged(self._pieces)

@@ -16,7 +16,7 @@ from dagster import (
     TableSchema,
 )
 
-from gov_assets.gate.news import Ended, NodeVerdict, Ran
+from gov_assets.gate.events import BuildEnded, NodeRan, NodeVerdict
 from gov_assets.model.finding import SOURCE_FRESHNESS, Skipped
 from gov_assets.model.run import RunReport, TestResult
 from gov_assets.orchestration.checks import SharedChecks, age_of, check_result, gate_result
@@ -44,7 +44,7 @@ class Results:
         for key, node_ids in specs.nodes_by_check.items():
             self._checks_by_node.setdefault(node_ids[0], []).append(key)
 
-    def of_node(self, ran: Ran) -> Iterator[Any]:
+    def of_node(self, ran: NodeRan) -> Iterator[Any]:
         """With the metadata keys that dagster-dbt uses."""
         result = ran.result
         metadata: dict[str, Any] = {
@@ -69,8 +69,13 @@ class Results:
             metadata["dagster_dbt/failed_row_count"] = test.failures
         if test.stored_failures and test.status != "pass":
             metadata["stored_failures"] = f"select * from {test.stored_failures}"
+        if test.allowed_because:
+            metadata["allowed_because"] = test.allowed_because
         if key := self._specs.check_by_test.get(test.id):
-            yield from self.of_check(check_result(key, test.status == "pass", test.status == "warn", metadata))
+            description = test.what_is_live and markdown.escape(test.what_is_live)
+            yield from self.of_check(
+                check_result(key, test.status == "pass", test.status == "warn", metadata, description)
+            )
             return
         keys, nodes = self._specs.keys, self._specs.project.nodes
         tested = (parent for parent in test.nodes if parent in keys and not nodes[parent].is_ephemeral)
@@ -81,7 +86,7 @@ class Results:
         if not self._shared.keeps(result):
             yield from self._outlet.checked([result])
 
-    def of_end(self, ended: Ended, failure: Failure | None, unselected: Checks) -> Iterator[Any]:
+    def of_end(self, ended: BuildEnded, failure: Failure | None, unselected: Checks) -> Iterator[Any]:
         """`unselected` are checks that the run has not asked for, and that get their results all the same."""
         report, specs = ended.report, self._specs
         reasons = held_because(report, self._label)
@@ -133,7 +138,7 @@ class Results:
         )
         return list(filter(None, results))
 
-    def _table_metadata(self, ran: Ran) -> dict[str, Any]:
+    def _table_metadata(self, ran: NodeRan) -> dict[str, Any]:
         keys = self._specs.keys
         deps = {
             path: [TableColumnDep(keys[node], column) for node, column in origins if node in keys]

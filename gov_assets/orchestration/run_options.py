@@ -3,18 +3,18 @@
 import argparse
 from collections.abc import Callable, Sequence
 from datetime import UTC
+from typing import Literal
 
 import yaml
 from dagster import OpExecutionContext, TimeWindowPartitionsDefinition
 
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
 from gov_assets.orchestration import private
 from gov_assets.orchestration.specs import Specs
+from gov_assets.workspace.workspace import Workspace
 
 CliArgs = Sequence[str] | Callable[[OpExecutionContext], Sequence[str]]
 
-_ALLOW_STALE = "gov_allow_stale/"
 # The gate has to know these before dbt starts, so each has an argument of its own.
 _INSTEAD = {
     "the arguments `select`, `exclude` and `selector`": ("-s", "--select", "-m", "--models", "--exclude", "--selector"),
@@ -55,7 +55,7 @@ def event_times(context: OpExecutionContext, selected: Specs) -> list[str]:
     return []
 
 
-def allowed_stale(context: OpExecutionContext) -> dict[str, str]:
-    """From the run's tags, since the config of a team's own op is theirs."""
-    tags = context.run.tags
-    return {key.removeprefix(_ALLOW_STALE): reason for key, reason in tags.items() if key.startswith(_ALLOW_STALE)}
+def allowed(context: OpExecutionContext, what: Literal["stale", "failed"]) -> dict[str, str]:
+    """The reasons for passing stale sources or failed tests. From tags, since a team's op has its own config."""
+    prefix = f"gov_allow_{what}/"
+    return {key.removeprefix(prefix): reason for key, reason in context.run.tags.items() if key.startswith(prefix)}

@@ -10,12 +10,11 @@ import msgspec
 from dagster import DagsterEventType, Failure, Field, MetadataValue, OpExecutionContext, Output
 
 from gov_assets.dbt.manifest import MANIFEST
+from gov_assets.engine.client import governed_build
+from gov_assets.engine.renderers import GovDbtRenderer
 from gov_assets.gate import freshness
-from gov_assets.gate.build import governed_build
-from gov_assets.gate.news import Ran
+from gov_assets.gate.events import NodeRan
 from gov_assets.gate.request import Request
-from gov_assets.gate.sights import sight_of
-from gov_assets.gate.workspace import Workspace
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import CONTRACT_DRIFT, Skipped
 from gov_assets.model.table import Measurement
@@ -23,9 +22,10 @@ from gov_assets.orchestration import private
 from gov_assets.orchestration.outlet import FAULTS
 from gov_assets.orchestration.recording import Recording
 from gov_assets.orchestration.results import Results, failure_of
-from gov_assets.orchestration.run_options import CliArgs, allowed_stale, event_times, with_cli_args
+from gov_assets.orchestration.run_options import CliArgs, allowed, event_times, with_cli_args
 from gov_assets.orchestration.specs import Specs
 from gov_assets.report.wording import printable
+from gov_assets.workspace.workspace import Workspace
 
 DbtVars = Mapping[str, Any] | Callable[[OpExecutionContext], Mapping[str, Any]]
 
@@ -35,6 +35,11 @@ CONFIG_SCHEMA = {
         {str: str},
         default_value={},
         description="Stale sources to pass in this run, each with the reason. That is recorded and alerted.",
+    ),
+    "allow_failed": Field(
+        {str: str},
+        default_value={},
+        description="dbt tests that may fail in this run, each with the reason. That is recorded and alerted.",
     ),
     "full_refresh": Field(bool, default_value=False, description="Rebuild incremental models and seeds from nothing."),
 }
@@ -63,7 +68,7 @@ class Steps:
             try:
                 workspace = self._workspace(context)
                 with workspace.exclusive():
-                    measured = freshness.measure(sight_of(workspace, project), project, sources)
+                    measured = freshness.measure(GovDbtRenderer(workspace, project).measure, project, sources)
             except GovError as error:
                 Recording(context, project.name).close(error)
                 raise could_not_run(error) from None
@@ -109,7 +114,7 @@ class Steps:
             return []
         return [Skipped(check=CONTRACT_DRIFT, what="breaking changes", reason=f"there is no {MANIFEST} in {path}")]
 
-    def _run(self, context: OpExecutionContext, selected: Specs, recording: Recording) -> Generator[Ran]:
+    def _run(self, context: OpExecutionContext, selected: Specs, recording: Recording) -> Generator[NodeRan]:
         workspace = self._workspace(context)
         if not any(flag.startswith("--event-time-") for flag in workspace.build_flags):
             workspace = workspace.reloaded(build_flags=(*workspace.build_flags, *event_times(context, selected)))
@@ -120,15 +125,16 @@ class Steps:
             return msgspec.structs.replace(
                 self._request(selected),
                 freshness=_verdict(context),
-                allow_stale=allowed_stale(context) | self._config(context)["allow_stale"],
+                allow_stale=allowed(context, "stale") | self._config(context)["allow_stale"],
+                allow_failed=allowed(context, "failed") | self._config(context)["allow_failed"],
                 failed_tests=failed_tests if remembers else frozenset(),
             )
 
         with workspace.exclusive(), contextlib.closing(governed_build(workspace, request_for, _show)) as build:
-            for news in build:
-                recording.take(news)
-                if isinstance(news, Ran):
-                    yield news
+            for event in build:
+                recording.take(event)
+                if isinstance(event, NodeRan):
+                    yield event
 
     def _workspace(self, context: OpExecutionContext) -> Workspace:
         """Files are read again for each run: the gate judges the project as dbt will find it."""
@@ -147,7 +153,7 @@ class Steps:
         return with_cli_args(workspace, resolved(self.cli_args) or ())
 
     def _config(self, context: OpExecutionContext) -> Mapping[str, Any]:
-        return context.op_config if self.has_config else {"allow_stale": {}, "full_refresh": False}
+        return context.op_config if self.has_config else {"allow_stale": {}, "allow_failed": {}, "full_refresh": False}
 
     def _request(self, selected: Specs) -> Request:
         tests = frozenset(selected.check_by_test)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
+from gov_assets.model.project import Project
 from gov_assets.model.run import RunReport
 from gov_assets.model.wording import count, few
 from gov_assets.report.wording import one_line
@@ -22,6 +23,24 @@ def faults(report: RunReport) -> dict[str, str]:
     return dict.fromkeys(report.failed, "failed in dbt") | tests | {key: ", ".join(own) for key, own in codes.items()}
 
 
+def bad_rows_are_live(project: Project, test_id: str) -> str | None:
+    """For a test that has failed on a live table: that readers see those rows, and how to get rid of them."""
+    test = project.nodes[test_id]
+    attached = test.test and test.test.attached_to
+    tables = [
+        node for node in map(project.nodes.get, [attached] if attached else test.parents) if node and node.is_buildable
+    ]
+    if not tables:
+        return None
+    if any(node.kind == "snapshot" for node in tables):
+        remedy = "A snapshot keeps its history, so correct the data and delete those rows from it."
+    elif any(node.materialized == "incremental" for node in tables):
+        remedy = "Correct the data, then delete those rows or build with --full-refresh."
+    else:
+        remedy = "Correct the data, and build again."
+    return f"The bad rows are live in {few(node.label for node in tables)}. {remedy}"
+
+
 def held_because(report: RunReport, label: Labeller) -> dict[str, str]:
     found = faults(report)
     why = {node_id: found.get(cause, "at fault") for node_id, cause in report.held.items()}
@@ -36,6 +55,7 @@ def failure_summary(report: RunReport, label: Labeller) -> str | None:
     if not found and not report.held:
         return None
     messages = {item.node: item.message for item in reversed(report.findings)} | dict(report.failed)
+    messages |= {test.id: test.what_is_live for test in report.tests if test.what_is_live}
     held: dict[str, list[str]] = {}
     for node_id, cause in report.held.items():
         held.setdefault(cause, []).append(label(node_id))

@@ -48,6 +48,8 @@ def _rows(report: RunReport, label: Labeller) -> list[tuple[str, str, str]]:
             rows_found = f": {count(test.failures, 'row')}" if test.failures else ""
             stored = f", stored in {test.stored_failures}" if test.stored_failures and test.failures else ""
             why = f"test {test.name}{' could not run' if test.status == 'error' else rows_found}{stored}"
+            allowed = test.allowed_because and f"Allowed to fail: {test.allowed_because}"
+            why = ". ".join(filter(None, (why, test.what_is_live and test.what_is_live.rstrip("."), allowed)))
             rows.append(("warning" if test.status == "warn" else "failed", ", ".join(map(label, test.nodes)), why))
     return rows + [
         ("waived", label(item.node), f"{item.code}: {item.reason}") for item in report.waived[:_BUILT_LISTED]

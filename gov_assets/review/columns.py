@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gov_assets.checks.facts import Facts
 from gov_assets.checks.policy_tags.concealing import Concealer
 from gov_assets.checks.policy_tags.flow import TagFlow
-from gov_assets.lineage.result import NAMED_BY_PIVOT, FieldRef, Lineage
+from gov_assets.lineage.result import NAMED_BY_PIVOT, FieldRef, Lineage, NodeLineage
 from gov_assets.model.project import Project, reachable
 
 # A pivot puts values into the names of a table's columns. This stands for those names.
@@ -56,6 +57,8 @@ class ColumnFlow:
         # For a field that is read out of a column whose fields are not known, that column.
         self.enclosing: dict[Field, Field] = {}
         self.gaps: list[Gap] = []
+        # By node and path: the values that Jinja has fetched into it, or that have become the names of columns.
+        self._pasted: dict[str, dict[str, set[FieldRef]]] = defaultdict(lambda: defaultdict(set))
         node_ids = sorted(lineage.scope)
         for node_id in node_ids:
             for path in lineage.inputs(node_id):
@@ -66,6 +69,19 @@ class ColumnFlow:
             self._add_steps(node_id)
             self._add_fetched(node_id)
             self.gaps += self._gaps_of(node_id)
+        wider = {node_id: self._with_pasted(node_id) for node_id in lineage.scope}
+        self._all_tags = TagFlow(project, facts, Lineage(wider, lineage.twins, lineage.traced), keeps_weaker=True)
+
+    def _with_pasted(self, node_id: str) -> NodeLineage:
+        traced, pasted = self._lineage.of(node_id), self._pasted.get(node_id, {})
+        more = {path: frozenset({*traced.inputs.get(path, ()), *refs}) for path, refs in pasted.items()}
+        return replace(traced, inputs={**traced.inputs, **more}) if more else traced
+
+    def tagged_fields(self) -> Iterator[tuple[Field, str]]:
+        """Each field with each tag whose value it holds, weaker tags included."""
+        for node_id in sorted(self._fields):
+            for path, field in self._fields[node_id].items() if self._all_tags.carried(node_id) else ():
+                yield from ((field, tag) for tag in self._all_tags.tags_of(FieldRef(node_id, path)))
 
     def field(self, node_id: str, path: str) -> Field:
         """In the spelling of the node itself."""
@@ -129,6 +145,7 @@ class ColumnFlow:
                 self._link(source, into, copied=path not in traced.computed)
                 if into.column != path and source.column == into.column:
                     self._link(self.field(ref.node, COLUMN_NAMES), self.field(node_id, COLUMN_NAMES), copied=True)
+                    self._pasted[node_id][COLUMN_NAMES].add(FieldRef(ref.node, COLUMN_NAMES))
 
     def _add_fetched(self, node_id: str) -> None:
         traced = self._lineage.of(node_id)
@@ -137,6 +154,7 @@ class ColumnFlow:
         for path, refs in (*traced.pasted.items(), (COLUMN_NAMES, names)):
             for ref in sorted(refs):
                 self._link(self.field(*ref), self.field(node_id, path or _UNNAMED), copied=False)
+                self._pasted[node_id][path or _UNNAMED].add(ref)
 
     def _gaps_of(self, node_id: str) -> Iterator[Gap]:
         traced = self._lineage.of(node_id)

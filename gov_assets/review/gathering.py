@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from gov_assets.checks.catalog import ALL_WORDS
 from gov_assets.checks.facts import Facts
+from gov_assets.engine.inspection import gather_facts
+from gov_assets.engine.renderers import GovDbtRenderer
 from gov_assets.gate import freshness
-from gov_assets.gate.looking import gather_facts
-from gov_assets.gate.sights import sight_of
-from gov_assets.gate.workspace import Workspace, require_connection
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Project
 from gov_assets.model.table import MissingTable
+from gov_assets.workspace.workspace import Workspace, require_connection
 
 
 def gather_for_review(
@@ -39,7 +39,7 @@ def with_freshness(workspace: Workspace, project: Project, facts: Facts) -> Fact
     if any("on-run-start" in hook.tags for hook in project.of_kind("operation")):
         # A build measures after its hooks, which may make these tables.
         sources = {node_id for node_id in sources if not isinstance(facts.tables.get(node_id), MissingTable)}
-    return replace(facts, freshness=freshness.measure(sight_of(workspace, project), project, sources))
+    return replace(facts, freshness=freshness.measure(GovDbtRenderer(workspace, project).measure, project, sources))
 
 
 def _why_not_asked(workspace: Workspace) -> str | None:

@@ -53,7 +53,7 @@ class Untraced(Struct, frozen=True):
 
 
 class Tagged:
-    """The gate lets a stronger tag stand for a weaker one. Here both go on, since the column holds both values."""
+    """Describes what `TagFlow` has worked out: where each tag starts, and by which fields it comes."""
 
     def __init__(self, project: Project, facts: Facts) -> None:
         self._project = project
@@ -70,18 +70,15 @@ class Tagged:
             for node_id in (facts.lineage.scope if facts.lineage else ())
             if (ended := self.flow.declassifications(node_id))
         }
-        self._spread()
+        self._find_origins()
 
-    def _spread(self) -> None:
+    def _find_origins(self) -> None:
         names: dict[object, str] = {}
-        for node_id in sorted(self._facts.lineage.scope if self._facts.lineage else ()):
-            for path, tags in self.flow.carried(node_id).items():
-                for tag in tags:
-                    name = names.setdefault(identity(tag), tag_label(tag, self._facts.config.policy_tags))
-                    self._tags[name] = tag
-                    self._holders[name].add(self.columns.field(node_id, path))
-        for name in sorted(self._holders):
-            holders = self._holders[name] = reachable(self._holders[name], self._takers)
+        for field, tag in self.columns.tagged_fields():
+            name = names.setdefault(identity(tag), tag_label(tag, self._facts.config.policy_tags))
+            self._tags[name] = tag
+            self._holders[name].add(field)
+        for name, holders in sorted(self._holders.items()):
             for field in sorted(holders):
                 self._held[field].append(name)
                 for reached in () if self._inputs(field, name) else reachable([field], self._takers):

@@ -3,9 +3,15 @@
 import contextlib
 import hashlib
 import os
+from functools import cache
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from gov_assets.settings.files import replace_file
+
+Value = TypeVar("Value")
 
 _KEPT_PER_KIND = 4
 _DIGEST_BYTES = 32
@@ -36,6 +42,28 @@ def load(folder: Path, kind: str, key: str) -> bytes | None:
         return None
     data = stored[_DIGEST_BYTES:]
     return data if stored[:_DIGEST_BYTES] == hashlib.sha256(data).digest() else None
+
+
+def load_as(kind_of_value: type[Value], folder: Path, kind: str, key: str) -> Value | None:
+    """What `store_as` was given by this very code. Another version may have had another shape, or another meaning."""
+    data = load(folder, kind, key)
+    if data is None or not data.startswith(_code_version()):
+        return None
+    try:
+        return msgspec.msgpack.decode(data[_DIGEST_BYTES:], type=kind_of_value)
+    except msgspec.DecodeError:
+        return None
+
+
+def store_as(value: object, folder: Path, kind: str, key: str) -> None:
+    with contextlib.suppress(UnicodeError):
+        store(folder, kind, key, _code_version() + msgspec.msgpack.encode(value))
+
+
+@cache
+def _code_version() -> bytes:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(repr([(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, files)]).encode()).digest()
 
 
 def load_newest(folder: Path, kind: str) -> bytes | None:

@@ -1,17 +1,30 @@
 """What the gate asks of a warehouse."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Relation
-from gov_assets.model.readers import Authorized, Dataset, ProtectionsState, Readers, ReadersState, SavedView, TagAccess
+from gov_assets.model.readers import (
+    Authorized,
+    Dataset,
+    DependentView,
+    ProtectionsState,
+    Readers,
+    ReadersState,
+    TagAccess,
+)
 from gov_assets.model.table import LiveColumn, MissingTable, TableState, UnreadableTable
 from gov_assets.warehouses.grants import GrantRules
 from gov_assets.warehouses.names import stored_relation
+
+if TYPE_CHECKING:
+    from gov_assets.warehouses.transaction import Transaction
 
 Answer = TypeVar("Answer")
 
@@ -85,13 +98,9 @@ class Warehouse(Protocol):
         """Whether each policy tag restricts anybody, and who may read it."""
         return {}
 
-    def save_views(self, nodes: Iterable[Node]) -> Sequence[SavedView]:
-        """The views that would be dropped with the nodes' tables, each after those that it reads. Raises GovError."""
+    def dependent_views(self, node: Node) -> Sequence[DependentView]:
+        """The views that would be dropped with the node's table. Raises GovError."""
         return ()
-
-    def restore_views(self, saved: Sequence[SavedView]) -> Mapping[Relation, str]:
-        """Makes those of them again that are gone. Returns the reason for each that cannot be made."""
-        return {}
 
 
 @dataclass(frozen=True)
@@ -102,7 +111,7 @@ class Access:
     settings: Mapping[str, Any]
     # What a relative path in it is relative to.
     folder: Path
-    # Inside dbt: lends a cursor on one of dbt's own connections.
+    # Inside dbt: lends a cursor on the calling thread's connection, which may be in a node's transaction.
     borrow_cursor: Callable[[], AbstractContextManager[Any]] | None = None
 
 
@@ -117,6 +126,8 @@ class WarehouseKind:
     open: Callable[[Access], Warehouse] | None = None
     # The file that only one process can have open, if there is one.
     locked_file: Callable[[Access], Path | None] = lambda _access: None
+    # Takes over the transaction on one of dbt's connections. None where models are built in place.
+    transaction: Callable[[Any], Transaction] | None = None
     has_policy_tags: bool = False
     has_grants: bool = True
     grants: GrantRules = field(default_factory=GrantRules)

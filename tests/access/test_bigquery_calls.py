@@ -13,15 +13,16 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud.bigquery import Client
 
 from gov_assets.checks.check import Need
-from gov_assets.gate.gather import Gatherer, Setup
-from gov_assets.gate.sights import ManifestSight
+from gov_assets.gate.gather import Gatherer
 from gov_assets.model.config import Config
 from gov_assets.model.project import Relation
 from gov_assets.model.readers import Authorized, TagAccess
+from gov_assets.rendering.renderer import ManifestRenderer
 from gov_assets.warehouses.bigquery import pacing
 from gov_assets.warehouses.bigquery.api import BigQueryApi
 from gov_assets.warehouses.bigquery.tables import BigQueryWarehouse
 from gov_assets.warehouses.bigquery.taxonomies import EMULATOR_VARIABLE
+from gov_assets.workspace.workspace import Setup
 from tests.support.data_catalog import running_catalog
 from tests.support.emulator import profile
 from tests.support.factories import PII, model, project
@@ -106,7 +107,7 @@ def test_2000_tables_take_two_calls_each_and_stay_within_the_quotas(serving):
     shop = project(*service.nodes)
     setup = Setup(msgspec.convert(SETTINGS, Config), warehouse=service.warehouse)
 
-    Gatherer(shop, setup, ManifestSight(shop, {})).read_live(shop.nodes.keys(), {Need.ACCESS})
+    Gatherer(shop, setup, ManifestRenderer(shop, {})).read_live(shop.nodes.keys(), {Need.ACCESS})
 
     busiest = Counter((method, int(second)) for method, second in service.calls)
     assert service.counts() == {"dataset": 20, "list": 20, "iam": 2000, "rows": 2000}

@@ -181,7 +181,14 @@ OLD = Protections((RowPolicy("the policy own", r"create\s+policy\s+own\b"),))
 def test_which_builds_drop_row_security(adapter, fields, facts, is_lost):
     table = node("seed", "t", id=T, **fields) if fields.get("materialized") == "seed" else model("t", SQL, **fields)
 
-    findings = found(table, adapter=adapter, live={"old_protections": {T: OLD}}, **facts)
+    findings = found(table, adapter=adapter, live={"old_protections": {T: OLD}}, in_place={T}, **facts)
+
+    assert findings == ["error lost-row-policy"] * is_lost
+
+
+@pytest.mark.parametrize(("hooks", "is_lost"), [((), False), (("create policy other on t using (true)",), True)])
+def test_publishing_carries_row_security_over_unless_the_hooks_create_policies(hooks, is_lost):
+    findings = found(model("t", SQL, hook_sql=hooks), adapter="postgres", live={"old_protections": {T: OLD}})
 
     assert findings == ["error lost-row-policy"] * is_lost
 

@@ -3,13 +3,15 @@
 import csv
 import io
 import json
+from types import SimpleNamespace
 
+import msgspec
 import pytest
 
+from gov_assets.engine.staged.build import build
 from gov_assets.gate.request import Request
-from gov_assets.gate.staged.build import build
-from gov_assets.gate.workspace import Workspace
-from tests.support.engines import gov_dbt
+from gov_assets.workspace.workspace import Workspace
+from tests.support.engines import gov_dbt, name_of
 from tests.support.postgres import execute, new_database, profile, rows
 from tests.support.projects import tiny
 
@@ -23,6 +25,7 @@ PUT_BACK = "alter table {{ this }} enable row level security; create policy own_
 EARLIER = """
     create role builder login password 'building'; create role support; create role junior in role support;
     create role analyst; create role intern; create role loader;
+    do $$ begin execute format('grant create on database %I to builder', current_database()); end $$;
     create schema shop authorization builder; create schema shop_open authorization builder;
     grant usage on schema shop, shop_open to public;
     set role builder;
@@ -31,6 +34,7 @@ EARLIER = """
     create table shop.overshared as table shop.strayed;
     grant select (email) on shop.strayed, shop.cured to intern;
     grant select on shop.strayed to loader;
+    create table shop.gaining as select 1 as id; grant select on shop.gaining to intern;
     alter default privileges in schema shop_open grant select on tables to intern;
 """ + "".join(
     f"""
@@ -50,13 +54,16 @@ ACCESS = {
     "harmless": "{{ config(materialized='view', grants={'select': ['analyst']}) }} select id from {{ ref('cured') }}",
     "by_default": "{{ config(schema='open') }}" + ROW,
     "revoking": "{{ config(schema='open', post_hook='revoke all on {{ this }} from intern') }}" + ROW,
-    "secured": ROW,
+    "secured": "{{ config(meta={'publish': 'in_place'}) }}" + ROW,
+    "gaining": "{{ config(materialized='incremental', on_schema_change='append_new_columns') }}" + ROW,
     "restored": "{{ config(post_hook='{{ put_back() }}') }}" + ROW,
-    "pretending": f"{{{{ config(post_hook='{PUT_BACK}; drop policy own_rows on {{{{ this }}}}') }}}}" + ROW,
+    "pretending": f"{{{{ config(post_hook='{PUT_BACK}; drop policy own_rows on {{{{ this }}}}') }}}}"
+    + "{{ config(meta={'publish': 'in_place'}) }}"
+    + ROW,
     "growing": "{{ config(materialized='incremental') }}" + ROW,
     "refreshed": "{{ config(materialized='incremental', full_refresh=true) }}" + ROW,
 }
-TAGGED = ("strayed", "cured", "overshared", "hooked", "by_default", "revoking")
+TAGGED = ("strayed", "gaining", "cured", "overshared", "hooked", "by_default", "revoking")
 
 
 def on_postgres(root, url, models, more, governance=None, **login):
@@ -92,16 +99,16 @@ def run(shop):
 
 
 def test_only_what_is_at_fault_is_held(run):
-    at_fault = ("overshared", "hooked", "inheriting", "by_default", "secured", "refreshed")
+    at_fault = ("overshared", "hooked", "inheriting", "by_default", "secured", "strayed", "gaining")
 
     assert run.held == {"below_stray": "strayed"} | {name: name for name in at_fault}
-    assert run.red == {(name, "access_parity") for name in (*at_fault, "strayed", "pretending")}
+    assert run.red == {(name, "access_parity") for name in (*at_fault, "pretending")}
     assert run.checks["cured", "access_parity"].passed
     assert ("below_stray", "access_parity") not in run.red
 
 
 def test_a_stray_column_grant_is_found_and_left_in_place(run, database):
-    found = [item for item in run.reports[0].findings if item.node == "model.tiny.strayed"]
+    found = [item for item in run.reports[0].findings if item.node == "model.tiny.strayed" and item.related == "intern"]
 
     assert {(item.code, item.related, item.column) for item in found} == {
         ("undeclared-reader", "intern", None),
@@ -110,6 +117,12 @@ def test_a_stray_column_grant_is_found_and_left_in_place(run, database):
     assert "select (email) on" in found[0].message
     assert rows(database, "select has_column_privilege('intern', 'shop.strayed', 'email', 'select')") == [(True,)]
     assert not exists(database, "shop.below_stray")
+
+
+def test_a_tagged_column_is_not_added_to_a_table_that_an_old_grant_opens(run, database):
+    assert run.findings["exposed-column", "gaining"].related == "intern"
+    assert rows(database, "table shop.gaining") == [(1,)]
+    assert "marks the gap" in run.findings["unpublished-rows", "gaining"].message
 
 
 def test_a_stray_grant_does_not_hold_the_rebuild_that_cures_it(run, database):
@@ -136,7 +149,7 @@ def test_a_model_with_the_wrong_role_in_its_grants_keeps_its_old_table(run, data
 
 @pytest.mark.parametrize(
     ("name", "ids", "is_lost"),
-    [("secured", [1], True), ("refreshed", [1], True), ("restored", [2], False), ("growing", [1, 2], False)],
+    [("secured", [1], True), ("refreshed", [2], False), ("restored", [2], False), ("growing", [1, 2], False)],
 )
 def test_row_security_stays_and_a_rebuild_that_would_drop_it_is_held(run, database, name, ids, is_lost):
     policies = (
@@ -157,9 +170,9 @@ def test_gov_access_says_who_can_read_a_node_and_by_which_grant(run, shop):
     lines = {line.split()[0]: line for line in done.stdout.splitlines() if line.startswith("  ")}
 
     assert done.returncode == 0, done.stderr
-    assert lines.keys() == {"builder", "owner", "intern", "support"}
+    assert lines.keys() == {"builder", "owner", "intern", "loader"}
     assert lines["intern"].endswith("shop.strayed; only email; not declared")
-    assert lines["support"].endswith("shop.strayed; members: junior")
+    assert "shop.cured; members: junior" in shop.gov("access", "cured").stdout
     assert "not seen: what functions" in done.stdout
 
 
@@ -169,7 +182,6 @@ def test_gov_access_says_what_a_person_can_read(run, shop):
 
     assert {(way["label"], way["grantee"]) for way in answer["grants"]} == {
         ("cured", "support"),
-        ("strayed", "support"),
     }
     assert [(row["node"], row["kind"], row["columns"]) for row in table] == [
         ("cured", "view", "id"),
@@ -182,7 +194,7 @@ def test_a_live_check_finds_the_same_without_a_build(run, shop):
     errors = {(item["code"], item["node"]) for item in report["findings"] if item["severity"] == "error"}
 
     expected = {(item.code, item.node) for item in run.reports[0].findings if item.severity == "error"}
-    assert errors == expected - {("lost-row-policy", "model.tiny.pretending")}
+    assert errors == expected - {("lost-row-policy", "model.tiny.pretending"), ("exposed-column", "model.tiny.gaining")}
 
 
 def test_the_checks_only_job_finds_a_rebuild_that_would_drop_row_security(run, shop, database):
@@ -235,52 +247,45 @@ AS_MADE = """
 """
 
 
-@pytest.fixture(scope="module", params=["inside", "staged"])
+@pytest.fixture(scope="module", params=["published", "in place", "staged"])
 def views(request, tmp_path_factory, postgres_server):
-    """The database, the view `denied` as it was before, and the findings. `access` is off."""
-    url, reader = new_database(postgres_server), f"reader_{request.param}"
+    """The database, whether the view `denied` is as it was before, and the held tables with their views."""
+    url, reader = new_database(postgres_server), f"reader_{request.param.replace(' ', '_')}"
     execute(url, OLD_VIEWS.format(reader=reader))
     before = rows(url, AS_MADE.format(reader=reader))
-    project = on_postgres(tmp_path_factory.mktemp("views"), url, VIEWS | UNSELECTED, {})
-    if request.param == "inside":
-        report = gov_dbt(project, "build", "--exclude", *UNSELECTED).report
-        findings = [(item["code"], item["node"], item["related"]) for item in report["findings"]]
+    governance = {"publish": "in_place"} if request.param == "in place" else {}
+    project = on_postgres(tmp_path_factory.mktemp("views"), url, VIEWS | UNSELECTED, {}, governance)
+    if request.param == "staged":
+        selected = Request(models=frozenset(f"model.tiny.{name}" for name in VIEWS))
+        *_, ended = build(Workspace(project.root).with_plain_dbt(), selected, print)
+        findings = msgspec.to_builtins(ended.report.findings)
     else:
-        findings = staged_findings(project)
-    return url, before == rows(url, AS_MADE.format(reader=reader)), findings
-
-
-def staged_findings(project):
-    request = Request(models=frozenset(f"model.tiny.{name}" for name in VIEWS))
-    *_, ended = build(Workspace(project.root).with_plain_dbt(), request, print)
-    return [(item.code, item.node, item.related) for item in ended.report.findings]
+        findings = gov_dbt(project, "build", "--exclude", *UNSELECTED).report["findings"]
+    lost = (item for item in findings if (item["code"], item["severity"]) == ("lost-view", "error"))
+    held = {name_of(item["node"]) for item in lost}
+    return SimpleNamespace(
+        url=url,
+        is_as_before=before == rows(url, AS_MADE.format(reader=reader)),
+        held=held,
+        is_swapped=request.param == "published",
+    )
 
 
 def test_a_held_view_is_still_there_after_its_parents_run(views):
-    url, is_as_before, _ = views
+    url, (number, email) = views.url, (2, "new") if views.is_swapped else (1, "old")
 
-    assert rows(url, "table shop.denied") == [(2, "as before %")]
-    assert is_as_before
+    assert rows(url, "table shop.denied") == [(number, "as before %")]
+    assert views.is_as_before
     assert rows(url, "table shop.above_denied") == [("as before %",)]
-    assert rows(url, "table public.by_hand") == [(2,)]
-    assert rows(url, "table shop.sneaking") == [("new",)]
+    assert rows(url, "table public.by_hand") == [(number,)]
+    assert rows(url, "table shop.sneaking") == rows(url, "table shop.for_later") == [(email,)]
 
 
-def test_a_view_of_the_project_outlasts_a_run_of_its_parent_alone_and_others_go_as_under_dbt(views):
-    assert rows(views[0], "table shop.for_later") == [("new",)]
-    assert not exists(views[0], "public.unknown_to_dbt")
-
-
-def test_a_parent_is_held_where_its_held_view_could_not_be_put_back(views):
-    url, _, findings = views
-
-    assert {(node, view) for code, node, view in findings if code == "lost-view"} == {
-        ("model.tiny.renaming", "model.tiny.needs_email"),
-        ("model.tiny.stored_from", "model.tiny.stored"),
-    }
-    assert rows(url, "table shop.needs_email") == [("old",)]
-    assert rows(url, "table shop.stored") == rows(url, "select id from shop.stored_from") == [(1,)]
+def test_a_parent_is_held_where_its_rebuild_would_drop_a_held_view(views):
+    assert views.held == {"renaming", "stored_from"} | (set() if views.is_swapped else {"parent"})
+    assert rows(views.url, "table shop.needs_email") == [("old",)]
+    assert rows(views.url, "table shop.stored") == rows(views.url, "select id from shop.stored_from") == [(1,)]
 
 
 def test_a_parent_may_drop_a_column_where_the_view_on_it_is_rebuilt(views):
-    assert rows(views[0], "select contact from shop.following") == [("new",)]
+    assert rows(views.url, "select contact from shop.following") == [("new",)]

@@ -1,9 +1,9 @@
 import pytest
 
 from gov_assets.alerts.routing import Subject, receivers_for, subject_for, unreachable_owner
-from gov_assets.gate.settings import load_settings
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Group
+from gov_assets.workspace.settings import load_settings
 from tests.alerts.reports import settings
 from tests.support.factories import model, project
 

@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from gov_assets import GovError
-from gov_assets.gate.settings import load_settings
 from gov_assets.model.finding import Identity
 from gov_assets.model.project import Group
 from gov_assets.report.formats import FORMATS, render
+from gov_assets.workspace.settings import load_settings
 from tests.support.engines import gov_dbt
 from tests.support.factories import PII, column, data_test, model, project, source
 from tests.support.gating import Build

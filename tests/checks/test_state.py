@@ -142,7 +142,7 @@ def test_weakened_policies(before, after, says):
 
 def test_a_lowered_test_and_a_raised_threshold_are_weakened_policies():
     old = [model("t"), data_test("key", "t"), source("s", freshness=Freshness(error_after=60))]
-    new = [model("t"), data_test("key", "t", "warn"), source("s", freshness=Freshness(error_after=90))]
+    new = [model("t"), data_test("key", "t", severity="warn"), source("s", freshness=Freshness(error_after=90))]
 
     assert [item.message for item in against(old, new, "weakened-policy")] == [
         "The test key on t is lowered from error to warn.",

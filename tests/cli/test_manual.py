@@ -13,7 +13,7 @@ from gov_assets.model.config import Config
 from gov_assets.settings.config_file import load_config
 from tests.support.projects import BIN, REPOSITORY, Folder
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -22,7 +22,7 @@ def blocks(page, language):
 
 @pytest.mark.slow
 def test_the_tutorial_gives_the_output_that_it_shows(tmp_path):
-    folder, environ = tmp_path, os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    folder, environ = tmp_path, os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "COLUMNS": "300"}
     steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks("docs/tutorial.md", "console")), re.M)
     for command, shown in steps:
         if command.startswith("cd "):
@@ -32,10 +32,11 @@ def test_the_tutorial_gives_the_output_that_it_shows(tmp_path):
 
         flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
         assert doctest.OutputChecker().check_output(shown, said.stdout, flags), f"$ {command}\n{said.stdout}"
-        assert said.returncode == (1 if "error[" in shown else 0), command
+        assert said.returncode == (1 if "error[" in shown or "1 held" in shown else 0), command
 
     built = Folder(folder, "shop").tables()
     assert "revenue" in built
+    assert Folder(folder, "shop").sql("select count(*) from main_marts.dim_customers") == [(4,)]
     assert built.isdisjoint({"leaderboard", "call_list"})
 
 

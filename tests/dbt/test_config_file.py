@@ -2,12 +2,12 @@ from datetime import date
 
 import pytest
 
-from gov_assets.gate.settings import load_settings
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Identity
 from gov_assets.settings.baseline_file import read_baseline, render_baseline
 from gov_assets.settings.config_file import find_config
+from gov_assets.workspace.settings import load_settings
 
 # Version 1 as it was released. Every later release has to read this text.
 VERSION_1 = """\

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gov_assets.dbt.selection import select
-from gov_assets.gate.staged import batches
-from gov_assets.gate.staged.selectors import BUILD_KINDS, Selectors
+from gov_assets.engine.staged import selectors
+from gov_assets.engine.staged.selectors import BUILD_KINDS, Selectors
 from gov_assets.model.errors import GovError
 from gov_assets.model.graph import build_order
 from tests.support.factories import data_test, model, project, source
@@ -81,8 +81,8 @@ def test_selectors_name_exactly_the_wanted_nodes_by_dbts_own_matching(drawn):
 
 def test_a_selection_too_long_for_the_command_line_is_cut_with_parents_and_their_tests_first(monkeypatch):
     graph = project(model("z"), data_test("z_test", "z"), model("a", reads=["z"]), model("b", reads=["a"]))
-    monkeypatch.setattr(batches, "MAX_SELECTION_CHARACTERS", 30)
+    monkeypatch.setattr(selectors, "MAX_SELECTION_CHARACTERS", 30)
 
-    batch = batches.within_command_line(build_order(graph, set(graph.nodes)), Selectors(graph, BUILD_KINDS))
+    batch = selectors.within_command_line(build_order(graph, set(graph.nodes)), Selectors(graph, BUILD_KINDS))
 
     assert batch == {"model.shop.z", "test.shop.z_test"}

@@ -11,7 +11,6 @@ from dagster import DagsterEventType, DagsterInstance, DagsterRunStatus
 from dagster_cloud_cli.config.models import load_dagster_cloud_yaml
 
 from gov_assets.orchestration.run_log import read_reports
-from tests.support.postgres import postgres, postgres_server  # noqa: F401
 from tests.support.projects import BIN, REPOSITORY, fresh_sources, load, tiny
 
 FILES = {
@@ -67,7 +66,7 @@ def test_the_code_location_loads_from_a_packaged_manifest_without_dbt_or_a_wareh
 
 
 @pytest.mark.slow
-def test_two_runs_at_once_on_postgresql_with_each_op_in_a_process_and_folder_of_its_own(packaged, tmp_path, postgres):  # noqa: F811
+def test_two_runs_at_once_on_postgresql_with_each_op_in_a_process_and_folder_of_its_own(packaged, tmp_path, postgres):
     home = tmp_path / "home"
     settings = {
         "storage": {"postgres": {"postgres_url": postgres.replace("postgresql:", "postgresql+psycopg2:")}},

@@ -50,7 +50,7 @@ def has_ended(process):
     ],
     ids=["cancelled", "killed", "dbt crashes"],
 )
-def test_a_build_that_breaks_off(project, victim, how, says):
+def test_a_build_that_breaks_off(cold_start, project, victim, how, says):
     (project.root / "started").unlink(missing_ok=True)
     run = subprocess.Popen([BIN / "gov", "build"], cwd=project.root, stderr=subprocess.PIPE, text=True)
     try:
@@ -104,7 +104,7 @@ def test_a_full_disk_under_the_cache_and_a_damaged_cache_cost_no_finding(tmp_pat
     assert project.gov("check").stdout == first.stdout
 
 
-def test_after_a_kill_a_failed_test_still_holds_its_children_and_its_alert_arrives(tmp_path):
+def test_after_a_kill_a_failed_test_still_holds_its_children_and_its_alert_arrives(cold_start, tmp_path):
     tested = {"models": [{"name": "orders", "columns": [{"name": "id", "data_tests": ["unique"]}]}]}
     files = {
         "models/quick.sql": "select 1 as id",

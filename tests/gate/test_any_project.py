@@ -136,7 +136,7 @@ def test_every_kind_of_node_is_built_and_every_kind_of_test_runs(runs):
 def test_everything_that_is_not_at_fault_is_still_built(runs):
     project, *_, faulty = runs
 
-    assert faulty.materialized.keys() == TABLES - {"typed", "open", "leaf"} | {"vault"}
+    assert faulty.materialized.keys() == TABLES - {"typed", "open", "leaf", "tally"} | {"vault"}
     assert project.tables() == TABLES | {"vault", "leak"}
     assert not faulty.success
 

@@ -6,7 +6,7 @@ import pytest
 from dagster import AssetSelection
 
 from gov_assets import build_definitions
-from tests.support.emulator import client, emulator, profile  # noqa: F401
+from tests.support.emulator import client, profile
 from tests.support.factories import PII
 from tests.support.projects import tiny
 from tests.support.receivers import free_port
@@ -56,7 +56,7 @@ class Lake:
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory, emulator):  # noqa: F811
+def built(tmp_path_factory, emulator):
     profiles = {"tiny": {"target": "dev", "outputs": {"dev": profile(emulator, PROJECT)}}}
     settings = {"+materialized": "table", "+persist_docs": {"columns": True}}
     project = tiny(tmp_path_factory.mktemp("lake"), FILES | {"profiles.yml": profiles}, models=settings)
@@ -115,7 +115,7 @@ def test_a_column_dropped_by_hand_is_found_by_a_checks_only_run(built):
     assert ("users", "contract_drift") in run.yellow
 
 
-def test_a_failing_post_hook_leaves_an_untagged_table_and_a_tag_under_config_builds_none(built):
+def test_a_failing_post_hook_still_leaves_a_tagged_table_and_a_tag_under_config_builds_none(built):
     project, _, lake, _ = built
     lake.client.delete_table("shop.users")
     dropped = {"models": [{"name": "dropped", "columns": [{"name": "n", "config": {"policy_tags": [PII]}}]}]}
@@ -124,8 +124,8 @@ def test_a_failing_post_hook_leaves_an_untagged_table_and_a_tag_under_config_bui
 
     run = project.run()
 
-    assert lake.tags("users") == {}
-    assert ("users", "policy_tag_parity") in run.red
+    assert list(lake.tags("users").values()) == [PII]
+    assert "Its new rows are live" in run.reports[0].failed["model.tiny.users"]
     assert run.held == {"contacts": "users", "dropped": "dropped"}
     assert ("unapplied-policy-tag", "dropped") in run.findings
     assert "dropped" not in lake.tables()

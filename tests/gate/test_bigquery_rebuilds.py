@@ -3,7 +3,7 @@
 import pytest
 
 from tests.gate.test_bigquery_statements import on_emulator, rows, tables, tags
-from tests.support.emulator import client, emulator  # noqa: F401
+from tests.support.emulator import client
 from tests.support.engines import gov_dbt
 from tests.support.factories import PII
 
@@ -37,7 +37,7 @@ IDIOMS = {
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory, emulator):  # noqa: F811
+def built(tmp_path_factory, emulator):
     lake = client(emulator, "rebuilds")
     lake.create_dataset("shop")
     for name in COLUMNS:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.gate.test_like_dbt import writes
-from tests.support.emulator import client, emulator, profile  # noqa: F401
+from tests.support.emulator import client, profile
 from tests.support.engines import Invocation
 from tests.support.factories import PII
 from tests.support.projects import BIN, tiny
@@ -36,7 +36,7 @@ def tags(lake, table):
     }
 
 
-def test_a_healthy_project_gets_the_same_writes_tables_and_results(tmp_path, emulator):  # noqa: F811
+def test_a_healthy_project_gets_the_same_writes_tables_and_results(tmp_path, emulator):
     files = {
         "seeds/people.csv": "id,email\n1,a@example.com\n",
         "models/growing.sql": """
@@ -78,7 +78,7 @@ def test_a_healthy_project_gets_the_same_writes_tables_and_results(tmp_path, emu
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory, emulator):  # noqa: F811
+def built(tmp_path_factory, emulator):
     lake = client(emulator, "doors")
     for dataset in ("hr", "shop", "prod"):
         lake.create_dataset(dataset)

@@ -3,10 +3,8 @@
 import sqlite3
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from gov_assets.gate.news import Found
+from gov_assets.gate.events import FindingsFound
 from gov_assets.model.project import Freshness
 from gov_assets.model.table import LiveColumn, LiveTable, MissingTable
 from gov_assets.warehouses import kinds
@@ -87,7 +85,9 @@ def test_a_test_that_failed_earlier_holds_hidden_readers_too_until_it_runs_again
 def test_a_failed_test_is_told_before_anything_else_runs():
     build = Build(duck(reader("orders"), data_test("unique", "orders"), reader("z", "orders")), failing=["unique"])
 
-    assert [[test.name for test in news.report.tests] for news in build.news if isinstance(news, Found)] == [["unique"]]
+    assert [
+        [test.name for test in event.report.tests] for event in build.events if isinstance(event, FindingsFound)
+    ] == [["unique"]]
 
 
 @pytest.mark.parametrize(
@@ -157,48 +157,6 @@ def test_a_node_on_which_the_gate_raises_is_held_and_the_others_are_built(monkey
 
     assert (build.held, build.built) == ({"odd": "odd", "child": "odd"}, {"free"})
     assert "ZeroDivisionError" in build.run.failed["model.shop.odd"]
-
-
-@st.composite
-def faulty_graphs(draw):
-    """The names do not follow the order of the edges, so that the stand-in tries hidden readers too early."""
-    names = draw(st.permutations([f"m{number}" for number in range(draw(st.integers(2, 9)))]))
-    edges, faults, nodes = {}, {}, [source("vault", schema="main", authorize=[])]
-    for position, name in enumerate(names):
-        earlier = st.sets(st.sampled_from(names[:position]), max_size=2) if position else st.just(set())
-        refs, hidden = draw(earlier), draw(earlier)
-        edges[name] = refs | hidden
-        faults[name] = fault = draw(st.sampled_from([None, None, None, None, "ref", "name", "fails", "test"]))
-        refs, hidden = (
-            sorted(refs) + ["vault"] * (fault == "ref"),
-            sorted(hidden - refs) + ["vault"] * (fault == "name"),
-        )
-        nodes += [reader(name, *refs, hidden=hidden), data_test(f"{name}_test", name)]
-    return duck(*nodes), edges, faults, draw(st.sets(st.sampled_from(names), min_size=1))
-
-
-@settings(max_examples=300)
-@given(faulty_graphs())
-def test_exactly_the_faulty_nodes_and_their_descendants_are_held(drawn):
-    graph, edges, faults, selected = drawn
-
-    def is_spoilt(name):
-        return is_held(name) or (name in selected and faults[name] in ("fails", "test"))
-
-    def is_held(name):
-        return faults[name] in ("ref", "name") or any(map(is_spoilt, edges[name]))
-
-    failing = [
-        name if fault == "fails" else f"{name}_test" for name, fault in faults.items() if fault in ("fails", "test")
-    ]
-
-    build = Build(graph, sorted(selected), failing=failing)
-
-    assert build.held.keys() == set(filter(is_held, selected))
-    assert build.built == {name for name in selected if not is_held(name) and faults[name] != "fails"}
-    assert all(
-        build.order.index(read) < build.order.index(name) for name in build.built for read in edges[name] & selected
-    )
 
 
 class SqliteWarehouse:

@@ -86,7 +86,7 @@ def contents(project):
     }
 
 
-@pytest.mark.parametrize("version", ["1.11", "1.12"])
+@pytest.mark.parametrize("version", ["1.11", pytest.param("1.12", marks=pytest.mark.other_dbt)])
 def test_a_healthy_project_gets_the_same_writes_tables_results_and_status(tmp_path, version):
     seen = {}
     for program in ("dbt", "gov-dbt"):
@@ -104,7 +104,7 @@ def test_a_healthy_project_gets_the_same_writes_tables_results_and_status(tmp_pa
     assert runs[1].report["findings"] == []
 
 
-@pytest.mark.parametrize("version", ["1.11", "1.12"])
+@pytest.mark.parametrize("version", ["1.11", pytest.param("1.12", marks=pytest.mark.other_dbt)])
 def test_retry_is_gated_and_fail_fast_cancels_nothing_for_a_refusal(tmp_path, version):
     files = {
         "models/a_thief.sql": "select * from {{ 'main.' ~ 'vault' }}",
@@ -125,7 +125,7 @@ def test_retry_is_gated_and_fail_fast_cancels_nothing_for_a_refusal(tmp_path, ve
     assert {"a_thief", "fence"} < project.tables()
 
 
-def test_a_table_is_verified_before_its_children_start_and_a_failed_batch_is_a_failure(tmp_path):
+def test_in_place_a_table_is_verified_before_its_children_start_and_a_failed_batch_is_a_failure(tmp_path):
     columns = [{"name": "id", "data_type": "integer"}]
     files = {
         "models/shifty.sql": (
@@ -140,7 +140,7 @@ def test_a_table_is_verified_before_its_children_start_and_a_failed_batch_is_a_f
         """,
         "models/below_batches.sql": "select * from {{ ref('batched') }}",
     }
-    project = tiny(tmp_path, files)
+    project = tiny(tmp_path, files, {"publish": "in_place"})
 
     done = project.gov("build", DBT_DEBUG="true")
 

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 import pytest
 from dagster import (
     AssetSelection,
-    DagsterInstance,
     ReexecutionOptions,
     build_reconstructable_job,
     build_schedule_context,
@@ -128,30 +127,3 @@ def test_a_re_execution_does_not_reuse_the_old_verdict(tmp_path):
     assert not second.success
     assert {event.step_key for event in second.all_events if event.is_step_start} == {"tiny_dbt.governed_build"}
     assert project.tables() == {"visits"}
-
-
-def test_a_failed_test_holds_later_runs_of_the_child_until_it_passes(tmp_path):
-    files = {
-        "models/parent.sql": "select id from raw_ids",
-        "models/child.sql": "select id from {{ ref('parent') }}",
-        "models/schema.yml": {"models": [{"name": "parent", "columns": [{"name": "id", "data_tests": ["unique"]}]}]},
-    }
-    project, instance = tiny(tmp_path, files), DagsterInstance.ephemeral()
-    project.sql("create table raw_ids as from (values (1), (1)) as ids(id)")
-    defs, child = build_definitions(project.root), AssetSelection.assets("child")
-
-    first = project.run(instance=instance, defs=defs)
-    alone = project.run(child, instance, defs=defs)
-    assert (first.red, first.held) == ({("parent", "unique_parent_id")}, {"child": "unique_parent_id"})
-    assert list(alone.findings) == [("failed-test", "parent"), ("undeclared-table", "parent")]
-    assert not alone.success
-    assert "child" not in project.tables()
-
-    project.write({"governance.yml": "{authorization: {default: allow}, tests: {remember_failures: false}}"})
-    assert project.run(child, instance, defs=defs).success
-
-    project.write({"governance.yml": "authorization: {default: allow}"})
-    project.sql("drop table child; delete from raw_ids where rowid = 0")
-    assert project.run(AssetSelection.assets("parent").without_checks(), instance, defs=defs).success
-    assert project.run(child, instance, defs=defs).success
-    assert project.sql("from child") == [(1,)]

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from gov_assets.gate.workspace import Workspace
+from gov_assets.workspace.workspace import Workspace
 from tests.support.factories import PII
 from tests.support.projects import tiny
 

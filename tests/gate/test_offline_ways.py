@@ -2,8 +2,8 @@
 
 import pytest
 
-from gov_assets.gate.offline.merging import merged
 from gov_assets.model.project import Rendered
+from gov_assets.rendering.merging import merged
 
 USUAL = "select temperature\nfrom\n  main.readings\nwhere day in (gov_unknown)"
 

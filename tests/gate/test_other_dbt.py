@@ -44,7 +44,7 @@ FILES = {
 WITHOUT_FRESHNESS = f'#!/bin/sh\n[ "$1" = source ] && exit 2\nexec {BIN}/dbt "$@"\n'
 
 
-@pytest.fixture(params=["another dbt-core", "2.0"])
+@pytest.fixture(params=["another dbt-core", pytest.param("2.0", marks=pytest.mark.other_dbt)])
 def executable(request, tmp_path):
     if request.param == "2.0":
         return str(programs("2.0") / "dbt-with-duckdb")

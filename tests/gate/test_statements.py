@@ -10,7 +10,11 @@ from tests.support.engines import gov_dbt
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module", params=[("1.10", 2), ("1.11", 1), ("1.12", 4)], ids=lambda given: given[0])
+@pytest.fixture(
+    scope="module",
+    params=[("1.11", 1), *(pytest.param(each, marks=pytest.mark.other_dbt) for each in [("1.10", 2), ("1.12", 4)])],
+    ids=lambda given: given[0],
+)
 def built(request, tmp_path_factory):
     version, threads = request.param
     project = side_doors(tmp_path_factory.mktemp("doors"), threads)

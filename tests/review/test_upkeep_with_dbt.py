@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from gov_assets.cli.main import gov as command_line
-from gov_assets.gate.workspace import Workspace
+from gov_assets.workspace.workspace import Workspace
 from tests.support.factories import PII
 from tests.support.projects import tiny
 

@@ -1,4 +1,4 @@
-"""The BigQuery emulator, for tests. Import the `emulator` fixture into a test module or a conftest.py."""
+"""The BigQuery emulator, for tests."""
 
 import pytest
 

@@ -40,9 +40,9 @@ def source(name, **fields):
     return node("source", name, **(defaults | fields))
 
 
-def data_test(name, on, severity="error", column=None, **fields):
+def data_test(name, on, *others, severity="error", column=None, **fields):
     settings = TestSettings(severity=severity, attached_to=f"model.shop.{on}", column=column)
-    return node("test", name, reads=[on], test=settings, **fields)
+    return node("test", name, reads=[on, *others], test=settings, **fields)
 
 
 def project(*nodes, adapter="bigquery", **fields):

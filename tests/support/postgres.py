@@ -1,4 +1,4 @@
-"""A real PostgreSQL, for tests. Import both fixtures into a test module or a conftest.py."""
+"""A real PostgreSQL, for tests."""
 
 import secrets
 from urllib.parse import urlsplit

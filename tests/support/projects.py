@@ -46,7 +46,7 @@ class Folder:
     def tables(self):
         """What dbt has built."""
         built = "select table_name from information_schema.tables where table_schema like 'main%'"
-        return {name for (name,) in self.sql(f"{built} and table_schema not like '%audit'")}
+        return {name for (name,) in self.sql(f"{built} and table_schema not similar to '.*(audit|candidate)'")}
 
     def columns(self, table):
         return {row[0]: row[1] for row in self.sql(f"describe {table}")}
@@ -135,7 +135,7 @@ def gov(*arguments, cwd=None, **environ):
     return subprocess.run(command, cwd=cwd, env=environ, capture_output=True, text=True, timeout=600, check=False)
 
 
-def wait_for(condition, seconds=240):
+def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"

@@ -7,7 +7,6 @@ from tests.support.factories import PII, model, source
 from tests.support.warehouses import open_warehouse
 
 pytestmark = pytest.mark.slow
-emulator = support.emulator
 ADDRESSES = LiveColumn("addresses", "ARRAY<STRUCT<zip STRING, floor INT64>>")
 
 

@@ -11,6 +11,7 @@ from gov_assets.checks.access.row_policies import dropped_row_policies, vanished
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.check import Check, Need, Unknown
 from gov_assets.checks.facts import Facts
+from gov_assets.checks.publishing import is_tested_first
 from gov_assets.model.finding import ACCESS_PARITY, Finding
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Node
@@ -96,7 +97,8 @@ class _Parity:
         if is_replaced and isinstance(old, UnreadableTable):
             yield _not_read(_AT_STAKE, old, _OF_REBUILD)
         elif is_replaced and isinstance(old, Protections):
-            yield from dropped_row_policies(node, old, self.kind.adapter)
+            is_swapped = is_tested_first(node, facts.config, self.kind.adapter) and node.id not in facts.in_place
+            yield from dropped_row_policies(node, old, self.kind.adapter, is_swapped)
             yield from masks.dropped_masks(node, old, facts, self.columns.flow)
             if hidden := old.hidden_row_policies or old.hidden_masks:
                 yield Unknown(_AT_STAKE, hidden, _OF_REBUILD, withholds_result=True)

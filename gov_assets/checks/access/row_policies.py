@@ -12,10 +12,12 @@ from gov_assets.model.wording import few
 _REMEDY = "put it back in a post-hook of the model. If it is no longer wanted, drop it in the warehouse first."
 
 
-def dropped_row_policies(node: Node, old: Protections, adapter: str) -> Iterator[Finding]:
-    """Before the build."""
+def dropped_row_policies(node: Node, old: Protections, adapter: str, is_swapped: bool) -> Iterator[Finding]:
+    """Before the build. Swapping a tested table in carries the policies over, unless hooks create their own."""
     configured = [f"with row access policy {node.row_access_policy}"] if node.row_access_policy else []
     sent = "\n".join([*configured, *statements_after(node, adapter)])
+    if is_swapped and not re.search(r"(?i)\bcreate\s+policy\b", sent):
+        return
     if lost := [policy.label for policy in old.row_policies if not re.search(policy.restored_by, sent, re.IGNORECASE)]:
         message = f"A rebuild of {node.label} would drop {few(lost, 5)}, which the model does not put back."
         yield finding("lost-row-policy", node.id, message, _REMEDY)

@@ -39,7 +39,9 @@ def lookup(by_path: Mapping[str, _T], path: str) -> _T | None:
 
 
 class TagFlow:
-    def __init__(self, project: Project, facts: Facts, lineage: Lineage) -> None:
+    def __init__(self, project: Project, facts: Facts, lineage: Lineage, keeps_weaker: bool = False) -> None:
+        """For the checks, a declared tag stands for the weaker ones that it covers. A review lists those too."""
+        self._keeps_weaker = keeps_weaker
         self.ranking = Ranking(facts.config.policy_tags)
         self._project = project
         self._facts = facts
@@ -255,7 +257,7 @@ class TagFlow:
             below = [declared] if declared in inputs else _leaves_at(declared, inputs)
             for path in below:
                 covering = tuple(tag for tag in tags if tag != LIVE_PROTECTION)
-                rest = self.ranking.unmet(covering, carried.get(path, ()))
+                rest = self.ranking.unmet(() if self._keeps_weaker else covering, carried.get(path, ()))
                 carried[path] = self.ranking.ordered(tags + rest) if rest else tags
         return carried
 

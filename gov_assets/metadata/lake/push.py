@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from gov_assets.gate.settings import load_settings
 from gov_assets.metadata.exempt import report_of
 from gov_assets.metadata.lake.limits import (
     lake_relations,
@@ -28,6 +27,7 @@ from gov_assets.model.tags import tag_key
 from gov_assets.warehouses.base import Access, NotFoundError
 from gov_assets.warehouses.bigquery import open_api
 from gov_assets.warehouses.bigquery.schema import Resource
+from gov_assets.workspace.settings import load_settings
 
 if TYPE_CHECKING:
     from gov_assets.metadata.postgres.live import CommentedTable

@@ -18,9 +18,7 @@ from gov_assets.checks.project_rules.flags import Flag, Flagger
 from gov_assets.checks.project_rules.safeguards import OUTCOMES, Outcome, Safeguard, Safeguards
 from gov_assets.dbt.layers import Layers
 from gov_assets.dbt.locate import Locator
-from gov_assets.gate.choosing import choose
 from gov_assets.gate.judge import judge
-from gov_assets.gate.workspace import Workspace
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.finding import Report, Skipped
 from gov_assets.model.project import READABLE_KINDS, Node, Project
@@ -34,6 +32,8 @@ from gov_assets.review.columns import Field
 from gov_assets.review.edges import Edge, edges_of, rules_in_words
 from gov_assets.review.gathering import gather_for_review, with_freshness
 from gov_assets.review.tagged import Tagged, TaggedField
+from gov_assets.workspace.selection import choose
+from gov_assets.workspace.workspace import Workspace
 
 
 class FlagCount(Struct, frozen=True):

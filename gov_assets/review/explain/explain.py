@@ -10,9 +10,8 @@ from gov_assets.checks.facts import Facts
 from gov_assets.dbt.layers import Layers
 from gov_assets.dbt.locate import Locator
 from gov_assets.dbt.profile import PROFILES_FILE, find_profiles_dir
+from gov_assets.engine.inspection import gather_facts
 from gov_assets.gate.judge import judge
-from gov_assets.gate.looking import gather_facts
-from gov_assets.gate.workspace import Workspace
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.finding import Report, finding
@@ -24,6 +23,7 @@ from gov_assets.review.explain.column import ColumnStory, explain_column
 from gov_assets.review.gathering import gather_for_review
 from gov_assets.review.placement import Placement, Placer, resolved_config
 from gov_assets.review.tagged import Tagged
+from gov_assets.workspace.workspace import Workspace
 
 
 class Access(Struct, frozen=True, kw_only=True):

@@ -119,9 +119,12 @@ def _events(report: RunReport) -> Iterator[Event]:
         yield _hold("held", node_id, cause, by_cause.get(cause, []))
     for node_id, cause in report.would_hold.items():
         yield _hold("would-hold", node_id, cause, by_cause.get(cause, []))
-    for source, reason in report.overrides.items():
-        passed = _event("override", source, f"The run was told to use {label_of(source)}, although it was not fresh.")
-        yield replace(passed, code="stale-source", reason=reason)
+    for node_id, reason in report.overrides.items():
+        if node_id.startswith("test."):
+            code, told = "failed-test", f"go on although the test {node_id.split('.')[2]} had failed"
+        else:
+            code, told = "stale-source", f"use {label_of(node_id)}, although it was not fresh"
+        yield replace(_event("override", node_id, f"The run was told to {told}."), code=code, reason=reason)
     yield from map(_of_finding, report.waived)
     yield from found
 

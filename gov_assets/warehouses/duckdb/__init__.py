@@ -1,8 +1,10 @@
 """DuckDB. Its library is imported on use."""
 
 from pathlib import Path
+from typing import Any
 
 from gov_assets.warehouses.base import Access, Warehouse, WarehouseKind
+from gov_assets.warehouses.transaction import Transaction
 
 
 def _open(access: Access) -> Warehouse:
@@ -16,10 +18,17 @@ def _locked_file(access: Access) -> Path | None:
     return None if path.startswith((":memory:", "md:", "motherduck:")) else (access.folder / path).resolve()
 
 
+def _transaction(connection: Any) -> Transaction:
+    from gov_assets.warehouses.duckdb.transaction import DuckDbTransaction
+
+    return DuckDbTransaction(connection)
+
+
 KIND = WarehouseKind(
     "duckdb",
     "DuckDB",
     open=_open,
+    transaction=_transaction,
     locked_file=_locked_file,
     has_grants=False,
     enforces_all_constraints=True,

@@ -76,7 +76,7 @@ class DuckDbWarehouse(Warehouse):
                 failures = {_name(entry): self._attach(connection, entry) for entry in self._attachments}
                 yield connection, {name: failure for name, failure in failures.items() if failure}
         except duckdb.Error as error:
-            raise GovError(_cause(error)) from None
+            raise GovError(cause_of(error)) from None
 
     def _open(self) -> Connection:
         config = dict(self._settings.get("config_options") or {})
@@ -117,7 +117,7 @@ class DuckDbWarehouse(Warehouse):
             self._when_unlocked(lambda: connection.execute(attachment.to_sql()))
         except duckdb.Error as error:
             # The message about a remote database quotes its address, password included.
-            return UnreadableTable(_cause(error) if file else f"DuckDB cannot attach it ({type(error).__name__})")
+            return UnreadableTable(cause_of(error) if file else f"DuckDB cannot attach it ({type(error).__name__})")
         return None
 
     def _when_unlocked(self, action: Callable[[], T]) -> T:
@@ -139,7 +139,7 @@ def _read(connection: Connection, node: Node) -> TableState:
     except duckdb.Error as error:
         # Listing the tables is slow, so it is only done to tell a missing table from a broken view.
         tables = connection.execute(_TABLES).fetchall()
-        return UnreadableTable(_cause(error)) if _key(node.relation) in map(_key, tables) else MissingTable()
+        return UnreadableTable(cause_of(error)) if _key(node.relation) in map(_key, tables) else MissingTable()
 
 
 def _has_row_ids(connection: Connection, name: str) -> bool:
@@ -173,5 +173,5 @@ def _literal(value: object) -> str:
     return "'" + str(value).replace("'", "''") + "'"
 
 
-def _cause(error: duckdb.Error) -> str:
+def cause_of(error: duckdb.Error) -> str:
     return "DuckDB: " + " ".join(str(error).partition("\n\n")[0].split())

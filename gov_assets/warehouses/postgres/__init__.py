@@ -2,10 +2,12 @@
 
 import re
 from functools import partial
+from typing import Any
 
 from gov_assets.warehouses.base import Access, Warehouse, WarehouseKind, needing_extra
 from gov_assets.warehouses.grants import GrantRules
 from gov_assets.warehouses.names import stored, written
+from gov_assets.warehouses.transaction import Transaction
 
 
 def _open(access: Access) -> Warehouse:
@@ -14,10 +16,17 @@ def _open(access: Access) -> Warehouse:
     return PostgresWarehouse(access)
 
 
+def _transaction(connection: Any) -> Transaction:
+    from gov_assets.warehouses.postgres.transaction import PostgresTransaction
+
+    return PostgresTransaction(connection)
+
+
 KIND = WarehouseKind(
     "postgres",
     "PostgreSQL",
     open=_open,
+    transaction=_transaction,
     grants=GrantRules(
         principal=lambda name: stored(re.sub(r"(?i)^group\s+", "", name.strip()), str.lower),
         spelled=partial(written, fold=str.lower),

@@ -132,15 +132,16 @@ def read_tables(cursor: Any, oids: Iterable[int]) -> Tables:
     tables = Tables({}, {}, {})
     above, upwards = _follow(cursor, _READS_OF, set(oids), lambda read: read.reader)
     below, downwards = _follow(cursor, _READS_BY, above, lambda read: read.table)
-    for read in sorted(upwards):
-        tables.read_by.setdefault(read.table, []).append(read)
-    for read in sorted(downwards):
-        tables.reads.setdefault(read.reader, []).append(read)
     wanted = list(below)
     for oid, database, schema, name, *rest in rows(cursor, _RELATIONS, (wanted,)):
         tables.by_oid[oid] = Table(Relation(database, schema, name), *rest)
+    # Inside a node's transaction there is no one snapshot, so another thread may have dropped a view meanwhile.
+    for read in sorted(read for read in upwards if {read.reader, read.table} <= tables.by_oid.keys()):
+        tables.read_by.setdefault(read.table, []).append(read)
+    for read in sorted(read for read in downwards if {read.reader, read.table} <= tables.by_oid.keys()):
+        tables.reads.setdefault(read.reader, []).append(read)
     for oid, grantee, column in rows(cursor, _SELECTS, {"oids": wanted}):
-        selects = tables.by_oid[oid].selects
+        selects = tables.by_oid[oid].selects if oid in tables.by_oid else {}
         known = selects.get(grantee, ())
         selects[grantee] = None if column is None or known is None else tuple(dict.fromkeys((*known, column)))
     return tables

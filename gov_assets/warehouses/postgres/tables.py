@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import psycopg2
 from dbt.adapters.postgres.connections import PostgresConnectionManager, PostgresCredentials
+from psycopg2.extensions import STATUS_READY, TRANSACTION_STATUS_IDLE
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Relation
-from gov_assets.model.readers import Protections, ProtectionsState, Readers, ReadersState, RowPolicy, SavedView
+from gov_assets.model.readers import DependentView, Protections, ProtectionsState, Readers, ReadersState, RowPolicy
 from gov_assets.model.table import LiveColumn, LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.warehouses.base import Access, Warehouse
 from gov_assets.warehouses.connecting import cause_of, cursor_of
 from gov_assets.warehouses.names import name_pattern, stored_relation
-from gov_assets.warehouses.postgres import catalog, views
+from gov_assets.warehouses.postgres import catalog, dependents
 from gov_assets.warehouses.postgres.catalog import GRANTEE, rows
 from gov_assets.warehouses.postgres.readers import Privileges
 
@@ -86,22 +88,11 @@ class PostgresWarehouse(Warehouse):
     def read_protections(self, nodes: Iterable[Node]) -> Mapping[str, ProtectionsState]:
         return self._about(nodes, _protections)
 
-    def save_views(self, nodes: Iterable[Node]) -> Sequence[SavedView]:
+    def dependent_views(self, node: Node) -> Sequence[DependentView]:
+        table = stored_relation(node, str.lower)
         with self._cursor() as cursor, self._transaction(cursor):
-            return views.save(cursor, catalog.find(cursor, _relations(nodes).values()).values())
-
-    def restore_views(self, saved: Sequence[SavedView]) -> Mapping[Relation, str]:
-        failures: dict[Relation, str] = {}
-        with self._cursor() as cursor:
-            with self._transaction(cursor):
-                standing = catalog.find(cursor, (view.relation for view in saved))
-            for view in (view for view in saved if view.relation not in standing):
-                try:
-                    with self._transaction(cursor, "read write"):
-                        views.restore(cursor, view)
-                except GovError as error:
-                    failures[view.relation] = str(error)
-        return failures
+            found = dependents.read(partial(rows, cursor), table)
+        return [view.as_lost(table, "dbt drops it when it builds in place") for view in found if view.is_view]
 
     def _about(
         self, nodes: Iterable[Node], read: Callable[[Any, list[int]], Mapping[int, Answer]]
@@ -111,7 +102,7 @@ class PostgresWarehouse(Warehouse):
             return {}
         try:
             with self._cursor() as cursor, self._transaction(cursor):
-                ((database,),) = rows(cursor, "select current_database()::text")
+                database = str(cursor.connection.info.dbname)
                 oids = catalog.find(cursor, relations.values())
                 answers = read(cursor, list(oids.values()))
         except GovError as error:
@@ -128,19 +119,24 @@ class PostgresWarehouse(Warehouse):
         return cursor_of(self._access, PostgresCredentials, PostgresConnectionManager)
 
     @contextmanager
-    def _transaction(self, cursor: Any, mode: str = "isolation level repeatable read read only") -> Iterator[None]:
-        """One snapshot of the catalog, while dbt's threads go on changing it."""
+    def _transaction(self, cursor: Any) -> Iterator[None]:
+        """Reads, and leaves the connection as it was: dbt may be in the middle of a node's transaction."""
         connection = cursor.connection
+        if connection.get_transaction_status() == TRANSACTION_STATUS_IDLE:
+            # One snapshot of the catalog, while dbt's threads go on changing it.
+            driver_begins = not connection.autocommit and connection.status == STATUS_READY
+            start = f"{'set transaction' if driver_begins else 'begin'} isolation level repeatable read read only"
+            end = connection.rollback if driver_begins else partial(cursor.execute, "rollback")
+        else:
+            start, end = "savepoint gov_read", partial(cursor.execute, "rollback to gov_read; release gov_read")
         try:
-            # dbt's SET ROLE is not committed yet, and a rollback would undo it.
-            connection.commit()
-            cursor.execute(f"{'begin' if connection.autocommit else 'set transaction'} {mode}")
-            cursor.execute("set local lock_timeout = '60s'")
-            yield
-            cursor.execute("commit") if connection.autocommit else connection.commit()
+            try:
+                cursor.execute(f"{start}; set local lock_timeout = '60s'")
+                yield
+            finally:
+                with suppress(psycopg2.Error):
+                    end()
         except psycopg2.Error as error:
-            with suppress(psycopg2.Error):
-                cursor.execute("rollback") if connection.autocommit else connection.rollback()
             # The lines after the first quote the statement.
             raise GovError(f"PostgreSQL: {cause_of(error.diag.message_primary or error, self._access)}") from None
 

@@ -1,7 +1,44 @@
-"""Python runs this at the start of each process of the tests. Most are short, and spend a tenth on seeking garbage."""
+"""Python runs this at the start of each process of the tests. It hands the usual commands to `warm_start.py`."""
 
 import atexit
 import gc
+import os
+import sys
 
+PROGRAMS = ("gov", "gov-dbt", "dbt", "dagster", "dg")
+MODULES = ("gov_assets", "gov_assets.cli.gov_dbt", "dagster")
+
+
+def is_usual(arguments):
+    kind, name, *_ = [*arguments[arguments[:1] == ["-P"] :], "", ""]
+    is_step = kind == "-c" and name.startswith("from multiprocessing.spawn import")
+    return is_step or (kind == "-m" and name in MODULES) or kind.rpartition("/")[2] in PROGRAMS
+
+
+def stand_in(address):
+    import json
+    import signal
+    import socket
+
+    files = [number for number in map(int, os.listdir("/dev/fd")) if os.path.exists(f"/dev/fd/{number}")]  # noqa: PTH110, PTH208
+    server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    if server.connect_ex(address):
+        server.close()
+        return
+    command = {"arguments": sys.orig_argv[1:], "environ": dict(os.environ), "files": files, "umask": os.umask(0)}
+    socket.send_fds(server, [json.dumps(command | {"folder": os.getcwd()}).encode()], files)  # noqa: PTH109
+    pid = int(server.recv(32))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: os.kill(pid, number))
+    if (status := int(server.recv(32) or -signal.SIGKILL)) < 0:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    os._exit(status)
+
+
+prefix, _, address = os.environ.get("WARM_START", "").partition(os.pathsep)
+if prefix == sys.prefix and is_usual(sys.orig_argv[1:]):
+    stand_in(address)
+# Most processes are short, and would spend a tenth of their time on seeking garbage.
 gc.set_threshold(50_000, 20, 100)
 atexit.register(gc.freeze)

@@ -1,0 +1,364 @@
+"""Follows each node through dbt, and asks the gate at the last moment before anything is sent for it."""
+
+import contextlib
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from gov_assets.dbt.results import BUILT
+from gov_assets.engine.core.audit import Audit
+from gov_assets.engine.core.publication import Publication
+from gov_assets.engine.core.publishing import Publishing
+from gov_assets.engine.core.rehearsal import fetched_by
+from gov_assets.engine.core.renderer import DbtRenderer
+from gov_assets.engine.core.session import Refusal, Send, Session, is_batch
+from gov_assets.engine.core.staging_tables import StagingTables
+from gov_assets.gate.gate import Gate
+from gov_assets.gate.lifecycle import Phase, Refuse, Wait
+from gov_assets.lineage.effects import only_reads, writes_of
+from gov_assets.lineage.names import TableIndex, is_own_table, is_staging
+from gov_assets.lineage.statements import names_others, reads_rows, unjudged_part, without_own_sql
+from gov_assets.model.errors import GovError
+from gov_assets.model.finding import finding
+from gov_assets.model.project import Node, Rendered
+from gov_assets.report.text import describe
+
+_SECONDS_BETWEEN_LOOKS = 0.2
+
+
+@dataclass
+class _Sent:
+    """What dbt has sent for one node."""
+
+    # The node's SQL and hooks have been judged, so a write of its Jinja needs no rendering ahead.
+    is_sql_known: bool = False
+    has_own_sql: bool = False
+    # It is built in place, and its table has been replaced or added to. No rollback can undo that.
+    has_changed_table: bool = False
+
+
+class _ThisThread(threading.local):
+    node_id: str | None = None
+    # The batches of a microbatch model each have their own.
+    sql: str | None = None
+    # What the open transaction holds.
+    has_unsaved_write = False
+    has_unsaved_table = False
+    staging_tables: StagingTables | None = None
+    publication: Publication | None = None
+
+
+class StatementGuard:
+    """Every statement that dbt sends passes here. With `hooks_only`, it stops nothing but the project's hooks."""
+
+    def __init__(
+        self,
+        session: Session,
+        gate: Gate,
+        renderer: DbtRenderer,
+        publishing: Publishing,
+        index: TableIndex,
+        hooks_only: bool,
+    ) -> None:
+        # Of each model that was to be tested before it went live.
+        self.audits: dict[str, Audit] = {}
+        self._session = session
+        self._gate = gate
+        self._renderer = renderer
+        self._publishing = publishing
+        self._index = index
+        self._hooks_only = hooks_only
+        self._sent: dict[str, _Sent] = defaultdict(_Sent)
+        self._thread = _ThisThread()
+
+    @property
+    def publication(self) -> Publication | None:
+        """Of the model that this thread is building."""
+        return self._thread.publication
+
+    def run_node(self, runner: Any, proceed: Callable[[], Any]) -> Any:
+        """`proceed` compiles and executes the node, or one batch of it."""
+        node_id = runner.node.unique_id
+        if not self._judges(node_id):
+            return proceed()
+        self._raise_if_held(node_id, Phase.COMPILING)
+        try:
+            with self._working_on(node_id):
+                result = self._run(runner, proceed)
+        except Exception as error:
+            # `try_or_compiler_error` puts its own message in place of a refusal.
+            self._after_node(runner, has_failed=True)
+            if isinstance(error, GovError):
+                raise Refusal(self._session.cause(error)) from None
+            raise
+        has_failed = result is not None and str(result.status) not in BUILT
+        # dbt swallows some errors, so it is the gate's record that counts.
+        self._after_node(runner, has_failed)
+        return result
+
+    def _run(self, runner: Any, proceed: Callable[[], Any]) -> Any:
+        node_id = runner.node.unique_id
+        if self.publication:
+            return self._run_batch(runner, self.publication, proceed) if is_batch(runner) else proceed()
+        raise_if_held = partial(self._raise_if_held, node_id)
+        publication = None if is_batch(runner) else self._publishing.publication_of(runner, raise_if_held)
+        if publication is None:
+            with self._dropping_staging_tables(node_id):
+                return proceed()
+        self._thread.publication, self.audits[node_id] = publication, publication.audit
+        try:
+            with publication.open():
+                result = proceed()
+                if str(result.status) not in BUILT and not publication.is_published:
+                    # As an error it has no results of batches, so `retry` builds all of them again.
+                    raise Refusal("A batch has failed, and its batches are only published together.")
+        finally:
+            self._thread.publication = None
+        if publication.has_changed_since:
+            publication.audit.give_up()
+            self._gate.expect_untested_rows(node_id)
+        self._sent[node_id].has_changed_table = publication.has_changed_since
+        return result
+
+    def _run_batch(self, runner: Any, publication: Publication, proceed: Callable[[], Any]) -> Any:
+        start = runner.batches[runner.batch_idx][0]
+        publication.start_batch(f"{start:%Y-%m-%dT%H:%M}", is_last=runner.batch_idx == len(runner.batches) - 1)
+        result = None
+        try:
+            result = proceed()
+        finally:
+            if result is None or str(result.status) not in BUILT:
+                publication.batch_failed()
+        return result
+
+    @contextlib.contextmanager
+    def _dropping_staging_tables(self, node_id: str) -> Iterator[None]:
+        """dbt drops them only when all goes well."""
+        node, session, before = self._node(node_id), self._session, self._thread.staging_tables
+        tables = self._thread.staging_tables = StagingTables(node, self._index.adapter) if node.is_stored else None
+        try:
+            yield
+        finally:
+            self._thread.staging_tables = before
+            names = tables.names(session.adapter.quote, self._sent[node_id].has_changed_table) if tables else []
+            for name in names if names and self._gate.holds_tagged_values(node_id) else ():
+                try:
+                    session.drop_table(name)
+                except Exception as error:
+                    cause = session.cause(error)
+                    message = f"{name} may hold tagged values of {node.label}, and could not be dropped: {cause}"
+                    self._gate.add_findings([finding("untagged-copy", node_id, message, "drop it.", related=name)])
+
+    def _after_node(self, runner: Any, has_failed: bool) -> None:
+        """A table that was built in place is checked here, before its children start."""
+        node_id, gate = runner.node.unique_id, self._gate
+        self._note_commit(node_id, is_rolling_back=True)
+        is_stopped, has_changed = has_failed or gate.is_held(node_id), self._sent[node_id].has_changed_table
+        is_unchecked = has_changed or not (is_stopped or node_id in self.audits)
+        if self._node(node_id).is_buildable and not is_batch(runner) and is_unchecked:
+            gate.check_table(node_id, lacks_tags=is_stopped)
+            # Some batches may be missing.
+            if not (is_stopped and self._session.is_microbatch(node_id)):
+                gate.went_live(node_id)
+        if gate.is_held(node_id) or not has_failed:
+            answer = gate.ask(node_id, may_wait=False)
+            if isinstance(answer, Refuse):
+                raise self._refusal(node_id, answer.cause) from None
+
+    @contextlib.contextmanager
+    def compiling(self, dbt_node: Any) -> Iterator[None]:
+        """An ephemeral model may be compiled within its reader, and a unit test runs the Jinja of its model."""
+        node_id = getattr(dbt_node, "tested_node_unique_id", None) or dbt_node.unique_id
+        if self._session.is_own_work or not self._judges(node_id):
+            yield
+            return
+        with self._working_on(node_id):
+            yield
+        if node_id == dbt_node.unique_id and self._node(node_id).is_ephemeral:
+            self._gate.learn(node_id, Rendered(sql=dbt_node.compiled_code))
+            self._raise_if_held(node_id)
+
+    @contextlib.contextmanager
+    def executing(self, dbt_node: Any, is_batch: bool) -> Iterator[None]:
+        """dbt has compiled it, and may drop its old table next, so all that can be known is judged now."""
+        node_id = dbt_node.unique_id
+        if self._judges(node_id) and self._node(node_id).kind not in ("unit_test", "exposure", "saved_query"):
+            self._before_writing(self._node(node_id), dbt_node, is_batch)
+        is_published = self.publication and self.publication.node.id == node_id
+        with (
+            self.publication.materializing(dbt_node) if self.publication and is_published else contextlib.nullcontext()
+        ):
+            yield
+
+    def _before_writing(self, node: Node, dbt_node: Any, is_batch: bool) -> None:
+        gate, session, sent = self._gate, self._session, self._sent[node.id]
+        sql = self._thread.sql = getattr(dbt_node, "compiled_code", None) if node.language == "sql" else None
+        has_batches = session.is_microbatch(node.id) and not is_batch
+        with gate.failing_closed(node.id):
+            if node.kind in ("model", "seed") and session.is_full_refresh(dbt_node):
+                gate.expect_full_refresh(node.id)
+            if is_batch:
+                gate.learn(node.id, Rendered(sql=sql))
+            else:
+                # The first batch of a microbatch model does not know of the post-hooks, which belong to the last.
+                rendered, changing_hooks = self._renderer.look_ahead(node, None if has_batches else dbt_node)
+                gate.learn(node.id, rendered if has_batches else replace(rendered, sql=sql))
+                if self.publication and not node.test:
+                    self.publication.changing_hooks = changing_hooks
+        self._raise_if_held(node.id, Phase.COMPILING if has_batches else Phase.WRITING)
+        if sql and node.is_buildable and not sent.has_own_sql:
+            with gate.failing_closed(node.id):
+                for statement in self._renderer.custom_statements(dbt_node, sql):
+                    self._learn_statement(node.id, statement, is_setup=False)
+            self._raise_if_held(node.id)
+        sent.is_sql_known = True
+        if node.test and gate.withholds_rows(node.id):
+            session.keep_failures_out(dbt_node)
+        if node.is_buildable and not is_batch and not self.publication:
+            gate.spare_held_views(node.id)
+            self._raise_if_held(node.id)
+            gate.expect_untested_rows(node.id)
+            self._publishing.warn_if_untested(node)
+
+    def hook_rendered(self, node_id: str, sql: str) -> None:
+        self._gate.learn(node_id, Rendered(sql=sql))
+        self._gate.ask(node_id)
+
+    def call(self, method: str, amounts_to: str | None, send: partial[Any]) -> Any:
+        def proceed(_sql: str = "") -> Any:
+            return self.publication.call(method, send) if self.publication else send()
+
+        return self._judged(amounts_to, proceed) if amounts_to else proceed()
+
+    def statement(self, sql: str, send: Send) -> Any:
+        if self.publication and self._thread.node_id:
+            send = partial(self.publication.send, running=self._as_running(self._thread.node_id), send=send)
+        return self._judged(sql, send)
+
+    def _judged(self, sql: str, send: Send) -> Any:
+        node_id = self._thread.node_id or self._session.running_hook()
+        if node_id is None:
+            self._refuse_if_stray(sql)
+            return send(sql)
+        if self._node(node_id).kind == "unit_test":
+            # It only fills a table of its own with no rows. But dbt would go on to build its model.
+            self._judge_sql_ahead(self._node(node_id).parents[0])
+            self._raise_if_held(node_id)
+            return send(sql)
+        node, sent, adapter = self._as_running(node_id), self._sent[node_id], self._index.adapter
+        self._note_commit(node_id)
+        rest = without_own_sql(sql, node)
+        writes, is_new = not only_reads(rest, adapter), True
+        with self._gate.failing_closed(node_id):
+            is_new = self._learn_statement(node_id, sql, is_setup=not sent.has_own_sql and rest == sql)
+        if is_new or self._gate.state.of(node_id).cause:
+            self._raise_if_held(node_id)
+        if writes:
+            self._judge_sql_ahead(node_id)
+        staging_tables = self._thread.staging_tables if writes else None
+        if staging_tables:
+            staging_tables.sending(rest)
+        result = send(sql)
+        if staging_tables:
+            staging_tables.sent(rest)
+        if not writes and rest == sql and (not node.test or node.compiled_sql is None):
+            with self._gate.failing_closed(node_id):
+                if (fetched := fetched_by(sql, result)) and reads_rows(sql, adapter):
+                    self._gate.learn(node_id, Rendered(fetched=fetched))
+        sent.has_own_sql |= rest != sql or (sent.is_sql_known and node.compiled_sql is None and "__dbt_" in sql)
+        self._thread.has_unsaved_write |= writes
+        self._thread.has_unsaved_table |= writes and not self.publication and self._fills_table(node, rest, sent)
+        self._note_commit(node_id)
+        return result
+
+    def _fills_table(self, node: Node, sql: str, sent: _Sent) -> bool:
+        filled = (write.table.parts for write in writes_of(sql, self._index.adapter) if write.stores)
+        is_past_pre_hooks = sent.has_own_sql or (node.compiled_sql is None and sql.strip() not in node.setup_sql)
+        return is_past_pre_hooks and any(is_own_table(parts, node) and not is_staging(parts, node) for parts in filled)
+
+    def _note_commit(self, node_id: str, is_rolling_back: bool = False) -> None:
+        """dbt releases a node's connection when it ends, which rolls back what was not committed."""
+        if is_rolling_back or not self._session.in_transaction:
+            self._sent[node_id].has_changed_table |= self._thread.has_unsaved_table and not is_rolling_back
+            self._thread.has_unsaved_write = self._thread.has_unsaved_table = False
+
+    def _judge_sql_ahead(self, node_id: str) -> None:
+        """A model's Jinja may write before its SQL is known. So that SQL is rendered before the first write."""
+        node, sent = self._node(node_id), self._sent[node_id]
+        if sent.is_sql_known or node.kind not in ("model", "snapshot"):
+            return
+        sent.is_sql_known = True
+        if not self._gate.is_held(node_id):
+            with self._gate.failing_closed(node_id):
+                self._gate.learn(node_id, self._renderer.look_ahead(node)[0])
+        self._raise_if_held(node_id)
+
+    def _learn_statement(self, node_id: str, sql: str, is_setup: bool) -> bool:
+        unjudged = unjudged_part(sql, self._as_running(node_id), self._index)
+        if unjudged is not None:
+            self._gate.learn(node_id, Rendered(setup=(unjudged,)) if is_setup else Rendered(hooks=(unjudged,)))
+        return unjudged is not None
+
+    def _refuse_if_stray(self, sql: str) -> None:
+        """dbt's own statements outside any node make schemas, list tables and cancel queries."""
+        nobody = Node(id="", kind="", name="", package="")
+        if not self._hooks_only and (
+            any(writes_of(sql, self._index.adapter)) or names_others(sql, nobody, self._index)
+        ):
+            raise Refusal("A statement that belongs to no node reads or writes a table, so it cannot be judged.")
+
+    def _raise_if_held(self, node_id: str, phase: Phase = Phase.WAITING) -> None:
+        """Returns when the node may go on, which may mean waiting for a node that it reads without `ref()`."""
+        session = self._session
+        while True:
+            if session.is_cancelled and self._node(node_id).kind != "operation":
+                raise Refusal("The run has been cancelled.")
+            has_written = self._thread.has_unsaved_write or bool(self.publication and self.publication.is_holding)
+            answer = self._gate.ask(node_id, phase, may_wait=session.can_wait and not has_written)
+            if isinstance(answer, Refuse):
+                raise self._refusal(node_id, answer.cause)
+            if not isinstance(answer, Wait):
+                return
+            with session.waiting():
+                while not (session.is_cancelled or self._gate.wait_for(answer.nodes, _SECONDS_BETWEEN_LOOKS)):
+                    pass
+
+    def _refusal(self, node_id: str, cause: str | None) -> Refusal:
+        if cause is None:
+            return Refusal("It was not run, because the run that started gov-dbt has gone away.")
+        gate, audit = self._gate, self.audits.get(node_id)
+        label, life = gate.project.label(cause), gate.state.of(node_id)
+        if audit and cause in audit.results:
+            return Refusal(f"{gate.project.label(node_id)} was not published: {audit.failures()}.")
+        if life.is_live:
+            heading = "It was built, and breaks a rule, so nothing is built from it."
+        elif audit and self._sent[node_id].has_own_sql:
+            heading = "It is held, and was not published."
+        else:
+            heading = "It is held, and was not run." if cause == node_id else f"It is held by {label}, and was not run."
+        reasons = [*map(describe, gate.errors_of(cause)), *filter(None, [gate.state.of(cause).error])]
+        return Refusal(self._session.scrubbed("\n".join([heading, *(reasons or [f"{label} has failed."])])))
+
+    @contextlib.contextmanager
+    def _working_on(self, node_id: str) -> Iterator[None]:
+        before = self._thread.node_id, self._thread.sql
+        self._thread.node_id, self._thread.sql = node_id, self._thread.sql if before[0] == node_id else None
+        try:
+            yield
+        finally:
+            self._thread.node_id, self._thread.sql = before
+
+    def _judges(self, node_id: str) -> bool:
+        return node_id in self._gate.project.nodes and (not self._hooks_only or node_id.startswith("operation."))
+
+    def _node(self, node_id: str) -> Node:
+        return self._gate.project.nodes[node_id]
+
+    def _as_running(self, node_id: str) -> Node:
+        node = self._node(node_id)
+        return node if node.kind == "operation" else replace(node, compiled_sql=self._thread.sql)

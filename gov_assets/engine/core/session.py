@@ -1,0 +1,378 @@
+"""One of dbt's tasks, as the gate needs it: what dbt has resolved, its connections and its threads."""
+
+import contextlib
+import contextvars
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+from dbt.adapters.factory import get_adapter, get_adapter_type_names
+from dbt.adapters.reference_keys import _make_ref_key
+from dbt.flags import get_flags
+from dbt.task.freshness import FreshnessRunner, FreshnessTask
+from dbt.task.run import MicrobatchModelRunner, RunTask
+from dbt_common.events.base_types import EventLevel
+from dbt_common.events.contextvars import get_node_info, log_contextvars
+from dbt_common.events.functions import fire_event
+from dbt_common.events.types import Note
+from dbt_common.exceptions import DbtRuntimeError, env_secrets, scrub_secrets
+from dbt_common.invocation import get_invocation_id
+
+from gov_assets.dbt.profile import Target
+from gov_assets.engine.core.adapter_calls import AMOUNTS_TO, SENDERS, is_computation
+from gov_assets.model.project import Relation
+from gov_assets.model.secrets import scrubbed
+from gov_assets.model.table import Measurement
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+# Sends this SQL in place of the statement that dbt asked for, and returns the adapter's answer.
+Send = Callable[[str], Any]
+
+# BigQuery sends through the last, and most adapters through the second.
+_SENDING_METHODS = ("execute", "add_query", "raw_execute")
+
+
+class Refusal(DbtRuntimeError):
+    """dbt treats it as the node's own error, and so skips the descendants."""
+
+    @property
+    def type(self) -> str:
+        return "Governance"
+
+
+class Guard(Protocol):
+    """Each method either calls `send` and returns its result, or does not let it happen."""
+
+    def statement(self, sql: str, send: Send) -> Any: ...
+
+    def call(self, method: str, amounts_to: str | None, send: functools.partial[Any]) -> Any: ...
+
+
+class TransactionControl(Protocol):
+    def commit(self) -> None:
+        """In place of dbt's commit."""
+
+    def rolling_back(self) -> bool:
+        """Whether dbt may roll back."""
+
+
+class _ThisThread(threading.local):
+    guard: Guard | None = None
+    control: TransactionControl | None = None
+    is_sending = False
+    is_worker = False
+
+
+class Session:
+    def __init__(self, task: Any) -> None:
+        self.task = task
+        self.config = task.config
+        self.manifest = task.manifest
+        self.adapter: Any = get_adapter(task.config)
+        self.root = Path(task.config.project_root).resolve()
+        self.target_folder = Path(task.config.project_target_path)
+        self.fails_fast = bool(get_flags().FAIL_FAST)
+        self.defers = bool(getattr(task.args, "defer", False))
+        self.runs_hooks = isinstance(task, RunTask)
+        # `build`, `run`, `seed`, `snapshot` and `test`, also when `retry` repeats one.
+        self.builds = self.runs_hooks and not isinstance(task, FreshnessTask)
+        self.invocation_id = get_invocation_id()
+        self._materialization = functools.cache(self._find_materialization)
+        self._guard: Guard | None = None
+        self._thread = _ThisThread()
+        self._pool: Any = None
+        self._workers = threading.Semaphore(task.config.threads)
+        self._spare_threads = 0
+        self._lock = threading.Lock()
+
+    @functools.cached_property
+    def target(self) -> Target:
+        credentials = self.config.credentials
+        return Target(self.config.target_name, credentials.type, credentials.to_dict(), self.config.profile_name)
+
+    @property
+    def state_folder(self) -> Path | None:
+        """Where dbt has found production's manifest."""
+        states = (self.task.previous_state, self.task.previous_defer_state)
+        return next((self.root / state.state_path for state in states if state and state.manifest), None)
+
+    def manifest_json(self) -> bytes:
+        written = self.manifest.writable_manifest().to_dict(omit_none=False, context={"artifact": True})
+        return msgspec.json.encode(written, enc_hook=str)
+
+    def dbt_node(self, node_id: str) -> Any:
+        return self.manifest.nodes.get(node_id) or self.manifest.functions[node_id]
+
+    def is_microbatch(self, node_id: str) -> bool:
+        node = self.manifest.nodes.get(node_id)
+        return node is not None and self.task.get_runner_type(node) is MicrobatchModelRunner
+
+    def tests_storing_failures(self) -> set[str]:
+        """By their config, or by --store-failures, which a config of `false` overrules."""
+        tests = (node for key, node in self.manifest.nodes.items() if key.startswith("test."))
+        return {t.unique_id for t in tests if t.should_store_failures and t.config.store_failures is not False}
+
+    def keep_failures_out(self, dbt_test: Any) -> None:
+        """The rows of an earlier run go too, as they would if dbt stored new ones."""
+        dbt_test.config.store_failures = False
+        if old := self.adapter.get_relation(dbt_test.database, dbt_test.schema, dbt_test.alias):
+            self.adapter.drop_relation(old)
+            if self.in_transaction:
+                self.adapter.connections.commit()
+
+    def can_fail(self, test_id: str) -> bool:
+        """A test of severity warn cannot, unless dbt is told to treat its warnings as errors."""
+        flags = get_flags()
+        is_strict = flags.WARN_ERROR or flags.WARN_ERROR_OPTIONS.includes("LogTestResult")
+        return bool(is_strict or self.manifest.nodes[test_id].config.severity.upper() == "ERROR")
+
+    def run_test(self, test_id: str, model_id: str) -> Any:
+        """On this thread, and so in the model's open transaction. Returns dbt's result, of which dbt logs nothing."""
+        test = self.manifest.nodes[test_id]
+        runner = self.task.get_runner_type(test)(self.config, self.adapter, test, 0, 0)
+        try:
+            with log_contextvars(node_info=test.node_info):
+                return inspect.unwrap(type(runner).safe_run)(runner, self.manifest)
+        finally:
+            self.connection(model_id)
+            if header := self.adapter.connections.query_header:
+                header.set(model_id, self.manifest.nodes[model_id])
+
+    def materialization(self, node_id: str) -> Any:
+        return self._materialization(self.dbt_node(node_id).get_materialization())
+
+    def _find_materialization(self, name: str) -> Any:
+        return self.manifest.find_materialization_macro_by_name(self.config.project_name, name, self.adapter.type())
+
+    def has_dbts_materialization(self, node_id: str) -> bool:
+        macro = self.materialization(node_id)
+        return macro is None or macro.package_name in self.dbts_packages
+
+    @functools.cached_property
+    def dbts_packages(self) -> set[str]:
+        return {"dbt", *(f"dbt_{name}" for name in get_adapter_type_names(self.adapter.type()))}
+
+    def cached_type(self, table: Relation) -> str | None:
+        """`table`, `view` and so on, by dbt's cache of relations. None if there is none of that name."""
+        relation = self.adapter.get_relation(*table)
+        return str(relation.type) if relation else None
+
+    def set_cached(self, table: Relation, kind: str | None) -> None:
+        relation = self.adapter.Relation.create(*table, type=kind, quote_policy=self.config.quoting)
+        cached = self.adapter.cache.relations.get(_make_ref_key(relation))
+        if (str(cached.inner.type) if cached else None) != kind:
+            self.forget_views_on(relation)
+            self.adapter.cache.drop(relation)
+            if kind and table[:2] in self.adapter.cache:
+                self.adapter.cache.add(relation)
+
+    def forget_views_on(self, relation: Any) -> None:
+        """dbt's cache takes the views on a table to be dropped with it."""
+        with self.adapter.cache.lock:
+            if cached := self.adapter.cache.relations.get(_make_ref_key(relation)):
+                cached.referenced_by.clear()
+
+    def stored_name(self, relation: Any) -> str:
+        """The table's name in a warehouse that folds a name without quotes to lower case."""
+        return str(relation.identifier if relation.quote_policy.identifier else relation.identifier.lower())
+
+    def is_full_refresh(self, dbt_node: Any) -> bool:
+        chosen = dbt_node.config.get("full_refresh")
+        return bool(getattr(get_flags(), "FULL_REFRESH", False) if chosen is None else chosen)
+
+    def drop_table(self, name: str) -> None:
+        """On a connection of its own, and past the guard. Raises whatever the adapter does."""
+
+        def drop(_: None) -> None:
+            self._thread.is_sending = True
+            try:
+                self.adapter.execute(f"drop table if exists {name}")
+            finally:
+                self._thread.is_sending = False
+
+        self.in_parallel(drop, [None])
+
+    def running_hook(self) -> str | None:
+        node_id = str(get_node_info().get("unique_id", ""))
+        return node_id if node_id.startswith("operation.") else None
+
+    def scrubbed(self, text: str) -> str:
+        return scrubbed(scrub_secrets(text, env_secrets()), self.target.settings)
+
+    def cause(self, error: Exception) -> str:
+        """On one line, and without secrets."""
+        return " ".join(self.scrubbed(str(error)).split())
+
+    def say(self, text: str, level: str) -> None:
+        fire_event(Note(msg=text), EventLevel(level))
+
+    def instead_of_running(self) -> Any:
+        """Readies dbt for rendering without running a node or a hook, and gives the task's result."""
+        self.task.defer_to_manifest()
+        return self.task.get_result([], 0.0, datetime.now(UTC).replace(tzinfo=None))
+
+    def measure(self, source_id: str) -> Measurement:
+        """With dbt's own code, and without the hooks that `dbt source freshness` runs."""
+        source = self.manifest.sources[source_id]
+        try:
+            result = FreshnessRunner(self.config, self.adapter, source, 1, 1).execute(source, self.manifest)
+        except Exception as error:
+            return Measurement("unmeasured", reason=self.cause(error))
+        status: Any = str(result.status)
+        return Measurement(status, result.age, result.max_loaded_at.isoformat())
+
+    def guard_with(self, guard: Guard | None) -> None:
+        """From now on nothing reaches the warehouse through dbt but by way of this guard, or of a thread's own."""
+        self._guard = guard
+        connections = self.adapter.connections
+        for name in filter(functools.partial(hasattr, connections), _SENDING_METHODS):
+            setattr(connections, name, functools.partial(self._send, getattr(connections, name)))
+        for name in ("commit", "rollback_if_open", "release"):
+            setattr(connections, name, functools.partial(self._end_transaction, name, getattr(connections, name)))
+        for name in (self.adapter._available_ | {"submit_python_job"}) - SENDERS:
+            if not is_computation(name) and inspect.isroutine(getattr(type(self.adapter), name, None)):
+                setattr(self.adapter, name, functools.partial(self._call, name, getattr(self.adapter, name)))
+
+    def _send(self, proceed: Callable[..., Any], sql: Any, *arguments: Any, **keywords: Any) -> Any:
+        def send(text: str) -> Any:
+            # One of the sending methods calls the next, and may first send BEGIN.
+            was_sending, self._thread.is_sending = self._thread.is_sending, True
+            try:
+                return proceed(text, *arguments, **keywords)
+            finally:
+                self._thread.is_sending = was_sending
+
+        guard = self._thread.guard or self._guard
+        return send(sql) if self._thread.is_sending or guard is None else guard.statement(str(sql), send)
+
+    def _call(self, method: str, proceed: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        amounts_to = AMOUNTS_TO[method](*arguments, **keywords) if method in AMOUNTS_TO else None
+        guard, send = self._thread.guard or self._guard, functools.partial(proceed, *arguments, **keywords)
+        return guard.call(method, amounts_to, send) if guard else send()
+
+    def _end_transaction(self, method: str, proceed: Callable[[], Any]) -> Any:
+        control = self._thread.control
+        if control is None or (method == "rollback_if_open" and control.rolling_back()):
+            return proceed()
+        return control.commit() if method == "commit" else None
+
+    @contextlib.contextmanager
+    def controlled_by(self, control: TransactionControl) -> Iterator[None]:
+        """dbt neither commits on this thread nor closes its connection, which it would do after each test and batch."""
+        self._thread.control = control
+        try:
+            yield
+        finally:
+            self._thread.control = None
+
+    @contextlib.contextmanager
+    def guarded_by(self, guard: Guard) -> Iterator[None]:
+        """On this thread only."""
+        before, self._thread.guard = self._thread.guard, guard
+        try:
+            yield
+        finally:
+            self._thread.guard = before
+
+    @property
+    def is_own_work(self) -> bool:
+        """Whether this thread works for the gate, and not on a node that dbt runs."""
+        return self._thread.guard is not None
+
+    def in_parallel(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Each on a connection of its own."""
+
+        def connected(context: contextvars.Context, item: Item) -> Result:
+            def run() -> Result:
+                with self.adapter.connection_named("gov_assets"):
+                    return work(item)
+
+            return context.run(run)
+
+        pool = ThreadPoolExecutor(self.config.threads)
+        try:
+            futures = [pool.submit(connected, contextvars.copy_context(), item) for item in items]
+            return [future.result() for future in futures]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def connection(self, name: str | None = None) -> Any:
+        """This thread's. It opens on first use, and dbt closes it when the thread's node ends."""
+        known = self.adapter.connections.get_if_exists()
+        return self.adapter.connections.set_connection_name(name or (known.name if known else "gov_assets"))
+
+    def cursor(self) -> contextlib.AbstractContextManager[Any]:
+        """Of this thread's connection. What is sent through it passes no guard."""
+        return contextlib.nullcontext(self.connection().handle.cursor())
+
+    def wait_in_queue(self, waiting: Mapping[str, Set[str]]) -> None:
+        """Adds edges to dbt's queue: for each node, the nodes that must not start before it has ended."""
+        queue = self.task.job_queue
+        edges = [
+            (first, then) for first, later in waiting.items() for then in later if {first, then} <= queue.graph.nodes
+        ]
+        if edges:
+            queue.graph.add_edges_from(edges)
+            self.task.job_queue = type(queue)(queue.graph, self.manifest, queue.get_selected_nodes())
+
+    @property
+    def in_transaction(self) -> bool:
+        connection = self.adapter.connections.get_if_exists()
+        return bool(connection and connection.transaction_open)
+
+    def use_pool(self, pool: Any) -> None:
+        self._pool = pool
+
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self._pool and self._pool.is_closed())
+
+    @property
+    def can_wait(self) -> bool:
+        return self._pool is not None and not self.config.args.single_threaded
+
+    @contextlib.contextmanager
+    def worker(self) -> Iterator[None]:
+        """No more nodes work at once than `threads` says, however many threads have been added for those that wait."""
+        with self._workers:
+            self._thread.is_worker = True
+            try:
+                yield
+            finally:
+                self._thread.is_worker = False
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Lets other nodes run while this one waits, also with `threads: 1`. Its transaction must hold no write."""
+        had_transaction = self.in_transaction
+        # It would keep locks that the awaited node needs, and go on seeing that node's old table.
+        self.adapter.connections.rollback_if_open()
+        with self._lock:
+            if self._spare_threads == 0:
+                self._pool._processes += 1
+                self._pool.max_microbatch_models = getattr(self._pool, "max_microbatch_models", 0) + 1
+                self._pool._repopulate_pool()
+            self._spare_threads = max(self._spare_threads - 1, 0)
+        if self._thread.is_worker:
+            self._workers.release()
+        try:
+            yield
+        finally:
+            if self._thread.is_worker:
+                self._workers.acquire()
+            with self._lock:
+                self._spare_threads += 1
+        if had_transaction:
+            self.adapter.connections.begin()
+
+
+def is_batch(runner: Any) -> bool:
+    """Whether it runs one batch of a microbatch model."""
+    return hasattr(runner, "batch_idx")

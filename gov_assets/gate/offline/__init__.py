@@ -1,1 +1,0 @@
-"""Looking at a project with no connection and no credentials."""

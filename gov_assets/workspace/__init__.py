@@ -1,0 +1,1 @@
+"""Finds and loads a dbt project, its target and its settings."""

@@ -1,0 +1,76 @@
+"""`--select`, with the methods that need dbt or production's manifest."""
+
+import json
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from gov_assets.dbt.selection import select
+from gov_assets.model.errors import GovError
+from gov_assets.model.project import Node, Project
+from gov_assets.model.tags import declared_marks, declared_tags
+from gov_assets.workspace.workspace import Workspace
+
+
+def choose(workspace: Workspace, project: Project, selectors: Iterable[str], offline: bool = False) -> set[str]:
+    def fallback(term: str) -> set[str]:
+        state = workspace.read_state(project) if term.startswith("state:") else None
+        if term.startswith("state:") and state is None:
+            raise GovError(f"--select {term} needs production's manifest. Pass --state DIR.")
+        if offline and not (state and term in ("state:new", "state:modified")):
+            raise GovError(f"--select {term} needs dbt, which --manifest does not run.")
+        found = _compared(project, state, term) if offline and state else _listed(workspace, project, term)
+        if state and term == "state:modified":
+            # dbt does not count a changed policy tag as a change.
+            kept = (node for node in project.nodes.values() if node.id in state.nodes)
+            keys = workspace.config.policy_tags.from_meta
+            found |= {node.id for node in kept if _tagging(node, keys) != _tagging(state.nodes[node.id], keys)}
+        return found
+
+    return select(project, selectors, fallback)
+
+
+def _tagging(node: Node, mark_keys: tuple[str, ...]) -> object:
+    declassified = {column.name for column in node.columns if column.meta_value("declassified")}
+    return declared_tags(node), declared_marks(node, mark_keys), declassified
+
+
+def _listed(workspace: Workspace, project: Project, term: str) -> set[str]:
+    arguments = ["--select", term, "--indirect-selection", "empty", "--output", "json", "--output-keys", "unique_id"]
+    state = ["--state", str(workspace.state_folder)] if workspace.state_path else []
+    with workspace.dbt.run("ls", *arguments, *state) as listing:
+        # dbt scrubs its secrets from the message, and one can be part of a name.
+        lines = [str(event.data.get("msg", event.message)) for event in listing.events()]
+        if listing.finish() != 0:
+            # Another dbt ends over a breaking change, waived or not.
+            production = workspace.read_state(project) if "reaking change" in str(listing.failure()) else None
+            if production and term == "state:modified":
+                return _compared(project, production, term)
+            raise listing.failure()
+    return {json.loads(line)["unique_id"] for line in lines if line.startswith('{"unique_id"')}
+
+
+def _compared(project: Project, state: Project, term: str) -> set[str]:
+    """Without dbt: a node differs in anything but its place and its SQL as compiled, or uses a macro that does."""
+    new = project.nodes.keys() - state.nodes.keys()
+    if term == "state:new":
+        return set(new)
+    from gov_assets.dbt.introspection import MacroGraph
+
+    graph = MacroGraph(project)
+    edited = {
+        key for key, macro in project.macros.items() if key not in state.macros or state.macros[key].sql != macro.sql
+    }
+
+    def essence(node: Node) -> Node:
+        return replace(node, database="", schema="", relation_name=None, deferred_relation=None, compiled_sql=None)
+
+    return set(new) | {
+        node.id
+        for node in project.nodes.values()
+        if node.id not in new
+        and (
+            essence(node) != essence(state.nodes[node.id])
+            or (edited and any(macro.id in edited for macro in graph.used_by(node.raw_sql)))
+        )
+    }

@@ -1,0 +1,190 @@
+"""Readers, other runs and kills, while a build is under way."""
+
+import contextlib
+import random
+import signal
+import threading
+import time
+
+import psycopg
+import pytest
+
+from tests.support.projects import wait_for
+from tests.support.shops import PAUSE, Shop, models, with_tests
+
+pytestmark = pytest.mark.slow
+
+LOADED = "select id, {{ var('load') }} as load from raw.orders"
+MODELS = {
+    "orders": LOADED,
+    "masked": "{{ config(post_hook='update {{ this }} set id = id + 0') }}" + LOADED,
+    "seen": "{{ config(materialized='view') }} select id, {{ var('load') }} as load from {{ ref('orders') }}",
+    "merged": "{{ config(materialized='incremental', unique_key='id') }}" + LOADED,
+}
+
+
+def shop_of(root, server, more=None):
+    paused = {f"tests/paused_{name}.sql": f"select 1 from {{{{ ref('{name}') }}}} where {PAUSE}" for name in MODELS}
+    files = models(**MODELS) | paused | {"models/tests.yml": with_tests(*MODELS)} | (more or {})
+    shop = Shop(root, files, server, login={"threads": 4})
+    shop.sql("create table raw.orders as select generate_series(1, 50) as id; create table raw.pause ()")
+    assert shop.build("--vars", "{load: 0}").status == 0
+    shop.sql("create view public.outside as select o.* from shop.orders o join shop.masked using (id)")
+    return shop
+
+
+@contextlib.contextmanager
+def polling(shop, *names):
+    """Gives what the readers have seen: for each read its load and its number of good rows, or the error."""
+    seen, stop = [], threading.Event()
+
+    def poll(name):
+        with psycopg.connect(shop.url, autocommit=True) as reader:
+            while not stop.wait(0.005):
+                try:
+                    query = f"select load, count(id), count(*) from {name} group by 1"
+                    seen.append(tuple(reader.execute(query, prepare=False).fetchall()))
+                except psycopg.Error as error:
+                    seen.append(str(error))
+
+    threads = [threading.Thread(target=poll, args=(name,)) for name in names]
+    for thread in threads:
+        thread.start()
+    try:
+        yield seen
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+
+
+def test_no_read_fails_or_sees_a_bad_row_through_good_and_bad_builds(tmp_path, postgres_server):
+    shop = shop_of(tmp_path, postgres_server)
+
+    with polling(shop, "shop.orders", "public.outside", "shop.seen", "shop.merged") as seen:
+        for load in range(1, 5):
+            shop.sql("insert into raw.orders values (null)" if load % 2 else "delete from raw.orders where id is null")
+            assert shop.build("--vars", f"{{load: {load}}}").status == load % 2
+        wait_for(lambda: ((4, 50, 50),) in seen)
+
+    assert set(seen) == {((load, 50, 50),) for load in (0, 2, 4)}
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda how: how.name)
+def test_while_the_tests_run_readers_go_on_and_a_kill_changes_nothing(tmp_path, postgres_server, how):
+    shop = shop_of(tmp_path, postgres_server)
+    before = shop.everything()
+    waiting = "select count(*) from pg_locks where relation = 'raw.pause'::regclass and not granted"
+
+    with shop.pausing(), shop.building("--vars", "{load: 1}") as build:
+        wait_for(lambda: shop.sql(waiting) == [(3,)])
+        with psycopg.connect(shop.url, options="-c lock_timeout=5s") as reader:
+            for name in ("shop.orders", "shop.masked", "shop.merged", "public.outside"):
+                assert reader.execute(f"select distinct load from {name}").fetchall() == [(0,)]
+        build.send_signal(how)
+        assert build.wait(60) != 0
+
+    assert shop.everything() == before
+    assert shop.build("--vars", "{load: 2}").status == 0
+    assert shop.sql("select distinct load from public.outside") == [(2,)]
+
+
+def test_on_duckdb_a_kill_while_the_test_runs_changes_nothing(tmp_path):
+    endless = "select 1 from {{ ref('orders') }}, range({{ var('work') }}) where hash(range + id) = 0"
+    files = models(orders="select {{ var('work') }} as id") | {"tests/endless.sql": endless}
+    shop = Shop(tmp_path, files)
+    assert shop.build("--vars", "{work: 1}").status == 0
+
+    with shop.building("--vars", "{work: 1000000000000}"):
+        log = tmp_path / "background/dbt.log"
+        wait_for(lambda: log.exists() and "hash(range + id)" in log.read_text())
+
+    wait_for(lambda: is_readable(shop))
+    assert shop.everything() == {"shop.orders": [(1,)]}
+    assert shop.build("--vars", "{work: 2}").status == 0
+
+
+def is_readable(shop):
+    """The lock on the file goes a moment after the kill."""
+    with contextlib.suppress(Exception):
+        return shop.sql("select 1")
+
+
+def test_after_a_kill_at_a_random_moment_each_table_is_entirely_old_or_entirely_new(tmp_path, postgres_server):
+    shop, chance = shop_of(tmp_path, postgres_server), random.Random(22)
+    log = tmp_path / "background/dbt.log"
+    for load in range(1, 7):
+        log.unlink(missing_ok=True)
+        statements = chance.randrange(3, 24)
+        with shop.building("--vars", f"{{load: {load}}}") as build:
+            # By how far the build has got, since time differs from machine to machine.
+            while build.poll() is None and not (log.exists() and log.read_text().count("]: On model.") >= statements):
+                time.sleep(0.005)
+            time.sleep(chance.random() / 50)
+
+        for name in (*(f"shop.{name}" for name in MODELS), "public.outside"):
+            assert [count for _, count in shop.sql(f"select load, count(*) from {name} group by 1")] == [50]
+        assert {name.partition(".")[2] for name in shop.everything()} == {*MODELS, "outside", "pause"}
+
+
+def test_a_long_reader_delays_the_swap_and_no_other_reader(tmp_path, postgres_server):
+    shop = shop_of(tmp_path, postgres_server)
+
+    with psycopg.connect(shop.url) as long_reader, shop.building("-s", "orders", "--vars", "{load: 1}") as build:
+        long_reader.execute("select from shop.orders")
+        wait_for(lambda: shop.is_waiting("relation"))
+        with psycopg.connect(shop.url, options="-c lock_timeout=10s") as reader:
+            assert reader.execute("select distinct load from public.outside").fetchall() == [(0,)]
+        long_reader.commit()
+        assert build.wait(60) == 0
+
+    assert shop.sql("select distinct load from public.outside") == [(1,)]
+
+
+def test_a_view_that_another_run_has_replaced_meanwhile_stays_the_newer_one(tmp_path, postgres_server):
+    view = "{{ config(materialized='view') }} select id {{ var('more', ', load') }} from {{ ref('orders') }}"
+    shop = shop_of(tmp_path, postgres_server, models(narrowing=view))
+
+    with contextlib.ExitStack() as later:
+        with shop.pausing():
+            first = later.enter_context(shop.building("-s", "orders", "--vars", "{load: 1}"))
+            wait_for(lambda: shop.is_waiting("relation"))
+            assert shop.build("-s", "narrowing", "--vars", "{load: 1, more: ''}").status == 0
+        assert first.wait(60) == 0
+
+    assert shop.sql("select * from shop.narrowing where id = 1") == [(1,)]
+
+
+def test_overlapping_backfills_take_turns_and_a_row_that_was_deleted_meanwhile_stays_deleted(tmp_path, postgres_server):
+    files = models(days="{{ config(materialized='incremental') }} select {{ var('day') }} as id")
+    shop = Shop(
+        tmp_path, files | {"tests/paused.sql": f"select 1 from {{{{ ref('days') }}}} where {PAUSE}"}, postgres_server
+    )
+    shop.sql("create table raw.pause (); create table shop.days as select * from (values (1), (2)) as old (id)")
+
+    with contextlib.ExitStack() as later:
+        with shop.pausing():
+            first = later.enter_context(shop.building("--vars", "{day: 3}", name="first"))
+            wait_for(lambda: shop.is_waiting("relation"))
+            second = later.enter_context(shop.building("--vars", "{day: 4}", name="second"))
+            wait_for(lambda: shop.is_waiting("advisory"))
+            shop.sql("delete from shop.days where id = 1")
+        assert (first.wait(60), second.wait(60)) == (0, 0)
+
+    assert shop.rows("shop.days") == [(2,), (3,), (4,)]
+
+
+def test_of_two_overlapping_first_builds_the_second_adds_to_the_table_of_the_first(tmp_path, postgres_server):
+    files = models(days="{{ config(materialized='incremental') }} select {{ var('day') }} as id")
+    shop = Shop(
+        tmp_path, files | {"tests/paused.sql": f"select 1 from {{{{ ref('days') }}}} where {PAUSE}"}, postgres_server
+    )
+    shop.sql("create table raw.pause ()")
+
+    with contextlib.ExitStack() as later:
+        with shop.pausing():
+            runs = [later.enter_context(shop.building("--vars", f"{{day: {n}}}", name=f"run{n}")) for n in (1, 2)]
+            wait_for(lambda: shop.is_waiting("advisory"))
+        assert [run.wait(60) for run in runs] == [0, 0]
+
+    assert shop.rows("shop.days") == [(1,), (2,)]

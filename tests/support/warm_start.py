@@ -1,0 +1,180 @@
+"""A server that has imported dbt and Dagster, and forks a copy of itself for each command that a test starts.
+
+A cold `dbt` spends five seconds on imports and on parsing its own macros. `startup/sitecustomize.py` hands the
+command's arguments, environment and open files to this server, and stands in for the copy until that has ended.
+A test that watches the processes themselves asks for the `cold_start` fixture.
+"""
+
+import atexit
+import contextlib
+import contextvars
+import fcntl
+import gc
+import importlib
+import json
+import os
+import runpy
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+VARIABLE = "WARM_START"
+MODULES = (
+    "dbt.cli.main dbt.task.build dbt.task.freshness dbt.adapters.duckdb dbt.adapters.postgres dbt.adapters.bigquery "
+    "dagster dagster._cli dagster_dbt dagster._core.storage.runs.sqlite.sqlite_run_storage "
+    "dagster._core.storage.event_log.sqlite.sqlite_event_log sqlglot.dialects.duckdb sqlglot.dialects.bigquery "
+    "gov_assets.engine.core.listener gov_assets.lineage.analysis gov_assets.orchestration.launch"
+)
+LOGIN = {"host": "127.0.0.1", "port": 1, "user": "u", "password": "p", "dbname": "d", "schema": "s"}
+OUTPUTS = {
+    "duckdb": {"type": "duckdb"},
+    "postgres": {"type": "postgres", **LOGIN},
+    "bigquery": {"type": "bigquery", "method": "oauth-secrets", "token": "t", "project": "p", "dataset": "d"},
+}
+SCHEMA = """
+models: [{name: one, columns: [{name: id, data_tests: [unique]}]}]
+sources: [{name: raw, tables: [{name: two}]}]
+"""
+
+
+@contextlib.contextmanager
+def running_server():
+    """Gives the value for the variable. Commands start cold until the server is ready."""
+    with tempfile.TemporaryDirectory(prefix="warm-") as folder:
+        server = subprocess.Popen(
+            [sys.executable, "-P", __file__, folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        try:
+            yield f"{sys.prefix}{os.pathsep}{folder}/socket"
+        finally:
+            server.kill()
+            server.communicate()
+
+
+def _warm_up(folder):
+    """Parsing opens no connection. It fills the caches that dbt keeps for its own test suite."""
+    for name in MODULES.split():
+        importlib.import_module(name)
+    from dbt.cli.main import dbtRunner
+    from dbt_common.tests import enable_test_caching
+
+    enable_test_caching()
+    (folder / "models").mkdir()
+    (folder / "models/one.sql").write_text("{{ config(materialized='table') }} select 1 as id")
+    (folder / "models/schema.yml").write_text(SCHEMA)
+    (folder / "dbt_project.yml").write_text("{name: warm, profile: warm}")
+    (folder / "profiles.yml").write_text(json.dumps({"warm": {"target": "duckdb", "outputs": OUTPUTS}}))
+    for target in OUTPUTS:
+        arguments = ["parse", "-q", "--log-level-file", "none", "--no-partial-parse", "--target", target]
+        # The static parser would start threads, which a fork does not copy.
+        arguments.append("--no-static-parser")
+        places = ["--project-dir", str(folder), "--profiles-dir", str(folder)]
+        assert contextvars.copy_context().run(dbtRunner().invoke, [*arguments, *places]).success
+    gc.collect()
+    gc.freeze()
+
+
+def _serve(folder):
+    """Returns only in a copy, with its command. The server ends when the tests close its input."""
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    listener.bind(str(folder / "socket"))
+    listener.listen(64)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+        connection, _ = listener.accept()
+        if os.fork() == 0:
+            listener.close()
+            return _supervise(connection)
+        connection.close()
+    os._exit(0)
+
+
+def _supervise(connection):
+    """The copy dies with its stand-in, and the stand-in gets the copy's status."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    message, files, *_ = socket.recv_fds(connection, 2**20, 250)
+    if (pid := os.fork()) == 0:
+        connection.close()
+        return json.loads(message), files
+    for file in files:
+        os.close(file)
+    with contextlib.suppress(OSError):
+        connection.send(str(pid).encode())
+        if connection in select.select([connection, os.pidfd_open(pid)], [], [])[0]:
+            os.kill(pid, signal.SIGKILL)
+        connection.send(str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])).encode())
+    os._exit(0)
+
+
+def _become(command, files):
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    spare = [fcntl.fcntl(file, fcntl.F_DUPFD, 512) for file in files]
+    for file in files:
+        os.close(file)
+    for file, number in zip(spare, command["files"], strict=True):
+        os.dup2(file, number)
+        os.close(file)
+    os.chdir(command["folder"])
+    os.umask(command["umask"])
+    os.environ.clear()
+    os.environ.update(command["environ"])
+    tempfile.tempdir = None
+    time.tzset()
+    is_unbuffered = bool(os.environ.get("PYTHONUNBUFFERED"))
+    sys.stdout = sys.__stdout__ = os.fdopen(1, "w", 1 if is_unbuffered else -1, closefd=False)
+    sys.stderr = sys.__stderr__ = os.fdopen(2, "w", 1, errors="backslashreplace", closefd=False)
+
+
+def _run(arguments):
+    is_safe_path = arguments[0] == "-P"
+    kind, *rest = arguments[is_safe_path:]
+    if not is_safe_path:
+        sys.path.insert(0, str(Path.cwd() if kind in ("-m", "-c") else Path(kind).parent))
+    if kind == "-m":
+        sys.argv = rest
+        runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
+    elif kind == "-c":
+        sys.argv = [kind, *rest[1:]]
+        exec(rest[0], {"__name__": "__main__"})
+    else:
+        sys.argv = [kind, *rest]
+        runpy.run_path(kind, run_name="__main__")
+
+
+def main(folder):
+    status = [1]
+
+    def leave():
+        """Last of all. Freeing the server's objects one by one would copy all its memory."""
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(status[0])
+
+    atexit.register(leave)
+    _warm_up(folder)
+    command, files = _serve(folder)
+    _become(command, files)
+    try:
+        _run(command["arguments"])
+        status[0] = 0
+    except SystemExit as ending:
+        status[0] = int(isinstance(ending.code, str) or ending.code or 0)
+        if isinstance(ending.code, str):
+            print(ending.code, file=sys.stderr)
+    except BaseException:
+        traceback.print_exc()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
