@@ -67,7 +67,7 @@ def test_nothing_arrives_but_those_and_the_model_that_dbt_could_not_build(sent):
 
 def test_an_alert_has_the_owner_and_what_is_held(sent):
     assert alert_of(sent, "two_models")["owners"] == ["Sales analytics (sales@example.com)"]
-    assert alert_of(sent, "error_on_model")["held"] == ["payer_count"]
+    assert alert_of(sent, "error_on_model")["held"] == ["payer_count", "payers"]
     assert alert_of(sent, "on_ephemeral")["downstream"] == ["recent_count"]
 
 

@@ -199,7 +199,7 @@ def test_an_audit_flag_with_a_severity_is_a_finding_that_holds():
 
 def test_a_flag_about_a_models_readers_holds_it_before_they_run():
     keyed = model("reader", "select id, count(*) n from db.main.base group by id", reads=["base"])
-    graph = project(model("base", "select 1 as id"), data_test("unique", "base", "warn", "id"), keyed)
+    graph = project(model("base", "select 1 as id"), data_test("unique", "base", severity="warn", column="id"), keyed)
 
     assert Build(graph, config=ALLOW | {"severity": {"warn-test-on-key": "error"}}).held == {
         "base": "base",

@@ -22,7 +22,7 @@ def blocks(page, language):
 
 @pytest.mark.slow
 def test_the_tutorial_gives_the_output_that_it_shows(tmp_path):
-    folder, environ = tmp_path, os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "COLUMNS": "300"}
+    folder, environ = tmp_path, os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks("docs/tutorial.md", "console")), re.M)
     for command, shown in steps:
         if command.startswith("cd "):

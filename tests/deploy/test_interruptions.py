@@ -33,6 +33,11 @@ def project(tmp_path_factory):
     return tiny(tmp_path_factory.mktemp("interrupted"), FILES)
 
 
+def dbt_processes(project):
+    wanted = {"gov_assets.cli.gov_dbt", "build", str(project.root)}
+    return [process for process in psutil.process_iter(["cmdline"]) if wanted <= set(process.info["cmdline"] or ())]
+
+
 def has_ended(process):
     """An orphan stays a zombie until init collects it."""
     try:
@@ -50,12 +55,14 @@ def has_ended(process):
     ],
     ids=["cancelled", "killed", "dbt crashes"],
 )
-def test_a_build_that_breaks_off(cold_start, project, victim, how, says):
+def test_a_build_that_breaks_off(request, project, victim, how, says):
+    if says is None:
+        request.getfixturevalue("cold_start")
     (project.root / "started").unlink(missing_ok=True)
     run = subprocess.Popen([BIN / "gov", "build"], cwd=project.root, stderr=subprocess.PIPE, text=True)
     try:
         wait_for((project.root / "started").exists)
-        (dbt,) = (child for child in psutil.Process(run.pid).children() if "build" in child.cmdline())
+        (dbt,) = dbt_processes(project)
 
         (run if victim == "run" else dbt).send_signal(how)
         stderr = run.communicate(timeout=120)[1]
@@ -104,7 +111,7 @@ def test_a_full_disk_under_the_cache_and_a_damaged_cache_cost_no_finding(tmp_pat
     assert project.gov("check").stdout == first.stdout
 
 
-def test_after_a_kill_a_failed_test_still_holds_its_children_and_its_alert_arrives(cold_start, tmp_path):
+def test_after_a_kill_a_failed_test_still_holds_its_children_and_its_alert_arrives(tmp_path):
     tested = {"models": [{"name": "orders", "columns": [{"name": "id", "data_tests": ["unique"]}]}]}
     files = {
         "models/quick.sql": "select 1 as id",
@@ -118,7 +125,7 @@ def test_after_a_kill_a_failed_test_still_holds_its_children_and_its_alert_arriv
         with subprocess.Popen([BIN / "gov", "build"], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as run:
             try:
                 assert any("FAIL 1 unique_orders_id" in line for line in run.stderr)
-                children = psutil.Process(run.pid).children()
+                children = dbt_processes(project)
             finally:
                 run.kill()
         wait_for(lambda: all(map(has_ended, children)), 30)

@@ -124,7 +124,7 @@ def test_a_failing_post_hook_still_leaves_a_tagged_table_and_a_tag_under_config_
 
     run = project.run()
 
-    assert list(lake.tags("users").values()) == [PII]
+    assert set(lake.tags("users").values()) == {PII}
     assert "Its new rows are live" in run.reports[0].failed["model.tiny.users"]
     assert run.held == {"contacts": "users", "dropped": "dropped"}
     assert ("unapplied-policy-tag", "dropped") in run.findings

@@ -27,7 +27,8 @@ from pathlib import Path
 VARIABLE = "WARM_START"
 MODULES = (
     "dbt.cli.main dbt.task.build dbt.task.freshness dbt.adapters.duckdb dbt.adapters.postgres dbt.adapters.bigquery "
-    "dagster dagster._cli dagster_dbt dagster._core.storage.runs.sqlite.sqlite_run_storage "
+    "dagster dagster._cli dagster_webserver.cli dagster._daemon.cli dagster_dbt "
+    "dagster._core.storage.runs.sqlite.sqlite_run_storage "
     "dagster._core.storage.event_log.sqlite.sqlite_event_log sqlglot.dialects.duckdb sqlglot.dialects.bigquery "
     "gov_assets.engine.core.listener gov_assets.lineage.analysis gov_assets.orchestration.launch"
 )
@@ -128,6 +129,7 @@ def _become(command, files):
     os.umask(command["umask"])
     os.environ.clear()
     os.environ.update(command["environ"])
+    sys.path[:0] = os.environ["PYTHONPATH"].split(os.pathsep)
     tempfile.tempdir = None
     time.tzset()
     is_unbuffered = bool(os.environ.get("PYTHONUNBUFFERED"))

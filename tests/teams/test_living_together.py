@@ -26,7 +26,7 @@ def test_python_assets_are_left_alone_unless_they_are_below_a_fault(tmp_path):
     folder.write(
         {
             "models/models.yml": team.models(admits_reach=False),
-            "models/orders.sql": "from {{ source('raw', 'orders') }}",
+            "models/orders.sql": "{{ config(meta={'publish': 'in_place'}) }} from {{ source('raw', 'orders') }}",
         }
     )
 
@@ -116,7 +116,7 @@ def test_partitions_state_flags_and_tests_are_as_a_team_expects(tmp_path):
     run = folder.run(ALL, defs=dg.Definitions(assets=[models]), tags=backfill)
 
     assert folder.sql("select day(seen), who from batched order by 1") == [(3, "me"), (4, "me")]
-    assert "one" in folder.tables()
+    assert "one" not in folder.tables()
     assert sorted(test.status for test in run.reports[0].tests) == ["fail", "pass"]
     assert run.red == {("one", "holds_one_n_0")}
     assert (

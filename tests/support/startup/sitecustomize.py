@@ -5,8 +5,8 @@ import gc
 import os
 import sys
 
-PROGRAMS = ("gov", "gov-dbt", "dbt", "dagster", "dg")
-MODULES = ("gov_assets", "gov_assets.cli.gov_dbt", "dagster")
+PROGRAMS = ("gov", "gov-dbt", "dbt", "dagster", "dagster-daemon", "dagster-webserver", "dg")
+MODULES = ("gov_assets", "gov_assets.cli.gov_dbt", "dagster", "dagster._daemon", "dagster_webserver")
 
 
 def is_usual(arguments):
