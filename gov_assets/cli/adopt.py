@@ -15,10 +15,9 @@ from gov_assets.editing.yaml_project import ProjectYaml
 from gov_assets.engine.inspection import gather_facts
 from gov_assets.model.baseline import Baseline
 from gov_assets.model.wording import count
-from gov_assets.review.adopt.baseline import standing
+from gov_assets.review.adopt.baseline import prune_rules, standing
 from gov_assets.review.adopt.by_folder import adopt_by_folder
 from gov_assets.review.adopt.new_rules import Adopted, plan_rules, write_rules
-from gov_assets.review.adopt.pruning import prune_rules
 from gov_assets.review.adopt.renaming import Renaming
 from gov_assets.review.rules.lists import RuleLists
 from gov_assets.review.rules.readers import Readers

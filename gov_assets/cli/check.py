@@ -63,6 +63,9 @@ def check(
     report = workspace.located(judge(project, facts, only=only, baseline=workspace.baseline), project)
     text = brief.render(report, project) if output == "text" and not verbose else render(report, output)
     click.echo(text)
+    # A cycle is never freed, since `main` freezes the collector. Freeing it would be a tenth of a short check.
+    kept: list[object] = [project, facts]
+    kept.append(kept)
     # Offline, Jinja may fail only for want of the warehouse.
     if facts.broken and not workspace.offline:
         raise GovError(f"dbt compile failed: {facts.broken[min(facts.broken)]}")

@@ -46,7 +46,7 @@ class _Calls:
         return self._find(name)
 
 
-class Renderer:
+class PlainJinja:
     def __init__(self, project: Project, target: Target | None, variables: Mapping[str, Any]) -> None:
         self.project = project
         self.target = target
@@ -127,7 +127,7 @@ class Renderer:
 class _Rendering:
     """One node's context, in which macros are loaded when they are first named."""
 
-    def __init__(self, renderer: Renderer, node: Node, incremental: bool) -> None:
+    def __init__(self, renderer: PlainJinja, node: Node, incremental: bool) -> None:
         self.renderer = renderer
         self.node = node
         self.queries: list[str] = []

@@ -13,6 +13,7 @@ from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.gate.gather import Gatherer
 from gov_assets.gate.repair import repair
 from gov_assets.model.errors import GovError
+from gov_assets.model.graph import Graph
 from gov_assets.model.project import Project
 from gov_assets.model.table import TableState
 from gov_assets.rendering.renderer import ManifestRenderer, SqlRenderer
@@ -69,7 +70,7 @@ def gather_facts(
     selected, readers = _selection(workspace, project, select, offline=manifest is not None)
     scope = gatherer.graph.above(selected)
     if Need.SQL in needs:
-        traced = scope if Need.COLUMNS in needs or not manifest else _with_code(project, scope)
+        traced = scope if Need.COLUMNS in needs or not manifest else _with_code(gatherer.graph, scope)
         gatherer.render(traced | readers)
         scope |= gatherer.gather(traced)
         gatherer.trace(readers)
@@ -102,10 +103,10 @@ def _likely_target(workspace: Workspace, project: Project) -> str | None:
         return None
 
 
-def _with_code(project: Project, scope: set[str]) -> set[str]:
+def _with_code(graph: Graph, scope: set[str]) -> set[str]:
     """The part of the scope that can hide a read, which is little of a parsed manifest."""
-    nodes = map(project.nodes.__getitem__, scope)
-    return project.with_ancestors(n.id for n in nodes if n.compiled_sql or n.raw_hooks or n.kind == "source")
+    nodes = map(graph.project.nodes.__getitem__, scope)
+    return graph.project.with_ancestors(n.id for n in nodes if n.compiled_sql or n.raw_hooks or graph.twins(n.id))
 
 
 def _selection(

@@ -70,10 +70,10 @@ class Gate:
             yield self._inspector
             events, findings = self._inspector.take_results()
             self.reporter.add_findings(findings)
-            news = self.reporter.take_events()
+            to_tell = self.reporter.take_events()
         for event in events:
             self._step(event)
-        for each in news:
+        for each in to_tell:
             self._tell(each)
 
     def failing_closed(self, node_id: str) -> AbstractContextManager[None]:

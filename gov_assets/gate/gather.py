@@ -243,7 +243,7 @@ class Gatherer:
             self.dry_run_if_it_works(node.id for node in fixed if node.id in node_ids)
 
     def read_destinations(self, node_ids: Set[str], with_old_tables: bool) -> set[str]:
-        """What decides whether a build would leave a table less protected. Returns the nodes with news."""
+        """What decides whether a build would leave a table less protected. Returns the nodes whose facts changed."""
         warehouse = self.warehouse
         if warehouse is None or not kind_of(self.project.adapter).has_policy_tags:
             return set()

@@ -11,7 +11,7 @@ from gov_assets.warehouses.base import Warehouse
 
 
 class AccessGatherer:
-    """It fills `facts.access`. Each method that reads returns the nodes of which there is news."""
+    """It fills `facts.access`. Each method that reads returns the nodes whose facts have changed."""
 
     def __init__(self, project: Project, facts: Facts, warehouse: Warehouse) -> None:
         self._project = project

@@ -8,6 +8,7 @@ from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node, Project
 from gov_assets.model.readers import DependentView
 from gov_assets.warehouses.kinds import kind_of
+from gov_assets.warehouses.transaction import CANDIDATE
 
 
 class LostViews:
@@ -33,13 +34,17 @@ class LostViews:
                 message = f"A rebuild of {node.label} would drop the view {label}, which is held: {view.why_lost}."
                 remedy = f"correct what holds {label}, so that both are built."
                 yield finding("lost-view", node.id, message, remedy, related=view_id)
-            elif view_id is None and not held and not _is_made_by_hook(view, node):
+            elif view_id is None and not (held or _is_candidate(view) or _is_made_by_hook(view, node)):
                 message = (
                     f"The rebuild of {node.label} drops the view {name}, which is no model of this project: "
                     f"{view.why_lost}. Its definition was:\n{view.definition}"
                 )
                 remedy = "create the view again, or make it a model."
                 yield finding("lost-view", node.id, message, remedy, severity="warn", related=name)
+
+
+def _is_candidate(view: DependentView) -> bool:
+    return view.relation.schema.endswith(CANDIDATE)
 
 
 def _is_made_by_hook(view: DependentView, node: Node) -> bool:

@@ -1,13 +1,12 @@
 """The lineage of one node: what its own table holds, and what its statements put elsewhere."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
 from sqlglot import exp
 
-from gov_assets.lineage.copies import copy_of, exported, is_by_position, unfollowed
 from gov_assets.lineage.deep import with_room
 from gov_assets.lineage.layouts import layout_of, table_row
 from gov_assets.lineage.names import Name
@@ -34,7 +33,7 @@ from gov_assets.lineage.values import (
     merge_by_name,
     sources_of,
 )
-from gov_assets.lineage.writes import target_of, variables_set, written
+from gov_assets.lineage.writes import target_of, updates_on_conflict, variables_set, written
 from gov_assets.model.project import UNKNOWN_WORD
 from gov_assets.model.table import LiveTable
 
@@ -278,3 +277,34 @@ def _named_in(sql: str, rows: list[Row]) -> Sources:
     """The columns that an expression in a snapshot's config mentions."""
     words = set(re.findall(r"\w+", sql.lower()))
     return sources_of(value for row in rows for name, value in row.items() if name.lower() in words)
+
+
+def copy_of(table: str, row: Row, holders: tuple[str, ...] = (), is_by_position: bool = False) -> Copy:
+    numbered = Row([name or f"column {n}" for n, name in enumerate(row.names, 1)], row.values, row.rests)
+    traced = summary("", numbered)
+    fields: dict[str, frozenset[FieldRef]] = dict(traced.inputs)
+    for path, doubts in traced.doubts.items():
+        fields[path] = fields.get(path, frozenset()).union(*(doubt.fields for doubt in doubts))
+    whole = tuple(dict.fromkeys(rest.node for rest in row.rests if rest.node and not rest.known))
+    return Copy(table, fields, holders=holders, is_by_position=is_by_position, starred=whole)
+
+
+def unfollowed(piece: Piece, followed: Iterable[Name], in_sight: Iterable[Value]) -> list[Copy]:
+    """For its writes that were not understood. All that it reads could be in those, and all that the session holds."""
+    tables = [piece.fills[name] for name in sorted(piece.fills.keys() - set(followed))]
+    fields = {"": fields_in(sources_of(in_sight))} if tables else {}
+    return [Copy(table, fields, whole=tuple(sorted(piece.reads))) for table in tables]
+
+
+def is_by_position(statement: exp.Expr) -> bool:
+    is_named = isinstance(statement.this, exp.Schema) or statement.args.get("by_name") or updates_on_conflict(statement)
+    return isinstance(statement, exp.Insert) and bool(statement.expression) and not is_named
+
+
+def exported(statement: exp.Expr) -> exp.Expr | None:
+    """The query, or the table, whose rows a statement writes to a file."""
+    if isinstance(statement, exp.Export):
+        return statement.this  # type: ignore[no-any-return]
+    if isinstance(statement, exp.Copy) and not statement.args.get("kind"):
+        return statement.this if isinstance(statement.this, exp.Query | exp.Table) else None
+    return None

@@ -23,7 +23,7 @@ _SPARE_ENTRIES = 2000
 _ABANDONED_SECONDS = 3600
 
 
-class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class CachedLineage(msgspec.Struct, frozen=True, array_like=True, gc=False):
     lineage: NodeLineage
     # Of its own layout, and of the layout of each node that it reads.
     digest: bytes
@@ -31,7 +31,7 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     lookups: tuple[tuple[Name, tuple[str, ...]], ...]
 
 
-_decode_entry = msgspec.msgpack.Decoder(Entry).decode
+_decode_entry = msgspec.msgpack.Decoder(CachedLineage).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -46,7 +46,7 @@ class Cache:
         self.used: dict[bytes, msgspec.Raw] = {}
         self.has_changed = False
 
-    def get(self, key: bytes) -> Entry | None:
+    def get(self, key: bytes) -> CachedLineage | None:
         raw = self.stored.pop(key, None)
         if raw is None:
             return None
@@ -57,7 +57,7 @@ class Cache:
         self.used[key] = raw
         return entry
 
-    def put(self, key: bytes, entry: Entry) -> None:
+    def put(self, key: bytes, entry: CachedLineage) -> None:
         if self.folder:
             self.stored.pop(key, None)
             self.used[key] = msgspec.Raw(_encode(entry))

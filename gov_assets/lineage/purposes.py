@@ -90,10 +90,6 @@ def purpose_of(statement: str, node: Node, dialect: str) -> Purpose:
     return Purpose.DESCRIBES if names_own and not writes else Purpose.WRITES_ELSEWHERE
 
 
-def may_change_table(sql: str, node: Node, dialect: str) -> bool:
-    return any(purpose_of(each, node, dialect) in (Purpose.CHANGES, Purpose.CALLS) for each in split(sql, dialect))
-
-
 def is_on_own_table(write: Write, node: Node) -> bool:
     return _is_own(write.table.parts, node)
 

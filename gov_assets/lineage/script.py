@@ -22,9 +22,18 @@ from gov_assets.lineage.pasted import code_of
 from gov_assets.lineage.python_code import mentions_in_python
 from gov_assets.lineage.reads import mention_of, table_reads
 from gov_assets.lineage.result import HiddenRead, OtherTable
-from gov_assets.lineage.text import EPHEMERAL_PREFIX, Mention, is_name, mentions, mentions_in_template, name_parts
+from gov_assets.lineage.text import (
+    EPHEMERAL_PREFIX,
+    Mention,
+    Token,
+    is_name,
+    mentions,
+    mentions_in_template,
+    name_parts,
+    tokens,
+    unquoted,
+)
 from gov_assets.lineage.values import Unsupported
-from gov_assets.lineage.variables import SessionVariables
 from gov_assets.model.project import UNDECLARED_WORD, UNKNOWN_WORD, Node, Project
 
 _DEFINES_FUNCTION = re.compile(r"\bcreate\s+(\w+\s+){0,4}(function|macro)\b", re.IGNORECASE)
@@ -254,3 +263,38 @@ def _only_looks(statement: exp.Expr) -> bool:
 def _renderings(node: Node) -> list[str]:
     first = node.raw_sql if node.language == "python" and node.compiled_sql is None else node.compiled_sql
     return list(dict.fromkeys(sql for sql in (first, *node.branch_sql) if sql is not None))
+
+
+class SessionVariables:
+    """Takes the statements of one node in the order in which they are sent."""
+
+    def __init__(self, dialect: str) -> None:
+        self._dialect = dialect
+        # Only those that are set to a name outright.
+        self._values: dict[str, str] = {}
+
+    def filled_in(self, sql: str) -> str:
+        """The SQL with the name itself in place of `identifier()` or `table()` around a known variable."""
+        if self._dialect != "snowflake" or not (self._values or "set" in sql.lower()):
+            return sql
+        found = tokens(sql, self._dialect)
+        words = [*(token.text.lower() for token in found), ";", ";"]
+        pieces, done = [], 0
+        for position, word in enumerate(words[: len(found)]):
+            if word in ("set", "unset") and words[position - 1] == ";":
+                self._assign(found[position + 1 : words.index(";", position)])
+            elif word in self._values and words[position - 2] in ("identifier", "table") and words[position + 1] == ")":
+                pieces += [sql[done : found[position - 2].start], self._values[word]]
+                done = found[position + 1].end
+        return "".join([*pieces, sql[done:]])
+
+    def _assign(self, statement: list[Token]) -> None:
+        """`t = 'a'` or `(t, u) = ('a', 'b')`."""
+        words = [token for token in statement if token.text not in ("(", ")", ",")]
+        split = next((position for position, token in enumerate(words) if token.text == "="), len(words))
+        names, values = [f"${token.text.lower()}" for token in words[:split]], words[split + 1 :]
+        for name in names:
+            self._values.pop(name, None)
+        if len(names) == len(values):
+            texts = {name: unquoted(v.text) for name, v in zip(names, values, strict=True) if v.kind == "string"}
+            self._values |= {name: text for name, text in texts.items() if is_name(text, self._dialect)}

@@ -11,7 +11,7 @@ from types import MappingProxyType
 import msgspec
 from msgspec.structs import replace
 
-from gov_assets.lineage.cache import Cache, Entry, digest
+from gov_assets.lineage.cache import Cache, CachedLineage, digest
 from gov_assets.lineage.ephemerals import borrowed_sql, injected
 from gov_assets.lineage.layouts import layout_of, table_row
 from gov_assets.lineage.names import Name, TableIndex
@@ -92,9 +92,9 @@ class Tracer:
         self.twins = sources_with_shared_tags(project, mark_keys)
         self.round = 1
         self.parses = 0
-        self.done: dict[str, Entry] = {}
-        self.earlier: dict[str, Entry] = {}
-        self.assumed: dict[str, Entry] = {}
+        self.done: dict[str, CachedLineage] = {}
+        self.earlier: dict[str, CachedLineage] = {}
+        self.assumed: dict[str, CachedLineage] = {}
         self.rows: dict[str, Row] = {}
         self.keys: dict[str, bytes] = {}
         self.met_cycle = False
@@ -164,7 +164,9 @@ class Tracer:
         return msgspec.msgpack.encode((entries, keys, bool(self.assumed)))
 
     def _take_share(self, packed: bytes) -> None:
-        entries, keys, met_cycle = msgspec.msgpack.decode(packed, type=tuple[dict[str, Entry], dict[str, bytes], bool])
+        entries, keys, met_cycle = msgspec.msgpack.decode(
+            packed, type=tuple[dict[str, CachedLineage], dict[str, bytes], bool]
+        )
         self.met_cycle |= met_cycle
         self.done |= entries
         for node_id, key in keys.items():
@@ -178,7 +180,7 @@ class Tracer:
         yield node.parents
         node = with_marks_as_tags(self.twins.get(node.id, node), self.mark_keys)
         if node.kind not in BUILT_KINDS and node.kind != "source" and not self._may_hide_reads(node):
-            self.done[node.id] = Entry(NodeLineage(reads=node.parents), _NO_COLUMNS, (), ())
+            self.done[node.id] = CachedLineage(NodeLineage(reads=node.parents), _NO_COLUMNS, (), ())
             return
         if node.is_ephemeral and node.compiled_sql is None and node.language == "sql":
             node = replace(node, compiled_sql=borrowed_sql(node, self.project))
@@ -228,7 +230,7 @@ class Tracer:
             )
         )
 
-    def _candidates(self, node: Node, key: bytes) -> Iterator[Entry]:
+    def _candidates(self, node: Node, key: bytes) -> Iterator[CachedLineage]:
         if node.id in self.earlier:
             yield self.earlier[node.id]
         entry = self.cache.get(key)
@@ -275,7 +277,9 @@ class Tracer:
         self._finish(node, lineage, script.lookups.items())
 
     def _finish(self, node: Node, lineage: NodeLineage, lookups: Iterable[tuple[Name, tuple[str, ...]]] = ()) -> None:
-        self.done[node.id] = Entry(lineage, digest(lineage.layout), self._upstream(lineage.reads), tuple(lookups))
+        self.done[node.id] = CachedLineage(
+            lineage, digest(lineage.layout), self._upstream(lineage.reads), tuple(lookups)
+        )
 
     def _live(self, node: Node) -> LiveTable | None:
         table = self.tables.get(node.id)
@@ -284,13 +288,15 @@ class Tracer:
     def _upstream(self, reads: Iterable[str]) -> tuple[bytes, ...]:
         return tuple([self._entry(node_id).digest for node_id in reads])
 
-    def _entry(self, node_id: str) -> Entry:
+    def _entry(self, node_id: str) -> CachedLineage:
         if node_id in self.done:
             return self.done[node_id]
         if node_id not in self.assumed:
             node = self.project.nodes[node_id]
             layout = layout_of(own_row(node, self._live(node), self.project.adapter))
-            self.assumed[node_id] = self.earlier.get(node_id) or Entry(NodeLineage(layout), digest(layout), (), ())
+            self.assumed[node_id] = self.earlier.get(node_id) or CachedLineage(
+                NodeLineage(layout), digest(layout), (), ()
+            )
         return self.assumed[node_id]
 
     def _row(self, node_id: str) -> Row:

@@ -5,13 +5,19 @@ from collections.abc import Mapping
 from datetime import date
 from typing import Literal
 
-from gov_assets.model.access_config import AccessConfig
 from gov_assets.model.alert_config import AlertsConfig
 from gov_assets.model.errors import suggestion
 from gov_assets.model.metadata_config import MetadataConfig
 from gov_assets.model.section import Section
 
 _CRON = re.compile(r"@\w+|\S+(\s+\S+){4}")
+
+
+class AccessConfig(Section, frozen=True):
+    # Who may read everything.
+    always: tuple[str, ...] = ()
+    # Who may read the columns with a tag or a mark, by its name.
+    tags: Mapping[str, tuple[str, ...]] = {}
 
 
 class AuthorizationConfig(Section, frozen=True):

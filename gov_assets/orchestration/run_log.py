@@ -22,9 +22,9 @@ def record_report(context: OpExecutionContext, report: RunReport) -> None:
     _record(context, "Recorded the governance report.", _REPORT, report)
 
 
-def record_progress(context: OpExecutionContext, news: RunReport) -> None:
+def record_progress(context: OpExecutionContext, found: RunReport) -> None:
     """What has just been found. These pieces stand in for the report of a step that is killed."""
-    _record(context, "Recorded new findings.", _PROGRESS, news)
+    _record(context, "Recorded new findings.", _PROGRESS, found)
 
 
 def _record(context: OpExecutionContext, message: str, key: str, report: RunReport) -> None:

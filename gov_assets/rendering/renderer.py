@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from gov_assets.model.project import Node, Project, Rendered
 
 if TYPE_CHECKING:
-    from gov_assets.dbt.render import Renderer
+    from gov_assets.dbt.render import PlainJinja
 
 
 class SqlRenderer(Protocol):
@@ -25,10 +25,10 @@ class ManifestRenderer:
         self._variables = variables
 
     @cached_property
-    def _jinja(self) -> Renderer:
-        from gov_assets.dbt.render import Renderer
+    def _jinja(self) -> PlainJinja:
+        from gov_assets.dbt.render import PlainJinja
 
-        return Renderer(self._project, None, self._variables)
+        return PlainJinja(self._project, None, self._variables)
 
     def render(self, nodes: Sequence[Node]) -> Iterable[tuple[str, Rendered]]:
         return ((node.id, self._jinja.extras(node)) for node in nodes if has_extras(node))

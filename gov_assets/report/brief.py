@@ -5,9 +5,8 @@ from collections import Counter
 from gov_assets.model.finding import IN_BASELINE, Report
 from gov_assets.model.project import Project
 from gov_assets.model.wording import count, few
-from gov_assets.report.entries import for_people
 from gov_assets.report.text import describe, inert
-from gov_assets.report.wording import one_line
+from gov_assets.report.wording import for_people, one_line
 
 _MOST_WARNINGS = 5
 _MOST_NAMES = 10

@@ -5,7 +5,7 @@ from importlib import import_module
 import msgspec
 
 from gov_assets.model.finding import Report
-from gov_assets.report.entries import for_people
+from gov_assets.report.wording import for_people
 
 FORMATS = ("text", "json", "sarif", "github", "markdown")
 

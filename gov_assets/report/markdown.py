@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from gov_assets.model.finding import Finding, Report, Waived
-from gov_assets.report.entries import entries
-from gov_assets.report.wording import one_line, place, skipped_sentence, totals, waived_because
+from gov_assets.report.wording import entries, one_line, place, skipped_sentence, totals, waived_because
 
 # GitHub cuts a summary at 1 MiB, and a comment at 65,536 characters.
 _MAX_ROWS = 100

@@ -18,7 +18,7 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
-class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+class _KnownFault(msgspec.Struct, forbid_unknown_fields=True):
     code: str
     node: str
     column: str | None = None
@@ -26,7 +26,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _File(_Versioned):
-    entries: list[_Entry]
+    entries: list[_KnownFault]
 
 
 def read_baseline(path: Path) -> Baseline:

@@ -12,6 +12,8 @@ from gov_assets.model.project import Relation
 from gov_assets.model.readers import DependentView
 from gov_assets.warehouses.names import quoted
 
+# Ends the name of each schema in which new tables are tested and rejected rows are kept.
+CANDIDATE = "__candidate"
 # PostgreSQL cuts a longer name without a word.
 _NAME_BYTES = 63
 
@@ -111,6 +113,14 @@ class Transaction(ABC):
         """Whether the warehouse knows of an uncommitted write to the table, as by a function that a query called."""
         return False
 
+    def may_call_change(self, sql: str, live: Relation) -> bool:
+        """Whether the procedure or function that the statement calls looks as if it changed the table."""
+        return False
+
+    def row_changes(self, live: Relation) -> object:
+        """A value that differs once this transaction has changed more rows of the table."""
+        return None
+
     def start_tests(self) -> None:  # noqa: B027
         """Call it once before `end_test`."""
 
@@ -173,7 +183,7 @@ class Transaction(ABC):
 
 
 def candidate_of(live: Relation) -> Relation:
-    return live._replace(schema=with_suffix(live.schema, "__candidate"))
+    return live._replace(schema=with_suffix(live.schema, CANDIDATE))
 
 
 def with_suffix(name: str, suffix: str) -> str:

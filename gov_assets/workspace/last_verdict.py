@@ -9,7 +9,6 @@ from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
-from gov_assets.dbt.fingerprint import project_files
 from gov_assets.dbt.locate import git_root
 from gov_assets.dbt.manifest import MANIFEST, MAX_MANIFEST_BYTES
 from gov_assets.dbt.profile import PROFILES_FILE, find_profiles_dir
@@ -60,6 +59,8 @@ class LastVerdict:
         return digest.hexdigest()[:32]
 
     def _inputs(self) -> Iterator[Path]:
+        from gov_assets.dbt.fingerprint import project_files
+
         workspace = self._workspace
         yield from (*self._given, workspace.baseline_path, *filter(None, [workspace.config_path]))
         if state := workspace.state_path:

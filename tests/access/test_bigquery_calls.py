@@ -18,7 +18,6 @@ from gov_assets.model.config import Config
 from gov_assets.model.project import Relation
 from gov_assets.model.readers import Authorized, TagAccess
 from gov_assets.rendering.renderer import ManifestRenderer
-from gov_assets.warehouses.bigquery import pacing
 from gov_assets.warehouses.bigquery.api import BigQueryApi
 from gov_assets.warehouses.bigquery.tables import BigQueryWarehouse
 from gov_assets.warehouses.bigquery.taxonomies import EMULATOR_VARIABLE
@@ -98,7 +97,7 @@ class Service:
 
 @pytest.fixture
 def serving(monkeypatch):
-    monkeypatch.setattr(pacing, "time", clock := Clock())
+    monkeypatch.setattr("gov_assets.warehouses.bigquery.calls.time", clock := Clock())
     return lambda *nodes: Service(nodes, clock)
 
 

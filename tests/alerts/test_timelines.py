@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gov_assets.alerts import memory, outbox
+from gov_assets.alerts import memory
 from gov_assets.alerts.memory import STATE_VERSION, Memory, State
 from gov_assets.alerts.packing import pack, unpack
 from gov_assets.alerts.routing import find_receiver
@@ -148,8 +148,8 @@ def test_a_first_receiver_hears_what_had_only_been_logged():
 
 
 def test_a_long_outage_ends_in_a_digest_and_the_state_stays_bounded(monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_MESSAGES", 5)
-    monkeypatch.setattr(outbox, "MAX_NOTICES", 20)
+    monkeypatch.setattr(memory, "MAX_MESSAGES", 5)
+    monkeypatch.setattr(memory, "MAX_NOTICES", 20)
     monkeypatch.setattr(memory, "MAX_FAULTS", 10)
     monkeypatch.setattr(memory, "MAX_RUNS", 8)
     time = Timeline()

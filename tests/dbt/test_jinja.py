@@ -4,7 +4,7 @@ import pytest
 
 from gov_assets.dbt.introspection import data_dependent
 from gov_assets.dbt.profile import Target
-from gov_assets.dbt.render import Renderer
+from gov_assets.dbt.render import PlainJinja
 from gov_assets.model.project import Macro
 from tests.support.factories import model, project, source
 
@@ -29,7 +29,7 @@ def graph(code, *others, macros=MACROS):
 
 
 def renderer(built):
-    return Renderer(built, Target("dev", "bigquery", {"dataset": "ds", "token": "secret"}), {})
+    return PlainJinja(built, Target("dev", "bigquery", {"dataset": "ds", "token": "secret"}), {})
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,9 @@ FILES = models(
         select {{ v }} as v
     """,
     truncating="{% do run_query('truncate raw.stage') if execute %} select count(*) as n from raw.stage",
-    logging="""{{ config(post_hook="{% do run_query('select raw.log_event(); commit') if execute %}") }} select 1 as id""",
+    logging="""
+            {{ config(post_hook="{% do run_query('select raw.log_event(); commit') if execute %}") }} select 1 as id
+        """,
     appending="""
         {{ config(materialized='incremental') }} {% do var('cols').append('x') if execute %}
         {% do graph.nodes[model.unique_id].tags.append('x') if execute %}

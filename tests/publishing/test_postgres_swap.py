@@ -38,7 +38,8 @@ BEFORE = """
     alter default privileges for role {builder} grant select on tables to {analyst};
     alter default privileges for role {builder} grant usage on schemas to {analyst};
     set role {builder};
-    create table shop.viewed as select 1 as id, 'old'::varchar(5) as email; alter table shop.viewed alter email type text;
+    create table shop.viewed as select 1 as id, 'old'::varchar(5) as email;
+    alter table shop.viewed alter email type text;
     create table shop.growing as select 1 as id, 'old'::varchar(5) as email;
     {copies}
     create view public.options with (security_barrier, security_invoker) as select id, '100%' as "O'k" from shop.viewed;
@@ -179,6 +180,37 @@ def test_a_profile_with_autocommit_publishes_in_one_transaction_too(tmp_path, po
     shop.sql("update raw.orders set id = null")
 
     assert (shop.build().statuses["not_null_orders_id"], shop.rows("shop.orders")) == ("fail", [(1,)])
+
+
+def test_a_procedure_runs_before_the_tests_if_it_names_the_table_and_is_followed_by_them_if_it_changes_it(
+    tmp_path, postgres_server
+):
+    def calling(hook, id="null"):
+        return f"{{{{ config(post_hook={hook}) }}}} select * from (values (1), ({id})) as given (id)"
+
+    files = models(
+        cleaned=calling("'call raw.tidy()'"),
+        spoilt=calling("'call raw.do_it()'", 2),
+        committing=calling("after_commit('call raw.log_it()')", 2),
+        silent=calling("['select raw.count_it()', after_commit('call raw.log_it()')]"),
+    )
+    shop = Shop(
+        tmp_path, files | {"models/t.yml": with_tests("cleaned", "spoilt", "committing", "silent")}, postgres_server
+    )
+    shop.sql("""
+        create table raw.log (n int); create sequence raw.calls;
+        create procedure raw.tidy() language plpgsql as $$ begin delete from shop.cleaned where id is null; end $$;
+        create procedure raw.do_it() language plpgsql as
+          $$ begin execute 'update shop.sp' || 'oilt set id = null'; end $$;
+        create procedure raw.log_it() language plpgsql as $$ begin insert into raw.log values (1); commit; end $$;
+        create function raw.count_it() returns bigint language sql as $$ select nextval('raw.calls') $$
+    """)
+
+    shop.build()
+
+    live = {name: rows for name, rows in shop.everything().items() if not name.startswith("shop__")}
+    assert live == {"shop.cleaned": [(1,)], "shop.committing": [(1,), (2,)], "raw.log": [(1,)]}
+    assert shop.sql("select is_called from raw.calls") == [(False,)]
 
 
 def test_one_more_row_in_a_tested_table_of_two_million_writes_little_wal(tmp_path):

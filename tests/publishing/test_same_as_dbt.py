@@ -17,7 +17,8 @@ PEOPLE = "select id, team, day from {{ ref('people') }}"
 STRATEGIES = {name.replace("+", "_"): name for name in ("append", "delete+insert", "merge", "microbatch")}
 YESTERDAY = date.today() - timedelta(1)
 INCREMENTAL = """
-    {{{{ config(materialized='incremental', incremental_strategy='{}', unique_key='id', on_schema_change='append_new_columns',
+    {{{{ config(materialized='incremental', incremental_strategy='{}', unique_key='id',
+      on_schema_change='append_new_columns',
       event_time='day', batch_size='day', begin='{}', indexes=[{{'columns': ['team']}}],
       pre_hook=before_begin("{{{{ note('before') }}}}"), post_hook="{{{{ note('after') }}}}") }}}}
     select id, team, day {{% if is_incremental() %}}, 1 as added {{% endif %}} from {{{{ ref('people') }}}}
@@ -35,7 +36,8 @@ FILES = models(
     viewed="{{ config(materialized='view', post_hook=\"{{ note('view') }}\") }} select * from {{ ref('contracted') }}",
     pivoted="""
         {% set teams = run_query('select distinct team from ' ~ ref('viewed') ~ ' order by 1') if execute else [] %}
-        select id, '{{ this }}'::text as name {% for row in teams %}, team = '{{ row[0] }}' as is_{{ row[0] }} {% endfor %}
+        select id, '{{ this }}'::text as name
+          {% for row in teams %}, team = '{{ row[0] }}' as is_{{ row[0] }} {% endfor %}
         from {{ ref('viewed') }}
     """,
     stored="{{ config(materialized='materialized_view') }} select id from {{ ref('pivoted') }}",
@@ -48,12 +50,20 @@ FILES = models(
         select id, team from {{ ref('merge') }} {% endsnapshot %}
     """,
     "models/tests.yml": with_tests(*STRATEGIES, "hooked", "viewed", "pivoted", store_failures=True),
+    "tests/has_its_columns.sql": """
+        select 1 where {{ adapter.get_columns_in_relation(ref('viewed')) | length }} <> 2
+    """,
+    "tests/is_in_the_catalog.sql": """
+        select 1 from {{ ref('pivoted') }} where not exists (
+          select from information_schema.columns where table_schema = 'shop' and table_name = 'pivoted')
+    """,
     "models/contracted.yml": """
         models:
           - name: contracted
             description: Who's in which team of shop.contracted.
             columns:
-              - {name: id, data_type: int, description: The key., constraints: [{type: primary_key}], data_tests: [unique]}
+              - {name: id, data_type: int, description: The key., constraints: [{type: primary_key}],
+                 data_tests: [unique]}
               - {name: team, data_type: text, constraints: [{type: check, expression: "team <> ''"}]}
     """,
 }
@@ -81,7 +91,8 @@ def test_tables_rows_grants_indexes_comments_and_side_effects_are_the_same(tmp_p
         shop = Shop(tmp_path / program, FILES, postgres_server, models=config)
         shop.sql("" if seen else f"create role {reader}; create role {by_default}")
         shop.sql(f"""
-            alter default privileges in schema shop grant select on tables to {by_default}; create table raw.log (entry text);
+            alter default privileges in schema shop grant select on tables to {by_default};
+            create table raw.log (entry text);
             create procedure raw.touch(name text) language plpgsql as
               $$ begin execute format('update %s set id = id + 10', name); end $$
         """)

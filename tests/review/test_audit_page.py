@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from gov_assets.model.access_config import AccessConfig
+from gov_assets.model.config import AccessConfig
 from gov_assets.model.project import Freshness, TestSettings
 from gov_assets.model.table import Measurement
 from gov_assets.review.audit.page import as_html

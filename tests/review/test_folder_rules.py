@@ -7,9 +7,9 @@ from gov_assets.checks.authorization.patterns import Pattern
 from gov_assets.dbt.layers import Layers
 from gov_assets.model.config import AuthorizationConfig, Config
 from gov_assets.model.project import TestSettings
+from gov_assets.review.adopt.baseline import prune_rules
 from gov_assets.review.adopt.by_folder import adopt_by_folder
 from gov_assets.review.adopt.new_rules import plan_rules, write_rules
-from gov_assets.review.adopt.pruning import prune_rules
 from gov_assets.review.adopt.renaming import Renaming
 from gov_assets.review.rules.folders import ALL_BELOW, OWN_FILES, folders_of, path_pattern
 from gov_assets.review.rules.readers import Readers

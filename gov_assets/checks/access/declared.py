@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Set
 from functools import cached_property
 
 from gov_assets.checks.policy_tags.ranking import identity
-from gov_assets.model.access_config import AccessConfig
-from gov_assets.model.config import Config
+from gov_assets.model.config import AccessConfig, Config
 from gov_assets.model.project import Node, Project, Relation, reachable
 from gov_assets.model.readers import Grant, Readers
 from gov_assets.model.tags import mark_key, mark_value, tag_label

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gov_assets.checks.access.hooks import statements_after
+from gov_assets.checks.access.exposure import statements_after
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node
 from gov_assets.model.readers import Protections

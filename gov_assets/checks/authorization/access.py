@@ -42,7 +42,10 @@ class Rule(NamedTuple):
         return [name for name, p in self.patterns.items() if not any(map(p.matches, reader_values(reader, name)))]
 
     def admits(self, reader: Node) -> bool:
-        return not self.shape_problem and not self.failed_properties(reader)
+        for name, pattern in self.patterns.items():
+            if not any(map(pattern.matches, reader_values(reader, name))):
+                return False
+        return not self.shape_problem
 
     def __str__(self) -> str:
         return "{" + ", ".join(f"{name}: {pattern.text}" for name, pattern in self.patterns.items()) + "}"
@@ -86,6 +89,7 @@ class Authorizer:
         self._allows_by_default = config.authorization.default == "allow"
         self._allows_packages = config.authorization.packages == "allow"
         self._policies: dict[str, Policy] = {}
+        self._by_object: dict[int, tuple[Policy, Any]] = {}
         self._patterns: dict[str, Pattern] = {}
 
     def policy(self, node: Node) -> Policy:
@@ -96,10 +100,13 @@ class Authorizer:
 
     def policy_of(self, declared: Any) -> Policy:
         """From a value of `meta.authorize`."""
-        key = repr(declared)
-        if key not in self._policies:
-            self._policies[key] = self._parse(declared)
-        return self._policies[key]
+        if id(declared) not in self._by_object:
+            key = repr(declared)
+            if key not in self._policies:
+                self._policies[key] = self._parse(declared)
+            # The value is kept too, so that no other object gets its id.
+            self._by_object[id(declared)] = self._policies[key], declared
+        return self._by_object[id(declared)][0]
 
     def is_protected(self, node: Node) -> bool:
         return node.kind in READABLE_KINDS and not self.policy(node).is_open

@@ -85,6 +85,8 @@ class _Reads:
         if target.kind not in READABLE_KINDS:
             return None
         is_excluded = reader.kind in self.authorizer.excluded_kinds
+        if not (is_excluded or read.hidden) and self.admits(reader, target):
+            return None
         is_stored = read.named.id in self.lineage.of(reader.id).stored_reads
         if is_excluded and not is_stored and not self.lands_in_failures(reader, read):
             return None

@@ -35,7 +35,7 @@ class Audit:
         self.results: dict[str, Any] = {}
         # Where the whole new table stands.
         self.table = self._live
-        self.is_running = self.is_current = self.has_given_up = False
+        self.is_running = self.is_current = self.has_given_up = self.has_test_committed = False
         # The starts of the batches that dbt has begun, and where the rejected rows were kept.
         self.batches: list[str] = []
         self.where_rows_are = ""
@@ -66,11 +66,11 @@ class Audit:
         self._is_whole_table |= not is_temporary
         self._made.append(Relation(relation.database or "", relation.schema or "", relation.identifier))
 
-    def note_statement(self, sql: str, is_outward: bool, may_change: bool) -> None:
+    def note_statement(self, sql: str, is_outward: bool, changes_table: bool) -> None:
         self._has_outward_writes |= is_outward
-        self.is_current &= not may_change
+        self.is_current &= not changes_table
         # Before dbt has compiled the model, a statement comes from the model's own Jinja.
-        if self._node.compiled_sql is None and not may_change:
+        if self._node.compiled_sql is None and not changes_table:
             self._reads_itself |= reads_own_table(sql, self._node, self._kind.adapter)
 
     def give_up(self) -> None:
@@ -90,8 +90,10 @@ class Audit:
             self.is_running = True
             try:
                 for test_id in tests:
+                    self.has_test_committed = False
                     self.results[test_id] = self._session.run_test(test_id, self._node_id)
-                    if not (is_open := transaction.end_test(keeps_writes=self._stores_failures(test_id))):
+                    # As under dbt, a test's writes last only if it commits them.
+                    if not (is_open := transaction.end_test(keeps_writes=self.has_test_committed)):
                         break
             finally:
                 self.is_running = False

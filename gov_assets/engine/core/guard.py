@@ -206,10 +206,10 @@ class StatementGuard:
                 gate.learn(node.id, Rendered(sql=sql))
             else:
                 # The first batch of a microbatch model does not know of the post-hooks, which belong to the last.
-                rendered, changing_hooks = self._renderer.look_ahead(node, None if has_batches else dbt_node)
+                rendered, post_hooks = self._renderer.look_ahead(node, None if has_batches else dbt_node)
                 gate.learn(node.id, rendered if has_batches else replace(rendered, sql=sql))
                 if self.publication and not node.test:
-                    self.publication.changing_hooks = changing_hooks
+                    self.publication.post_hooks = post_hooks
         self._raise_if_held(node.id, Phase.COMPILING if has_batches else Phase.WRITING)
         if sql and node.is_buildable and not sent.has_own_sql:
             with gate.failing_closed(node.id):

@@ -9,7 +9,7 @@ dbt's own materializations fill `<model>__dbt_tmp`, rename it into place, run th
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -53,8 +53,8 @@ class Publication:
     ) -> None:
         self.node = node
         self.audit = audit
-        # The post-hooks that may change the table, as they are written.
-        self.changing_hooks: Set[str] = frozenset()
+        # What each post-hook would send, by the hook as it is written. None where that could not be told.
+        self.post_hooks: Mapping[str, Sequence[str] | None] = {}
         self.is_holding = self.is_published = False
         # A hook has changed the table after the commit, although its rendering ahead did not show that.
         self.has_changed_since = False
@@ -111,7 +111,7 @@ class Publication:
     def add_to_context(self, context: dict[str, Any]) -> None:
         """Puts a hook of the gate's own between the post-hooks. It renders to nothing, and tells how far they are."""
         given = sorted(context["post_hooks"], key=lambda hook: not hook["transaction"])
-        hooks = [_Hook(hook["transaction"], hook["sql"] in self.changing_hooks) for hook in given]
+        hooks = [_Hook(hook["transaction"], self._may_change_rows(hook)) for hook in given]
 
         def reach(position: int) -> str:
             self._hooks_ahead = hooks[position:]
@@ -129,6 +129,17 @@ class Publication:
             return create_table_as(temporary, relation, *arguments, **keywords)
 
         context["create_table_as"] = noting
+
+    def _may_change_rows(self, hook: Mapping[str, Any]) -> bool:
+        """A call in a hook with `transaction: false` runs after the commit, since a procedure may commit itself."""
+        sent = self.post_hooks.get(hook["sql"])
+        return sent is None or any(
+            purpose is Purpose.CHANGES
+            or (purpose is Purpose.CALLS and hook["transaction"] and self._transaction.may_call_change(sql, self._live))
+            for script in sent
+            for sql in split(script, self._dialect)
+            for purpose in [purpose_of(sql, self.node, self._dialect)]
+        )
 
     def call(self, method: str, send: partial[Any]) -> Any:
         """One of the adapter's methods."""
@@ -161,7 +172,7 @@ class Publication:
             if self.audit.tests or not self._is_last_batch:
                 self._candidate = self.audit.table = candidate_of(self._live)
                 self._transaction.move(built, self._candidate)
-                self._old_views = self._transaction.dependent_names(self._live) if self.changing_hooks else frozenset()
+                self._old_views = self._transaction.dependent_names(self._live) if self.post_hooks else frozenset()
             else:
                 self._transaction.swap(built, self._live)
         else:
@@ -173,7 +184,8 @@ class Publication:
         if self._is_rolled_back:
             raise Refusal("Its transaction has been rolled back.")
         purposes = self._purposes(sql, running)
-        if purposes.isdisjoint(_SENT_ALONE) and not self._has_export:
+        is_mixed = Purpose.CALLS in purposes and self._hooks_ahead is not None
+        if purposes.isdisjoint(_SENT_ALONE) and not (self._has_export or is_mixed):
             return self._send(sql, purposes, send)
         return [self._send(each, self._purposes(each, running), send) for each in split(sql, self._dialect) or [sql]][
             -1
@@ -199,7 +211,13 @@ class Publication:
             self._before_writing(sql, purposes)
         if is_post_hook and "view" in sql.lower():
             self._make_room_for_views(sql)
-        return send(self._redirected(sql, purposes))
+        sql = self._redirected(sql, purposes)
+        if not (is_post_hook and Purpose.CALLS in purposes and self.audit.is_current) or self.is_published:
+            return send(sql)
+        # The tests have run already, and have to run again if the call turns out to change the table.
+        before, result = self._transaction.row_changes(self._live), send(sql)
+        self.audit.is_current = before == self._transaction.row_changes(self._live)
+        return result
 
     def _control(self, purpose: Purpose) -> None:
         if purpose is Purpose.BEGINS:
@@ -213,7 +231,11 @@ class Publication:
         """An export waits for the commit. So does each outward statement after it, to keep their order."""
         if Purpose.MAINTAINS in purposes:
             return self.is_holding or self._transaction.has_written(self._live)
-        self._has_export |= is_post_hook and Purpose.EXPORTS in purposes and not self.audit.has_given_up
+        is_after_commit = bool(self._hooks_ahead) and not any(
+            hook.is_in_transaction for hook in self._hooks_ahead or ()
+        )
+        is_export = Purpose.EXPORTS in purposes or (Purpose.CALLS in purposes and is_after_commit)
+        self._has_export |= is_post_hook and is_export and not self.audit.has_given_up
         return self._has_export and is_post_hook and bool(purposes & {Purpose.EXPORTS, *_OUTWARD})
 
     def _before_writing(self, sql: str, purposes: Set[Purpose]) -> None:
@@ -224,7 +246,7 @@ class Publication:
         if Purpose.CHANGES in purposes and "cascade" in sql.lower() and not self._candidate:
             self._transaction.note_dependents(self._live)
         self._hooks_name_policies |= bool(purposes & _MAY_CHANGE) and "policy" in sql.lower()
-        self.audit.note_statement(sql, is_outward=bool(purposes & _OUTWARD), may_change=bool(purposes & _MAY_CHANGE))
+        self.audit.note_statement(sql, is_outward=bool(purposes & _OUTWARD), changes_table=Purpose.CHANGES in purposes)
 
     def _export_untested(self) -> None:
         """The export has to see the rows as they are now, and the tests have to see them after this change."""
@@ -253,7 +275,7 @@ class Publication:
 
     def _redirected(self, sql: str, purposes: Set[Purpose]) -> str:
         """A statement that cannot be pointed at the candidate needs the swap first. Readers then wait for the tests."""
-        if self._candidate is None:
+        if self._candidate is None or f"'{self._candidate.schema}'" in sql:
             return sql
         own = (write for write in writes_of(sql, self._dialect) if is_on_own_table(write, self.node))
         renames = any(write.renamed_from for write in own)
@@ -277,7 +299,7 @@ class Publication:
         if self.is_published:
             self._transaction.commit()
         elif self._is_rolled_back or self.audit.is_running:
-            return
+            self.audit.has_test_committed = True
         elif not self.is_holding and not self._transaction.has_written(self._live):
             # So far it holds only what plain dbt would have kept, whatever became of the model.
             self._transaction.commit()

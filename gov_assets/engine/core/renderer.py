@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gov_assets.checks.facts import Facts
-from gov_assets.dbt.render import Renderer
+from gov_assets.dbt.render import PlainJinja
 from gov_assets.engine.core import offline
 from gov_assets.engine.core.project_tables import ProjectTables
 from gov_assets.engine.core.read_only import ConnectedRehearsal, OnlyReading
@@ -18,7 +18,6 @@ from gov_assets.engine.core.rehearsal import Rehearsal
 from gov_assets.engine.core.session import Session
 from gov_assets.gate.gather import Gatherer
 from gov_assets.gate.judge import Judge
-from gov_assets.lineage.purposes import may_change_table
 from gov_assets.lineage.result import Lineage, NodeLineage
 from gov_assets.lineage.script import Script
 from gov_assets.lineage.statements import names_others
@@ -67,25 +66,21 @@ class DbtRenderer:
             is_selected = node_id in (self._selected or ())
             yield node_id, self.look_ahead(by_id[node_id])[0] if is_selected else self._cached(by_id[node_id])
 
-    def look_ahead(self, node: Node, compiled: Any = None) -> tuple[Rendered, set[str]]:
+    def look_ahead(self, node: Node, compiled: Any = None) -> tuple[Rendered, Mapping[str, Sequence[str] | None]]:
         """What is certain about a node that this run builds. The rest is judged when dbt sends it.
 
-        Also returns the post-hooks that may change its table. With the node as dbt has `compiled` it, only its hooks
-        and its other branches are rendered.
+        Also returns what each post-hook would send, or None for a hook that needs the warehouse. With the node as dbt
+        has `compiled` it, only its hooks and its other branches are rendered.
         """
         if compiled and not node.raw_hooks and node.materialized != "incremental":
-            return Rendered(), set()
+            return Rendered(), {}
         rehearsal = Rehearsal(self._session)
         if compiled:
             rendered = rehearsal.companions(compiled, getattr(compiled, "compiled_code", None))
         else:
             rendered = rehearsal.everything(self._session.dbt_node(node.id))
-        changing = {
-            hook
-            for hook, statements in rehearsal.post_hooks.items()
-            if hook in rendered.opaque or any(may_change_table(sql, node, self._project.adapter) for sql in statements)
-        }
-        return replace(rendered, opaque=()), changing
+        post_hooks = {hook: None if hook in rendered.opaque else sent for hook, sent in rehearsal.post_hooks.items()}
+        return replace(rendered, opaque=()), post_hooks
 
     def custom_statements(self, compiled: Any, sql: str) -> list[str]:
         """What the node's materialization would send, if code of the project takes part in it."""
@@ -131,8 +126,8 @@ class DbtRenderer:
         return rendered, Inputs(answers, tables.own_sql, ways.reads_graph)
 
     @cached_property
-    def _jinja(self) -> Renderer:
-        return Renderer(self._project, None, self._session.config.cli_vars)
+    def _jinja(self) -> PlainJinja:
+        return PlainJinja(self._project, None, self._session.config.cli_vars)
 
     def measure(self, sources: Sequence[Node]) -> Mapping[str, Measurement]:
         self.connect()

@@ -150,7 +150,7 @@ class _Stages:
         return bool(tables) and node.test is None and (drift.needs_dry_run(node) or may_stay_drifted or may_fail)
 
     def _compile_data_dependent(self) -> None:
-        """Their queries are sent twice, here and in the build, but only once all that can be foreseen has passed."""
+        """Their queries are sent twice, here and in the build, but only once all that is known of them has passed."""
         gate, nodes = self._gate, self._gate.project.nodes
         waiting = (nodes[key] for key in sorted(self._pending & self._renderer.data_dependent) if nodes[key].lacks_sql)
         due = {

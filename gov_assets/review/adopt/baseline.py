@@ -6,12 +6,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gov_assets.checks.authorization.access import Authorizer
+from gov_assets.checks.authorization.unused import UnusedRules
 from gov_assets.checks.catalog import ALL_WORDS
 from gov_assets.checks.facts import Facts
+from gov_assets.editing.yaml_project import NotEditable
 from gov_assets.gate.judge import judge
 from gov_assets.model.baseline import Baseline
+from gov_assets.model.config import Config
 from gov_assets.model.finding import GOVERNANCE, Finding
 from gov_assets.model.project import Project
+from gov_assets.model.wording import count
+from gov_assets.review.adopt.new_rules import Adopted
+from gov_assets.review.rules.lists import RuleLists, written_rules
 
 _FIXED = "fixed-baseline-entry"
 _UNRESOLVED = "unresolved-lineage"
@@ -59,3 +66,24 @@ def _standing(project: Project, facts: Facts, baseline: Baseline, only: Set[str]
             notices.setdefault(item.identity[1:], []).append(item.message)
     fixed = (entry for entry in baseline if any(entry.code in message for message in notices.get(entry[1:], ())))
     return Standing(report.errors, frozenset(fixed))
+
+
+def prune_rules(lists: RuleLists, config: Config, scope: Set[str]) -> Adopted:
+    """An emptied list stays, since without it the folder's list or the default would admit somebody."""
+    project = lists.project
+    unused = UnusedRules(project, Authorizer(project, config))
+    seen: set[int] = set()
+    removed, refused = 0, []
+    for nodes in unused.places:
+        dead = {rule.number for rule in unused.of(nodes) if not unused.may_admit_elsewhere(rule)}
+        for node in (node for node in nodes if dead and node.id in scope):
+            try:
+                rules = written_rules(lists.deciding(node), node.label)
+            except NotEditable as error:
+                refused.append(str(error))
+                continue
+            if id(rules) not in seen and len(rules) == len(node.meta["authorize"]):
+                seen.add(id(rules))
+                rules[:] = [rule for number, rule in enumerate(rules, 1) if number not in dead]
+                removed += len(dead)
+    return Adopted(project, [f"{count(removed, 'unused rule')} to remove."] if removed else [], refused)

@@ -1,10 +1,12 @@
 """DuckDB. Its library is imported on use."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gov_assets.warehouses.base import Access, Warehouse, WarehouseKind
-from gov_assets.warehouses.transaction import Transaction
+
+if TYPE_CHECKING:
+    from gov_assets.warehouses.transaction import Transaction
 
 
 def _open(access: Access) -> Warehouse:
@@ -18,7 +20,7 @@ def _locked_file(access: Access) -> Path | None:
     return None if path.startswith((":memory:", "md:", "motherduck:")) else (access.folder / path).resolve()
 
 
-def _transaction(connection: Any) -> Transaction:
+def _transaction(connection: Any) -> "Transaction":
     from gov_assets.warehouses.duckdb.transaction import DuckDbTransaction
 
     return DuckDbTransaction(connection)

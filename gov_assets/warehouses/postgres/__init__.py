@@ -2,12 +2,14 @@
 
 import re
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gov_assets.warehouses.base import Access, Warehouse, WarehouseKind, needing_extra
 from gov_assets.warehouses.grants import GrantRules
 from gov_assets.warehouses.names import stored, written
-from gov_assets.warehouses.transaction import Transaction
+
+if TYPE_CHECKING:
+    from gov_assets.warehouses.transaction import Transaction
 
 
 def _open(access: Access) -> Warehouse:
@@ -16,7 +18,7 @@ def _open(access: Access) -> Warehouse:
     return PostgresWarehouse(access)
 
 
-def _transaction(connection: Any) -> Transaction:
+def _transaction(connection: Any) -> "Transaction":
     from gov_assets.warehouses.postgres.transaction import PostgresTransaction
 
     return PostgresTransaction(connection)

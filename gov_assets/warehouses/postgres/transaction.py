@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import random
+import re
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -151,6 +152,19 @@ class PostgresTransaction(Transaction):
     def has_written(self, live: Relation) -> bool:
         is_open = self._status != TRANSACTION_STATUS_IDLE
         return is_open and bool(self.rows(f"{_WRITTEN} and relation = {_oid(live)}"))
+
+    def may_call_change(self, sql: str, live: Relation) -> bool:
+        if live.table.lower() in sql.lower():
+            return True
+        called = ", ".join(literal(word) for word in re.findall(r"\w+", sql.lower()))
+        names_table = (
+            f"strpos(lower(prosrc || coalesce(to_jsonb(p) ->> 'prosqlbody', '')), {literal(live.table.lower())})"
+        )
+        return bool(self.rows(f"select 1 from pg_proc p where lower(proname) in ({called}) and {names_table} > 0"))
+
+    def row_changes(self, live: Relation) -> object:
+        counts = (f"pg_stat_get_xact_tuples_{how}({_oid(live)})" for how in ("inserted", "updated", "deleted"))
+        return self.rows(f"select pg_relation_filenode({_oid(live)}), {', '.join(counts)}")
 
     def start_tests(self) -> None:
         self.rows("savepoint gov_test")
