@@ -79,6 +79,7 @@ class Gatherer:
     def __init__(
         self, project: Project, setup: Setup, renderer: SqlRenderer, catalog: Mapping[str, TableState] = {}
     ) -> None:
+        project = setup.with_upstream(project)
         self.setup = setup
         self.renderer = renderer
         self.lock = FactsLock()

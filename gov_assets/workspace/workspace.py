@@ -50,6 +50,8 @@ class Setup:
     cache_dir: Path | None = None
     config_path: Path | None = None
     baseline_path: Path | None = None
+    # Gives the nodes that stand on other dbt projects' tables the rules and tags of those.
+    with_upstream: Callable[[Project], Project] = lambda project: project
 
 
 @dataclass(frozen=True)
