@@ -6,6 +6,7 @@ from pathlib import Path
 
 import duckdb
 from emulator_grants import runnable
+from emulator_tables import correct
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from local_bigquery.app import app
@@ -34,6 +35,7 @@ def main() -> None:
     # From their wheels, so that DuckDB downloads nothing. It still checks their signatures.
     for extension in Path(sysconfig.get_path("purelib")).glob("duckdb_extension_*/**/*.duckdb_extension"):
         duckdb.install_extension(str(extension))
+    correct()
     connection()
     serve(app)
 

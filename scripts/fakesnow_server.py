@@ -53,6 +53,17 @@ def runnable(sql: str, role: str) -> str:
         return DONE
     # Nor does it keep a temporary table in a schema, as dbt does for an incremental model.
     sql = re.sub(r"(?i)(?<=create or replace)\s+temporary\b", "", sql)
+    sql = re.sub(r"(?i)\scopy (?:grants|tags)\b", "", sql)
+    sql = re.sub(r"(?i)^(create .*table \S+) clone (\S+)\s*$", r"\1 as select * from \2", sql)
+    described = re.fullmatch(r"(?i)describe table (\S+)", statement)
+    if described and (masks := account.masks_of(described[1])):
+        database, schema, table = (part.strip('"').upper() for part in described[1].split("."))
+        cases = " ".join(f"when '{column}' then '{policy}'" for column, policy in masks.items())
+        return f"""
+            select column_name as "name", data_type as "type", case column_name {cases} end as "policy name"
+            from {database}.information_schema.columns where table_schema = '{schema}' and table_name = '{table}'
+            order by ordinal_position
+        """
     return re.sub(r"(?is)\swith row access policy \S+ on \(.*?\)", "", sql)
 
 

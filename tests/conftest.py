@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from tests.support import warm_start
 
 # Here, and nowhere else: each module that imported a fixture would start a server of its own.
-pytest_plugins = ["tests.support.emulator", "tests.support.postgres"]
+pytest_plugins = ["tests.support.emulator", "tests.support.postgres", "tests.support.lakes"]
 
 os.environ.update(DO_NOT_TRACK="1", DAGSTER_DISABLE_TELEMETRY="1", NO_GCE_CHECK="true")
 os.environ.update(SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true")

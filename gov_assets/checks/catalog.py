@@ -4,7 +4,7 @@ from collections.abc import Set
 from typing import NamedTuple
 
 from gov_assets.checks import exemptions, failed_tests, freshness, publishing, weakened
-from gov_assets.checks.access import enforcement
+from gov_assets.checks.access import enforcement, row_policies
 from gov_assets.checks.access import parity as access_parity
 from gov_assets.checks.authorization import destination, reads, undeclared, unused
 from gov_assets.checks.check import ANY_BUT_DESTINATION, Check, Need
@@ -24,6 +24,7 @@ CHECKS = [
     parity.CHECK,
     enforcement.CHECK,
     access_parity.CHECK,
+    row_policies.CHECK,
     freshness.CHECK,
     failed_tests.CHECK,
     weakened.CHECK,

@@ -25,10 +25,11 @@ def require_known_publish(project: Project) -> None:
 
 
 def is_tested_first(node: Node, config: Config, adapter: str) -> bool:
+    kind = kind_of(adapter)
     return (
         node.kind == "model"
         and node.materialized in _MATERIALIZATIONS
         and config.mode == "enforce"
         and str(node.meta.get("publish", config.publish)).lower() == "tested"
-        and kind_of(adapter).transaction is not None
+        and (kind.transaction is not None or kind.publishes_copies)
     )

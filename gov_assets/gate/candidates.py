@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node, Project, Relation
+from gov_assets.warehouses.candidates import CandidateSchemas, KeptTable, Mark, candidate_of, with_suffix
+from gov_assets.warehouses.kinds import kind_of
 from gov_assets.warehouses.names import quoted, written
-from gov_assets.warehouses.transaction import KeptTable, Mark, Transaction, candidate_of, with_suffix
 
 # Starts the window of one batch of a microbatch model. The batch's start follows.
 BATCH = "batch "
@@ -28,7 +29,8 @@ class Candidates:
 
     def __init__(self, project: Project, owner: str) -> None:
         self._project = project
-        self._owner = owner
+        self._kind = kind_of(project.adapter)
+        self.owner = owner
         self._by_node: dict[str, list[KeptTable]] = {}
         self._lock = threading.Lock()
 
@@ -37,19 +39,28 @@ class Candidates:
 
     def take(self, found: Iterable[KeptTable], node_id: str | None = None) -> None:
         """Takes what the warehouse lists: everything, or anew for one node."""
-        own = [kept for kept in found if kept.mark.owner == self._owner and node_id in (None, kept.mark.node)]
+        own = [kept for kept in found if kept.mark.owner == self.owner and node_id in (None, kept.mark.node)]
         with self._lock:
             self._by_node |= {node_id: []} if node_id else {}
             for kept in own:
                 self._by_node.setdefault(kept.mark.node, []).append(kept)
 
+    def place_of(self, live: Relation) -> Relation:
+        return candidate_of(live, self._kind.fold_column_name)
+
+    def shown(self, relation: Relation) -> str:
+        """As somebody would type it."""
+        fold = self._kind.fold_column_name or (str.lower if self._kind.folds_case else str)
+        return ".".join(written(n, fold) if n.isidentifier() else quoted([n]) for n in relation[1:])
+
     def new(self, node: Node, live: Relation, windows: Sequence[str] | None = None, has_rows: bool = True) -> KeptTable:
         """Where a model's rejected rows are to be kept. With `windows`, they outlast the model's next build."""
         if windows is None:
-            return KeptTable(candidate_of(live), node.materialized == "view", Mark(self._owner, node.id))
-        name = with_suffix(live.table, f"__unpublished_{datetime.now(UTC):%Y%m%d_%H%M%S}")
+            return KeptTable(self.place_of(live), node.materialized == "view", Mark(self.owner, node.id))
+        fold = self._kind.fold_column_name or str
+        name = with_suffix(live.table, fold(f"__unpublished_{datetime.now(UTC):%Y%m%d_%H%M%S}"))
         return KeptTable(
-            candidate_of(live)._replace(table=name), False, Mark(self._owner, node.id, True, (*windows,), has_rows)
+            self.place_of(live)._replace(table=name), False, Mark(self.owner, node.id, True, (*windows,), has_rows)
         )
 
     def covers(self, new: KeptTable) -> bool:
@@ -57,30 +68,30 @@ class Candidates:
         marks = [kept.mark for kept in self.of(new.mark.node) if kept.mark.is_unpublished]
         return bool(marks) and {window for mark in marks for window in mark.windows}.issuperset(new.mark.windows)
 
-    def drop_abandoned(self, transaction: Transaction, is_built_in_place: Callable[[str], bool]) -> None:
+    def drop_abandoned(self, schemas: CandidateSchemas, is_built_in_place: Callable[[str], bool]) -> None:
         """Drops the candidates that no build would replace. Unpublished rows stay even if their model is gone."""
         known = self._project.nodes.keys() | self._project.disabled.keys()
         for node_id in [key for key in self._by_node if key not in known or is_built_in_place(key)]:
-            self.drop_candidate(transaction, node_id)
+            self.drop_candidate(schemas, node_id)
 
-    def drop_candidate(self, transaction: Transaction, node_id: str) -> None:
+    def drop_candidate(self, schemas: CandidateSchemas, node_id: str) -> None:
         for kept in self.of(node_id):
             if not kept.mark.is_unpublished:
-                transaction.drop_kept(kept)
+                schemas.drop_kept(kept)
 
-    def drop_made_up(self, transaction: Transaction, node_id: str, table: Relation, windows: Sequence[str]) -> None:
+    def drop_made_up(self, schemas: CandidateSchemas, node_id: str, table: Relation, windows: Sequence[str]) -> None:
         """Drops the unpublished rows that `table` makes up for: it has the same rows, or covers the same windows."""
         for kept in self.of(node_id):
             if not kept.mark.is_unpublished or kept.relation == table:
                 continue
             left = tuple(window for window in kept.mark.windows if window not in windows)
-            if (kept.mark.windows and not left) or _has_all_rows(transaction, table, kept):
-                transaction.drop_kept(kept)
+            if (kept.mark.windows and not left) or _has_all_rows(schemas, table, kept):
+                schemas.drop_kept(kept)
                 self._replace(kept, [])
             elif left != kept.mark.windows:
-                transaction.mark(narrowed := kept._replace(mark=replace(kept.mark, windows=left)))
+                schemas.mark(narrowed := kept._replace(mark=replace(kept.mark, windows=left)))
                 self._replace(kept, [narrowed])
-            transaction.commit()
+            schemas.commit()
 
     def add(self, kept: KeptTable) -> None:
         self._replace(kept, [kept])
@@ -91,23 +102,24 @@ class Candidates:
 
     def findings(self, node_ids: Iterable[str]) -> Iterator[Finding]:
         for node_id in sorted(self._by_node.keys() & node_ids):
-            yield from (
-                _unpublished(self._project.nodes[node_id], k) for k in self.of(node_id) if k.mark.is_unpublished
-            )
+            saved = (kept for kept in self.of(node_id) if kept.mark.is_unpublished)
+            yield from (_unpublished(self._project.nodes[node_id], kept, self.shown(kept.relation)) for kept in saved)
 
 
-def _has_all_rows(transaction: Transaction, table: Relation, kept: KeptTable) -> bool:
+def _has_all_rows(schemas: CandidateSchemas, table: Relation, kept: KeptTable) -> bool:
     try:
-        return transaction.holds_all_rows(table, of=kept.relation)
+        return schemas.holds_all_rows(table, of=kept.relation)
     except GovError:
         # The columns have changed since.
-        transaction.rollback()
+        schemas.rollback()
         return False
 
 
-def _unpublished(node: Node, kept: KeptTable) -> Finding:
-    name, batches = shown(kept.relation), [w.removeprefix(BATCH) for w in kept.mark.windows if w.startswith(BATCH)]
+def _unpublished(node: Node, kept: KeptTable, name: str) -> Finding:
+    batches = [w.removeprefix(BATCH) for w in kept.mark.windows if w.startswith(BATCH)]
     where = f"The rejected rows are in {name}." if kept.mark.has_rows else f"The empty table {name} marks the gap."
+    if kept.mark.is_whole_table:
+        where = f"{name} is the whole table with that increment, so it also has the rows that are live."
     message = f"An increment of {node.label} was rejected, and later runs may not bring its rows. {where}"
     remedy = (
         f"correct the data and build that increment again, or insert the rows that you want from {name} into "
@@ -121,11 +133,6 @@ def _unpublished(node: Node, kept: KeptTable) -> Finding:
             f"To do without them, run `drop table {name}`."
         )
     return finding("unpublished-rows", node.id, message, remedy, severity="warn", related=name)
-
-
-def shown(relation: Relation) -> str:
-    """As somebody would type it."""
-    return ".".join(written(n, str.lower) if n.isidentifier() else quoted([n]) for n in relation[1:])
 
 
 def window_of(node: Node, variables: Mapping[str, Any], today: Callable[[], str]) -> list[str]:

@@ -22,7 +22,7 @@ from gov_assets.gate.plan import Plan
 from gov_assets.gate.reporter import Reporter
 from gov_assets.gate.request import Request
 from gov_assets.model.finding import Finding, Report, Waived
-from gov_assets.model.project import Rendered
+from gov_assets.model.project import Relation, Rendered
 from gov_assets.model.readers import DependentView
 from gov_assets.model.run import RunReport
 from gov_assets.warehouses.kinds import kind_of
@@ -144,6 +144,11 @@ class Gate:
         """Reads the new table through the calling thread's connection. It is judged at the next `ask`."""
         with self.failing_closed(node_id), self._inspecting() as inspector:
             inspector.check_table(node_id, lacks_tags)
+
+    def check_candidate(self, node_id: str, candidate: Relation) -> None:
+        """The same for a new table that stands under another name."""
+        with self.failing_closed(node_id), self._inspecting() as inspector:
+            inspector.check_candidate(node_id, candidate)
 
     def went_live(self, node_id: str) -> None:
         """Readers see the node's new rows, whatever dbt's result for it will be."""

@@ -107,9 +107,9 @@ class Gatherer:
         self.graph = Graph(self.project, self.lineage.twins)
         self._excluded_kinds = Authorizer(project, setup.config).excluded_kinds
         self._live_access = LiveAccess()
-        # None where `access` is off, or nobody can be asked.
+        # None where nobody can be asked.
         self.access: AccessGatherer | None = None
-        if setup.config.access is not None and self.warehouse and kind_of(project.adapter).has_grants:
+        if self.warehouse and kind_of(project.adapter).has_grants:
             self.access = AccessGatherer(self.project, self.facts(set()), self.warehouse)
 
     def facts(self, scope: Set[str], **more: Any) -> Facts:

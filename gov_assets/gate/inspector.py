@@ -5,6 +5,8 @@ import os
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Set
 
+from msgspec.structs import replace
+
 from gov_assets.checks.contract import drift
 from gov_assets.checks.project_rules.rules import NEEDS_READERS_SQL, rated_flags
 from gov_assets.gate import freshness
@@ -14,9 +16,10 @@ from gov_assets.gate.lifecycle import Broke, Event, Judged, Phase, State
 from gov_assets.gate.repair import repair, restore_tags
 from gov_assets.gate.request import Request
 from gov_assets.model.finding import Finding
-from gov_assets.model.project import Node
+from gov_assets.model.project import Node, Relation
 from gov_assets.model.table import Measurement
 from gov_assets.warehouses.kinds import kind_of
+from gov_assets.warehouses.names import quoted
 
 
 class Inspector:
@@ -93,7 +96,7 @@ class Inspector:
         gatherer, node = self._gatherer, self._project.nodes[node_id]
         if phase is Phase.WRITING and node_id not in gatherer.starting:
             gatherer.starting.add(node_id)
-            gatherer.changed.update([node_id] if gatherer.access else [])
+            gatherer.changed.update([node_id] if gatherer.access and gatherer.access.has_news_at_start(node_id) else [])
         if node.kind == "operation":
             self.scope.add(node_id)
         elif self._check_ancestors(node, state):
@@ -141,9 +144,7 @@ class Inspector:
     def check_table(self, node_id: str, lacks_tags: bool) -> None:
         """Looks at the table that dbt has made. `lacks_tags` says that dbt was stopped before it set the tags."""
         gatherer, node = self._gatherer, self._project.nodes[node_id]
-        is_compared = drift.applies_to(node) or kind_of(self._project.adapter).has_policy_tags
-        # Any other table is only read for the columns that its SQL does not tell.
-        if is_compared or gatherer.lineage.shape(node_id) is None:
+        if self._needs_table(node):
             gatherer.read_tables({node_id}, again=True)
         if lacks_tags:
             restore_tags(gatherer, node)
@@ -151,6 +152,22 @@ class Inspector:
         gatherer.trace({node_id})
         if gatherer.access:
             gatherer.changed |= gatherer.access.read_rebuilt(node_id)
+
+    def check_candidate(self, node_id: str, candidate: Relation) -> None:
+        """Its columns, tags and policies. Who can read it is only known once it is live."""
+        gatherer, node = self._gatherer, self._project.nodes[node_id]
+        database, schema, table = candidate
+        stand_in = replace(node, database=database, schema=schema, alias=table, relation_name=quoted(candidate))
+        if gatherer.warehouse and node.columns and self._needs_table(node):
+            gatherer.take_tables(gatherer.warehouse.read_tables([stand_in]))
+        gatherer.trace({node_id})
+        if gatherer.access and node.is_stored:
+            gatherer.changed |= gatherer.access.read_candidate(stand_in)
+
+    def _needs_table(self, node: Node) -> bool:
+        is_compared = drift.applies_to(node) or kind_of(self._project.adapter).has_policy_tags
+        # Any other table is only read for the columns that its SQL does not tell.
+        return is_compared or self._gatherer.lineage.shape(node.id) is None
 
     def check_unrun(self) -> None:
         """Judges the nodes that never ran, without a statement of theirs, so that one run shows every fault."""

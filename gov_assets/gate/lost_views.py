@@ -7,8 +7,8 @@ from functools import cached_property
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node, Project
 from gov_assets.model.readers import DependentView
+from gov_assets.warehouses.candidates import CANDIDATE
 from gov_assets.warehouses.kinds import kind_of
-from gov_assets.warehouses.transaction import CANDIDATE
 
 
 class LostViews:

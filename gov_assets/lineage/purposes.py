@@ -1,14 +1,14 @@
 """What a statement of a model means for publishing: whether it has to run before the tests, or must not."""
 
 import re
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import pairwise
 
 from gov_assets.lineage.effects import Write, exports, only_reads, text_run, writes_of
-from gov_assets.lineage.names import is_catalog, is_own_table, is_staging
-from gov_assets.lineage.text import Part, Token, name_parts, tokens
-from gov_assets.model.project import Node, Relation
+from gov_assets.lineage.names import is_own_table, is_staging
+from gov_assets.lineage.text import Part, name_parts, tokens
+from gov_assets.model.project import Node
 
 
 class Purpose(Enum):
@@ -41,7 +41,15 @@ _CONTROL = {
     "abort": Purpose.ROLLS_BACK,
 }
 _EXPORTING_FUNCTION = re.compile(r"(?i)(?:\w+\.)?(?:dblink\w*|\w*export\w*|http_\w+|pg_file_write|postgres_execute)")
-_BEFORE_TABLE = frozenset({"from", "join", "update", "into", "table", "using", "on", "truncate", "only", "analyze"})
+_TEMPORARY = frozenset({"temp", "temporary"})
+_ON_THEIR_OWN = frozenset(
+    "select insert update delete merge truncate create alter drop grant revoke comment call export".split()  # noqa: SIM905
+)
+# The first words of statements that change nothing lasting, or only what `writes_of` finds.
+_LOCAL = frozenset(
+    "select with ( show describe desc use set unset declare begin start commit rollback end if else elseif while for "  # noqa: SIM905
+    "loop repeat until exception assert raise return insert update delete merge".split()
+)
 # After these, ALTER TABLE changes no row and no column.
 _SETTINGS = frozenset({"owner", "set", "reset", "cluster", "replica"})
 
@@ -79,7 +87,7 @@ def purpose_of(statement: str, node: Node, dialect: str) -> Purpose:
     if own:
         is_setting = words[0] == "alter" and not _SETTINGS.isdisjoint(words[3:5]) and "column" not in words
         return Purpose.DESCRIBES if is_setting else Purpose.CHANGES
-    if words[1] == "policy" and names_own:
+    if words[0] in ("create", "alter", "drop") and not {"policy", "policies"}.isdisjoint(words[:6]) and names_own:
         return Purpose.CHANGES
     if staged := [write for write in writes if is_staging(write.table.parts, node)]:
         return Purpose.DESCRIBES if all(write.verb == "drop" for write in staged) else Purpose.STAGES
@@ -88,6 +96,60 @@ def purpose_of(statement: str, node: Node, dialect: str) -> Purpose:
     if only_reads(statement, dialect):
         return Purpose.READS
     return Purpose.DESCRIBES if names_own and not writes else Purpose.WRITES_ELSEWHERE
+
+
+class Reach(Enum):
+    """What a statement changes, where no transaction can undo it."""
+
+    # It reads, or changes only its session.
+    NOTHING = auto()
+    OWN_TABLE = auto()
+    # A grant or an index on the model's table. A copy does not take those along.
+    LIVE_TABLE_ONLY = auto()
+    ELSEWHERE = auto()
+
+
+def reaches_of(sql: str, node: Node, dialect: str) -> list[Reach]:
+    """For each statement of a script."""
+    return [_reach_of(statement, node, dialect) for statement in split(sql, dialect)]
+
+
+def _reach_of(statement: str, node: Node, dialect: str) -> Reach:
+    words, purpose = _words(statement, dialect), purpose_of(statement, node, dialect)
+    if words[0] in ("grant", "revoke") or (words[0] in ("create", "drop") and "index" in words[:5]):
+        return Reach.LIVE_TABLE_ONLY
+    if purpose in (Purpose.CHANGES, Purpose.STAGES):
+        return Reach.OWN_TABLE
+    if purpose is Purpose.DESCRIBES:
+        return Reach.OWN_TABLE if words[0] in ("alter", "comment", "drop") else Reach.ELSEWHERE
+    writes = (write for write in writes_of(statement, dialect) if not write.is_temporary)
+    # BigQuery has no default dataset under dbt, so a bare name is a temporary table.
+    is_lasting = any(len(write.table.parts) > 1 or dialect != "bigquery" for write in writes)
+    runs_code = not {"call", "execute"}.isdisjoint(words) or any(word.startswith("system$") for word in words)
+    is_local = words[0] in _LOCAL or words[:2] == ["alter", "session"] or not _TEMPORARY.isdisjoint(words[1:4])
+    is_outward = purpose is Purpose.EXPORTS or is_lasting or runs_code or not is_local
+    return Reach.ELSEWHERE if is_outward else Reach.NOTHING
+
+
+def separable(sql: str, dialect: str) -> list[str]:
+    """The statements of a script, unless they share variables, temporary tables or a transaction."""
+    statements = split(sql, dialect)
+    starts = [_words(statement, dialect)[:4] for statement in statements]
+    is_plain = all(words[0] in _ON_THEIR_OWN and _TEMPORARY.isdisjoint(words) for words in starts)
+    return statements if is_plain and len(statements) > 1 else [sql]
+
+
+def replaces_own_table(sql: str, node: Node, dialect: str) -> bool:
+    """Whether it makes the node's table anew, which then has nothing of the old one."""
+    for statement in split(sql, dialect) if "replace" in sql.lower() else ():
+        writes = writes_of(statement, dialect) if _words(statement, dialect)[:3] == ["create", "or", "replace"] else ()
+        if any(is_on_own_table(write, node) and not is_staging(write.table.parts, node) for write in writes):
+            return True
+    return False
+
+
+def _words(statement: str, dialect: str) -> list[str]:
+    return [*(token.text.lower() for token in tokens(statement, dialect)), "", ""]
 
 
 def is_on_own_table(write: Write, node: Node) -> bool:
@@ -120,47 +182,6 @@ def reads_own_table(sql: str, node: Node, dialect: str) -> bool:
         for earlier, before, token in zip(words, words[1:], found, strict=False)
         for parts in [name_parts(token.text)]
     )
-
-
-def redirected(sql: str, live: Relation, schema: str, views: Set[str], dialect: str) -> str | None:
-    """The SQL with the quoted `schema` in place of the live table's. The name as a value, in a string, stays.
-
-    None if the SQL could still reach the live table: by a bare name, through a view in `views`, or by a look-up.
-    """
-    found = tokens(sql, dialect)
-    words = ["", *(token.text.lower() for token in found), "", ""]
-    if not {"owner", "tables"}.isdisjoint(words) and words[1] in ("alter", "grant", "revoke"):
-        return None
-    ctes = {words[i].strip('"') for i in range(len(words) - 2) if words[i + 1 : i + 3] == ["as", "("]}
-    pieces, end = [], 0
-    for before, token in zip(words, found, strict=False):
-        parts = name_parts(token.text) if token.kind == "name" else ()
-        names = [part.text if part.is_quoted else part.text.lower() for part in parts]
-        if names and before in _BEFORE_TABLE and names[-1] in views and not (len(names) == 1 and names[0] in ctes):
-            return None
-        if names == [live.table] and before in _BEFORE_TABLE and live.table not in ctes:
-            return None
-        start = next((i for i in (0, 1) if names[i : i + 2] == [live.schema, live.table]), None)
-        if start is not None:
-            rest = ".".join('"' + name.replace('"', '""') + '"' for name in names[start + 1 :])
-            pieces += [sql[end : token.start], f"{schema}.{rest}"]
-            end = token.end
-    return None if any(_look_ups(found, live)) else "".join([*pieces, sql[end:]])
-
-
-def _look_ups(found: Sequence[Token], live: Relation) -> Iterator[bool]:
-    """For each string that has the table's name in it, whether the statement may look the table up by that string."""
-    words = [token.text.lower() for token in found]
-    asks_catalog = any(
-        "regclass" in token.text.lower() or is_catalog(parts)
-        for token in found
-        if token.kind == "name" and (parts := name_parts(token.text))
-    )
-    for position, token in enumerate(found):
-        if token.kind == "string" and re.search(rf"(?i)(?<!\w){re.escape(live.table)}(?!\w)", token.text):
-            is_argument = words[position - 1] == "(" and words[position - 2] not in ("in", "values")
-            is_code = words[position - 1] in ("do", "as", "execute")
-            yield asks_catalog or is_code or (is_argument and live.schema.lower() in token.text.lower())
 
 
 def without_transaction_control(sql: str, dialect: str) -> str:

@@ -77,8 +77,9 @@ class Mask(Struct, frozen=True):
     column: str
     policy: Relation
     status: str
-    # It comes with a tag, which may be the schema's or the database's and then outlasts the table.
     is_by_tag: bool = False
+    # That tag is the schema's or the database's, and so outlasts the table.
+    is_inherited: bool = False
 
     @property
     def is_active(self) -> bool:

@@ -24,6 +24,7 @@ from gov_assets.warehouses.grants import GrantRules
 from gov_assets.warehouses.names import stored_relation
 
 if TYPE_CHECKING:
+    from gov_assets.warehouses.copies import Copies
     from gov_assets.warehouses.transaction import Transaction
 
 Answer = TypeVar("Answer")
@@ -33,6 +34,14 @@ _KEEP_THEIR_TABLES = ("incremental", "materialized_view", "dynamic_table")
 
 class NotFoundError(GovError):
     """The warehouse answered that there is no such table or dataset."""
+
+
+class DeniedError(GovError):
+    """The warehouse answered that this account may not do that."""
+
+
+class UnansweredError(GovError):
+    """The warehouse gave no answer, and may have done what was asked all the same."""
 
 
 class NotInstalledError(GovError):
@@ -102,6 +111,10 @@ class Warehouse(Protocol):
         """The views that would be dropped with the node's table. Raises GovError."""
         return ()
 
+    def copies(self) -> Copies | None:
+        """For a kind that `publishes_copies`."""
+        return None
+
 
 @dataclass(frozen=True)
 class Access:
@@ -126,8 +139,10 @@ class WarehouseKind:
     open: Callable[[Access], Warehouse] | None = None
     # The file that only one process can have open, if there is one.
     locked_file: Callable[[Access], Path | None] = lambda _access: None
-    # Takes over the transaction on one of dbt's connections. None where models are built in place.
+    # Takes over the transaction on one of dbt's connections, where that can hold a new table until it is tested.
     transaction: Callable[[Any], Transaction] | None = None
+    # Otherwise a model may be built beside its live table, and then copied over it.
+    publishes_copies: bool = False
     has_policy_tags: bool = False
     has_grants: bool = True
     grants: GrantRules = field(default_factory=GrantRules)
@@ -163,4 +178,4 @@ class WarehouseKind:
         if node.kind == "snapshot":
             return False
         keeps = node.materialized in _KEEP_THEIR_TABLES or (node.kind == "seed" and not self.replaces_seeds)
-        return not keeps or (is_full_refresh if node.full_refresh is None else node.full_refresh)
+        return not keeps or is_full_refresh or bool(node.full_refresh)

@@ -1,41 +1,14 @@
 """What publishing asks of a warehouse whose transactions also cover creating, renaming and dropping tables."""
 
-import hashlib
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-import msgspec
-
 from gov_assets.model.project import Relation
 from gov_assets.model.readers import DependentView
+from gov_assets.warehouses.candidates import CandidateSchemas, KeptTable
 from gov_assets.warehouses.names import quoted
-
-# Ends the name of each schema in which new tables are tested and rejected rows are kept.
-CANDIDATE = "__candidate"
-# PostgreSQL cuts a longer name without a word.
-_NAME_BYTES = 63
-
-
-class Mark(msgspec.Struct, frozen=True, tag_field="gov_assets", tag=1):
-    """The comment on a table that the gate keeps. The gate drops no table without its own project's mark."""
-
-    # The project and its target's schema, since several developers may share a database.
-    owner: str
-    node: str
-    # The rows of a rejected increment, which outlast the model's next build.
-    is_unpublished: bool = False
-    # What the increment covered. It is made up for when all of these have been published.
-    windows: tuple[str, ...] = ()
-    # False if the rows were lost with the transaction, and the table only marks the gap.
-    has_rows: bool = True
-
-
-class KeptTable(NamedTuple):
-    relation: Relation
-    is_view: bool
-    mark: Mark
 
 
 class Turn(NamedTuple):
@@ -62,7 +35,7 @@ class SavedRows(NamedTuple):
     insert_into: Callable[[Relation], None]
 
 
-class Transaction(ABC):
+class Transaction(CandidateSchemas):
     """The transaction on one of dbt's connections. What it sends is the gate's own, and is not judged.
 
     Every method raises GovError for what the warehouse refuses.
@@ -78,10 +51,6 @@ class Transaction(ABC):
     def __init__(self, connection: Any) -> None:
         """`connection` is dbt's object, whose `transaction_open` has to stay true to the facts."""
         self._connection = connection
-
-    @abstractmethod
-    def rows(self, sql: str) -> list[Any]:
-        """Sends one or more statements, and returns the rows of the last."""
 
     @abstractmethod
     def begin(self) -> None:
@@ -121,7 +90,7 @@ class Transaction(ABC):
         """A value that differs once this transaction has changed more rows of the table."""
         return None
 
-    def start_tests(self) -> None:  # noqa: B027
+    def start_tests(self) -> None:
         """Call it once before `end_test`."""
 
     @abstractmethod
@@ -135,13 +104,13 @@ class Transaction(ABC):
         """Replaces the live table, and points the views on it at the new one."""
         raise NotImplementedError
 
-    def note_dependents(self, live: Relation) -> None:  # noqa: B027
+    def note_dependents(self, live: Relation) -> None:
         """Call it before a statement that may drop them, so that `carry_over` can make them again."""
 
     def dependent_names(self, live: Relation) -> set[str]:
         return set()
 
-    def forget_view(self, name: Sequence[str]) -> None:  # noqa: B027
+    def forget_view(self, name: Sequence[str]) -> None:
         """A hook is about to create this view. Under plain dbt the old one would be gone by then."""
 
     def carry_over(self, live: Relation, hooks_name_policies: bool) -> Losses:
@@ -167,11 +136,11 @@ class Transaction(ABC):
         self.rows(f"drop {'view' if kept.is_view else 'table'} if exists {quoted(kept.relation)} cascade")
 
     def mark(self, kept: KeptTable) -> None:
-        comment = literal(msgspec.json.encode(kept.mark).decode())
+        comment = literal(kept.mark.as_comment())
         self.rows(f"comment on {'view' if kept.is_view else 'table'} {quoted(kept.relation)} is {comment}")
 
     def holds_all_rows(self, table: Relation, of: Relation) -> bool:
-        """Whether `of` has rows, and each of them is in `table` too. Compared as text, since JSON has no equality."""
+        """Compared as text, since JSON has no equality."""
         texts = ", ".join(f"cast({quoted([name])} as text)" for name in self.column_names(of))
         missing = f"select {texts} from {quoted(of)} except select {texts} from {quoted(table)}"
         return bool(texts and self.rows(f"select exists (select 1 from {quoted(of)}) and not exists ({missing})")[0][0])
@@ -180,29 +149,6 @@ class Transaction(ABC):
         where = f"table_catalog = {literal(table.database)} and table_schema = {literal(table.schema)}"
         query = f"select column_name from information_schema.columns where {where} and table_name = "
         return [name for (name,) in self.rows(f"{query}{literal(table.table)} order by ordinal_position")]
-
-
-def candidate_of(live: Relation) -> Relation:
-    return live._replace(schema=with_suffix(live.schema, CANDIDATE))
-
-
-def with_suffix(name: str, suffix: str) -> str:
-    if len((name + suffix).encode()) <= _NAME_BYTES:
-        return name + suffix
-    suffix = f"_{hashlib.sha256(name.encode()).hexdigest()[:8]}{suffix}"
-    return name.encode()[: _NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
-
-
-def kept_among(found: Sequence[Any]) -> list[KeptTable]:
-    """From rows of database, schema, name, whether it is a view, and comment."""
-    kept = []
-    for *names, is_view, comment in found:
-        try:
-            if (comment or "").startswith('{"gov_assets"'):
-                kept.append(KeptTable(Relation(*names), is_view, msgspec.json.decode(comment, type=Mark)))
-        except msgspec.DecodeError:
-            continue
-    return kept
 
 
 def literal(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
 import snowflake.connector
@@ -11,7 +10,6 @@ from gov_assets.model.config import Config
 from gov_assets.model.table import LiveColumn
 from gov_assets.review.access.formats import as_text
 from gov_assets.review.access.survey import Surveyor
-from scripts.emulator import SNOWFLAKE, running_emulator
 from tests.support.engines import gov_dbt
 from tests.support.factories import model, project
 from tests.support.projects import tiny
@@ -61,11 +59,8 @@ EARLIER = (
 
 
 @pytest.fixture(scope="module")
-def login():
-    with running_emulator(SNOWFLAKE) as url:
-        place = {"host": "127.0.0.1", "port": urlsplit(url).port, "protocol": "http", "insecure_mode": True}
-        names = {"account": "acme", "user": "dbt", "password": "dummy", "role": "builder"}
-        yield place | names | {"database": "shop", "schema": "marts", "platform_detection_timeout_seconds": 0}
+def login(fakesnow):
+    return fakesnow | {"role": "builder", "database": "shop", "schema": "marts"}
 
 
 @pytest.fixture(scope="module")

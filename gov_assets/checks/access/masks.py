@@ -33,16 +33,16 @@ def unmasked(node: Node, wanted: Mapping[str, str | bool], live: Protections) ->
 
 
 def dropped_masks(node: Node, old: Protections, facts: Facts, flow: TagFlow) -> Iterator[Finding]:
-    for mask in () if _sets_masks(node) else old.masks:
-        if not mask.is_by_tag and _is_needed(node, mask, facts, flow):
+    for mask in () if sets_masks(node) else old.masks:
+        if not outlasts_rebuild(mask, node) and _is_needed(node, mask, facts, flow):
             message = f"{node.label}.{mask.column} has the masking policy {mask.policy}, which a rebuild would drop."
             yield _lost(node, mask, message)
 
 
 def never_masked(node: Node, paths: Iterable[str], old: Iterable[Mask], readers: Sequence[str]) -> Iterator[Finding]:
     """Where nothing would set a column's policy, and the new table would have readers at once."""
-    by_tag = {mask.column.lower() for mask in old if mask.is_by_tag}
-    for path in paths if readers and not _sets_masks(node) else ():
+    by_tag = {mask.column.lower() for mask in old if outlasts_rebuild(mask, node)}
+    for path in paths if readers and not sets_masks(node) else ():
         if path.lower() not in by_tag:
             message = f"{few(readers)} would read {node.label}.{path}, and no post-hook sets its masking policy."
             remedy = "set it in a post-hook. If a tag on the schema brings it, build the model once without readers."
@@ -57,7 +57,11 @@ def vanished_masks(node: Node, old: Protections, new: Protections, facts: Facts,
             yield _lost(node, mask, message)
 
 
-def _sets_masks(node: Node) -> bool:
+def outlasts_rebuild(mask: Mask, node: Node) -> bool:
+    return mask.is_inherited or (mask.is_by_tag and getattr(node, "copies_tags", False))
+
+
+def sets_masks(node: Node) -> bool:
     """A package's macro sets each mask in a query of its own, so a hook that speaks of them is taken at its word."""
     hooks = (*node.raw_hooks[node.raw_setup_count :], *node.hook_sql, *node.opaque_hooks)
     return any(map(_SETS_A_MASK.search, hooks))

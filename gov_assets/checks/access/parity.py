@@ -7,11 +7,9 @@ from gov_assets.checks.access.authorized import AuthorizedViews
 from gov_assets.checks.access.columns import TaggedColumns
 from gov_assets.checks.access.declared import Declared
 from gov_assets.checks.access.grants import missing_readers, undeclared_readers
-from gov_assets.checks.access.row_policies import dropped_row_policies, vanished_row_policies
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.check import Check, Need, Unknown
 from gov_assets.checks.facts import Facts
-from gov_assets.checks.publishing import is_tested_first
 from gov_assets.model.finding import ACCESS_PARITY, Finding
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Node
@@ -22,8 +20,6 @@ Results = Iterator[Finding | Unknown]
 
 _EXPOSED = frozenset({"exposed-column"})
 _OF_READERS = _EXPOSED | {"undeclared-reader", "missing-reader"}
-_OF_REBUILD = _EXPOSED | {"lost-row-policy"}
-_AT_STAKE = "row security that a rebuild would drop"
 
 
 class _Parity:
@@ -88,21 +84,12 @@ class _Parity:
         yield from (Unknown(unseen, reason, set()) for unseen, reason in self.kind.grants.unseen)
 
     def of_rebuild(self, node: Node) -> Results:
-        """What the next build would do. That is judged only where the node is about to be built, or nothing is."""
+        """Whom the next build would let in. That is judged only where the node is about to be built, or nothing is."""
         facts, old = self.facts, self.live.old_protections.get(node.id)
         is_replaced = self.kind.replaces(node, node.id in facts.full_refreshes)
         if old is None or (node.raw_hooks and node.id not in facts.starting):
-            yield Unknown(_AT_STAKE, "no rebuild was looked at", _OF_REBUILD, is_listed=False)
-            return
-        if is_replaced and isinstance(old, UnreadableTable):
-            yield _not_read(_AT_STAKE, old, _OF_REBUILD)
-        elif is_replaced and isinstance(old, Protections):
-            is_swapped = is_tested_first(node, facts.config, self.kind.adapter) and node.id not in facts.in_place
-            yield from dropped_row_policies(node, old, self.kind.adapter, is_swapped)
-            yield from masks.dropped_masks(node, old, facts, self.columns.flow)
-            if hidden := old.hidden_row_policies or old.hidden_masks:
-                yield Unknown(_AT_STAKE, hidden, _OF_REBUILD, withholds_result=True)
-        if isinstance(old, MissingTable) or (is_replaced and isinstance(old, Protections)):
+            yield Unknown("readers of new tables", "no rebuild was looked at", _EXPOSED, is_listed=False)
+        elif isinstance(old, MissingTable) or (is_replaced and isinstance(old, Protections)):
             yield from self.of_new_table(node, old)
 
     def of_new_table(self, node: Node, old: Protections | MissingTable) -> Results:
@@ -119,15 +106,11 @@ class _Parity:
             yield from masks.never_masked(node, masked, old.masks if isinstance(old, Protections) else (), readers)
 
     def of_protections(self, node: Node) -> Results:
-        old, new = self.live.old_protections.get(node.id), self.live.protections.get(node.id)
-        wanted = self.columns.masks(node)
+        new, wanted = self.live.protections.get(node.id), self.columns.masks(node)
         if isinstance(new, Protections):
             yield from masks.unmasked(node, wanted, new)
-            if isinstance(old, Protections):
-                yield from vanished_row_policies(node, old, new)
-                yield from masks.vanished_masks(node, old, new, self.facts, self.columns.flow)
-        elif wanted or isinstance(new, UnreadableTable):
-            yield _not_read("live masks and row security", new, _OF_REBUILD)
+        elif wanted:
+            yield _not_read("live masks and row security", new, _EXPOSED)
 
     def of_authorized_views(self, node: Node) -> Results:
         yield from self.views.by_config(node)
@@ -157,7 +140,6 @@ CHECK = Check(
         "missing-reader": "Somebody in a node's grants cannot read its table.",
         "exposed-column": "A tagged column is, or would be, readable by somebody outside access.tags.",
         "unauthorized-view": "A view is, or would be, authorized on a dataset in which a node does not admit it.",
-        "lost-row-policy": "A rebuild would drop row security that the model does not put back.",
     },
     needs={Need.SQL, Need.COLUMNS, Need.ACCESS},
     is_used=lambda config: config.access is not None,

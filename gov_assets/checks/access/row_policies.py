@@ -1,15 +1,75 @@
-"""Row security goes with the table that a rebuild replaces."""
+"""Row policies and masks go with the table that a rebuild replaces. This is checked without an `access` section too."""
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 
+from gov_assets.checks.access import masks
 from gov_assets.checks.access.exposure import statements_after
-from gov_assets.model.finding import Finding, finding
+from gov_assets.checks.check import Check, Need, Unknown
+from gov_assets.checks.facts import Facts
+from gov_assets.checks.policy_tags.flow import TagFlow
+from gov_assets.checks.publishing import is_tested_first
+from gov_assets.lineage.result import Lineage
+from gov_assets.model.finding import ACCESS_PARITY, Finding, finding
+from gov_assets.model.graph import Graph
 from gov_assets.model.project import Node
 from gov_assets.model.readers import Protections
+from gov_assets.model.table import UnreadableTable
 from gov_assets.model.wording import few
+from gov_assets.warehouses.kinds import kind_of
 
 _REMEDY = "put it back in a post-hook of the model. If it is no longer wanted, drop it in the warehouse first."
+_CODES = frozenset({"lost-row-policy", "exposed-column"})
+_AT_STAKE = "row security that a rebuild would drop"
+
+
+class _Rebuilds:
+    def __init__(self, graph: Graph, facts: Facts) -> None:
+        self._project = graph.project
+        self._facts = facts
+        self._kind = kind_of(graph.project.adapter)
+        # The one node that carries the warning about a missing permission.
+        self._warned_of: str | None = None
+
+    @cached_property
+    def _flow(self) -> TagFlow:
+        return TagFlow(self._project, self._facts, self._facts.lineage or Lineage({}))
+
+    def __call__(self, node: Node) -> Iterator[Finding | Unknown]:
+        facts, live = self._facts, self._facts.access
+        if not (node.is_buildable and self._kind.has_grants):
+            return
+        old, new = live.old_protections.get(node.id), live.protections.get(node.id)
+        is_replaced = self._kind.replaces(node, node.id in facts.full_refreshes)
+        if old is None or (node.raw_hooks and node.id not in facts.starting):
+            yield Unknown(_AT_STAKE, "no rebuild was looked at", _CODES, is_listed=False)
+        elif is_replaced and isinstance(old, Protections):
+            is_tested = is_tested_first(node, facts.config, self._kind.adapter) and node.id not in facts.in_place
+            is_swapped = is_tested and self._kind.transaction is not None
+            yield from dropped_row_policies(node, old, self._kind.adapter, is_swapped)
+            yield from masks.dropped_masks(node, old, facts, self._flow) if old.masks else ()
+        if is_replaced and isinstance(old, UnreadableTable):
+            yield from self._unseen(node, old.reason, holds=facts.config.access is not None)
+        elif is_replaced and isinstance(old, Protections) and (hidden := old.hidden_row_policies or old.hidden_masks):
+            yield from self._unseen(node, hidden, holds=False)
+        if isinstance(old, Protections) and isinstance(new, Protections):
+            yield from vanished_row_policies(node, old, new)
+            yield from masks.vanished_masks(node, old, new, facts, self._flow) if old.masks else ()
+        elif isinstance(old, Protections) and isinstance(new, UnreadableTable):
+            message = f"The new table of {node.label} may lack the policies of the old one: {new.reason.rstrip('.')}."
+            yield finding("lost-row-policy", node.id, message, "build it again when the warehouse answers.")
+
+    def _unseen(self, node: Node, reason: str, holds: bool) -> Iterator[Finding | Unknown]:
+        yield Unknown(_AT_STAKE, reason, _CODES, withholds_result=True)
+        remedy, reason = "give dbt's role that permission. `gov doctor` tries it.", reason.rstrip(".")
+        if holds:
+            message = f"A rebuild of {node.label} might drop row policies or masks. They cannot be listed: {reason}."
+            yield finding("lost-row-policy", node.id, message, remedy)
+        elif self._warned_of in (None, node.id):
+            self._warned_of = node.id
+            message = f"A rebuild of this or another model may drop row policies or masks unnoticed: {reason}."
+            yield finding("lost-row-policy", node.id, message, remedy, severity="warn", related="permission")
 
 
 def dropped_row_policies(node: Node, old: Protections, adapter: str, is_swapped: bool) -> Iterator[Finding]:
@@ -27,4 +87,13 @@ def vanished_row_policies(node: Node, old: Protections, new: Protections) -> Ite
     """After it, since a hook may do other than it seemed to."""
     if lost := [policy.label for policy in old.row_policies if policy not in new.row_policies]:
         message = f"The old table of {node.label} had {few(lost, 5)}, which the new one lacks."
-        yield finding("lost-row-policy", node.id, message, "put it back now, and correct the model's post-hook.")
+        yield finding("lost-row-policy", node.id, message, "correct the model's post-hook, and build it again.")
+
+
+CHECK = Check(
+    name=ACCESS_PARITY,
+    word="access",
+    codes={"lost-row-policy": "A rebuild would drop row security that the model does not put back."},
+    needs={Need.SQL, Need.COLUMNS, Need.ACCESS},
+    prepare=_Rebuilds,
+)

@@ -22,6 +22,7 @@ from gov_assets.gate.gate import Gate
 from gov_assets.gate.lifecycle import Phase, Refuse, Wait
 from gov_assets.lineage.effects import only_reads, writes_of
 from gov_assets.lineage.names import TableIndex, is_own_table, is_staging
+from gov_assets.lineage.purposes import replaces_own_table
 from gov_assets.lineage.statements import names_others, reads_rows, unjudged_part, without_own_sql
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import finding
@@ -119,10 +120,11 @@ class StatementGuard:
                     raise Refusal("A batch has failed, and its batches are only published together.")
         finally:
             self._thread.publication = None
-        if publication.has_changed_since:
+            is_copied = publication.is_published and publication.checks_live_table
+            self._sent[node_id].has_changed_table = publication.has_untested_rows or is_copied
+        if publication.has_untested_rows:
             publication.audit.give_up()
             self._gate.expect_untested_rows(node_id)
-        self._sent[node_id].has_changed_table = publication.has_changed_since
         return result
 
     def _run_batch(self, runner: Any, publication: Publication, proceed: Callable[[], Any]) -> Any:
@@ -260,6 +262,10 @@ class StatementGuard:
             self._raise_if_held(node_id)
         if writes:
             self._judge_sql_ahead(node_id)
+        if writes and node.materialized == "incremental" and replaces_own_table(rest, node, adapter):
+            # dbt-bigquery changes a column's type by replacing the table.
+            self._gate.expect_full_refresh(node_id)
+            self._raise_if_held(node_id)
         staging_tables = self._thread.staging_tables if writes else None
         if staging_tables:
             staging_tables.sending(rest)

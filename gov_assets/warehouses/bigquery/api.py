@@ -1,6 +1,9 @@
 """The few BigQuery calls in use, on raw resources."""
 
-from collections.abc import Callable
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -8,11 +11,14 @@ from google.cloud.bigquery import Client, DatasetReference, QueryJobConfig, Tabl
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
+from gov_assets.warehouses.base import DeniedError, UnansweredError
 from gov_assets.warehouses.bigquery.calls import ChangedError, Service
-from gov_assets.warehouses.bigquery.schema import Resource
+from gov_assets.warehouses.bigquery.schema import Resource, is_leaf, is_protected, set_tag, tag_of, tags_of, walk_fields
 
 _EDIT_ATTEMPTS = 5
 _PAGE_SIZE = 1000
+# Between two looks at a running job, in seconds.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3
 # The client's own retries last ten minutes. Its signatures do not admit None, which switches them off.
 _NO_RETRY: Resource = {"retry": None}
 
@@ -83,10 +89,53 @@ class BigQueryApi(Service[Client]):
                 current = self.get_table(relation)
         raise GovError(f"{relation} changed {_EDIT_ATTEMPTS} times while it was being updated; try again")
 
+    def add_tags(self, relation: Relation, tags: Mapping[str, str]) -> tuple[str, ...]:
+        """Sets each tag whose leaf field has none, and returns those fields. One with a data policy can take no tag."""
+        wanted = {path.lower(): tag for path, tag in tags.items()}
+
+        def add_missing(table: Resource) -> None:
+            for path, field in walk_fields(table):
+                if path.lower() in wanted and is_leaf(field) and not tag_of(field) and not is_protected(field):
+                    set_tag(field, wanted[path.lower()])
+
+        before, after = self.edit_table(relation, add_missing)
+        gained = {path.lower() for path in tags_of(after).keys() - tags_of(before).keys()}
+        return tuple(path for path in tags if path.lower() in gained)
+
     def _patch(self, resource: Resource, keys: list[str]) -> Resource:
         table = Table.from_api_repr(resource)
         options = {"timeout": self._settings.timeout, **_NO_RETRY}
         return self._call(lambda client: client.update_table(table, keys, **options)).to_api_repr()
+
+    def request(self, method: str, path: str, body: Resource | None = None, etag: str | None = None) -> Resource:
+        options = {"data": body, "headers": {"If-Match": etag} if etag else None, "timeout": self._settings.timeout}
+        return dict(self._call(lambda client: client._connection.api_request(method, path, **options)) or {})
+
+    def run_job(self, configuration: Resource, location: str | None = None) -> Resource:
+        """Waits for its end. The job's id is ours, so a request that is sent again starts no second job."""
+        client = self._call(lambda client: client)
+        location = location or client.location
+        reference = {"projectId": client.project, "jobId": f"gov_assets_{uuid.uuid4().hex}", "location": location}
+        job, jobs = Resource(), f"/projects/{client.project}/jobs"
+        with suppress(ChangedError):
+            job = self.request("POST", jobs, {"jobReference": reference, "configuration": configuration})
+        where, pause = {"location": job.get("jobReference", reference).get("location") or ""}, _FIRST_PAUSE
+        while job.get("status", {}).get("state") != "DONE":
+            time.sleep(pause := min(1.5 * pause, _LONGEST_PAUSE))
+            try:
+                job = self._get(f"{jobs}/{reference['jobId']}", **where)
+            except GovError as error:
+                raise UnansweredError(str(error)) from None
+        if failure := job["status"].get("errorResult"):
+            kind = DeniedError if failure.get("reason") == "accessDenied" else GovError
+            raise kind(f"BigQuery's job failed: {' '.join(str(failure.get('message')).split())}")
+        return job
+
+    def query(self, sql: str, most_bytes: int | None) -> list[tuple[Any, ...]]:
+        config = QueryJobConfig(maximum_bytes_billed=most_bytes) if most_bytes else QueryJobConfig()
+        options = {"timeout": self._settings.timeout, "job_retry": None, **_NO_RETRY}
+        job = self._call(lambda client: client.query(sql, config, **options))
+        return self._call(lambda _: [tuple(row.values()) for row in job.result(job_retry=None, **_NO_RETRY)])
 
     def _get(self, path: str, **parameters: object) -> Resource:
         """For what the client has no method or no argument for."""

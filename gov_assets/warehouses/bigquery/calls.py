@@ -8,13 +8,21 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Generic, TypeVar
 
-from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError, NotFound, PreconditionFailed, RetryError
+from google.api_core.exceptions import (
+    Conflict,
+    Forbidden,
+    GoogleAPICallError,
+    GoogleAPIError,
+    NotFound,
+    PreconditionFailed,
+    RetryError,
+)
 from google.api_core.retry import Retry
 from google.auth.exceptions import GoogleAuthError, TransportError
 from requests import ConnectionError, RequestException, Timeout
 
 from gov_assets.model.errors import GovError
-from gov_assets.warehouses.base import NotFoundError
+from gov_assets.warehouses.base import DeniedError, NotFoundError, UnansweredError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -87,10 +95,10 @@ class RetrySettings:
 
 
 class ChangedError(GovError):
-    """The etag no longer matches."""
+    """The etag no longer matches, or what was to be created exists."""
 
 
-class _OutageError(GovError):
+class _OutageError(UnansweredError):
     """Other calls have just given up, so this one was not made."""
 
 
@@ -149,11 +157,13 @@ class Service(Generic[Client]):
         reason = _reason(error, self._settings, self.title)
         if not isinstance(error, GoogleAPICallError) or _retries(error, self._settings):
             self._outage.gave_up(started, reason)
-            return GovError(reason)
+            return UnansweredError(reason)
         self._outage.answered()
         if isinstance(error, NotFound):
             return NotFoundError(reason)
-        return ChangedError(reason) if isinstance(error, PreconditionFailed) else GovError(reason)
+        if isinstance(error, Forbidden):
+            return DeniedError(reason)
+        return ChangedError(reason) if isinstance(error, PreconditionFailed | Conflict) else GovError(reason)
 
 
 def _retries(error: Exception, settings: RetrySettings) -> int:

@@ -53,11 +53,11 @@ def live_columns(fields: Iterable[Resource]) -> tuple[LiveColumn, ...]:
 
 
 def live_table(table: Resource) -> LiveTable:
-    protected = tuple(path for path, field in walk_fields(table) if _is_protected(field))
+    protected = tuple(path for path, field in walk_fields(table) if is_protected(field))
     return LiveTable(live_columns(_top_fields(table)), tags_of(table), table.get("type") == "VIEW", protected)
 
 
-def _is_protected(field: Resource) -> bool:
+def is_protected(field: Resource) -> bool:
     # An entry that has been cleared may stay behind as `{"dataGovernanceTags": {}}`.
     wrapped = (field.get(key) or {} for key in ("dataGovernanceTagsInfo", "dataPolicyList"))
     return bool(field.get("dataPolicies")) or any(value for entry in wrapped for value in entry.values())

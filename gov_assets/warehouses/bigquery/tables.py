@@ -13,19 +13,14 @@ from gov_assets.model.table import LiveColumn, MissingTable, TableState, Unreada
 from gov_assets.warehouses.base import Access, NotFoundError, NotInstalledError, Warehouse, needing_extra
 from gov_assets.warehouses.bigquery.readers import BigQueryReaders
 from gov_assets.warehouses.bigquery.schema import (
-    Resource,
-    is_leaf,
     live_columns,
     live_table,
-    set_tag,
-    tag_of,
-    tags_of,
-    walk_fields,
 )
 
 if TYPE_CHECKING:
     from gov_assets.warehouses.bigquery.api import BigQueryApi
     from gov_assets.warehouses.bigquery.taxonomies import Taxonomies
+    from gov_assets.warehouses.copies import Copies
 
 
 class BigQueryWarehouse(Warehouse):
@@ -35,7 +30,9 @@ class BigQueryWarehouse(Warehouse):
         self._readers = BigQueryReaders(api)
 
     def read_tables(self, nodes: Iterable[Node]) -> dict[str, TableState]:
-        relations = {node.id: relation_of(node) for node in nodes}
+        # The views of INFORMATION_SCHEMA can be queried, and are no tables to the API.
+        tables = (node for node in nodes if "information_schema" not in str(relation_of(node)).lower().split("."))
+        relations = {node.id: relation_of(node) for node in tables}
         distinct = list(dict.fromkeys(relations.values()))
         states = dict(zip(distinct, self._api.each(self._read, distinct), strict=True))
         return {node_id: states[relation] for node_id, relation in relations.items()}
@@ -56,16 +53,12 @@ class BigQueryWarehouse(Warehouse):
             return None
 
     def restore_tags(self, node: Node, tags: Mapping[str, str]) -> tuple[str, ...]:
-        wanted = {path.lower(): tag for path, tag in tags.items()}
+        return self._api.add_tags(relation_of(node), tags)
 
-        def add_missing(table: Resource) -> None:
-            for path, field in walk_fields(table):
-                if path.lower() in wanted and is_leaf(field) and not tag_of(field):
-                    set_tag(field, wanted[path.lower()])
+    def copies(self) -> Copies:
+        from gov_assets.warehouses.bigquery.copies import BigQueryCopies
 
-        before, after = self._api.edit_table(relation_of(node), add_missing)
-        gained = {path.lower() for path in tags_of(after).keys() - tags_of(before).keys()}
-        return tuple(path for path in tags if path.lower() in gained)
+        return BigQueryCopies(self._api, self._access.settings.get("maximum_bytes_billed") if self._access else None)
 
     def read_readers(self, nodes: Iterable[Node], named: Set[str]) -> Mapping[str, ReadersState]:
         return self._readers.of_tables({node.id: relation_of(node) for node in nodes})

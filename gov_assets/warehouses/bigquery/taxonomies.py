@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import grpc
 from google.api_core.client_options import ClientOptions
-from google.cloud.bigquery_datapolicies_v1 import DataPolicy, DataPolicyServiceClient
+from google.cloud.bigquery_datapolicies_v1 import DataPolicyServiceClient
 from google.cloud.datacatalog_v1 import PolicyTagManagerClient, Taxonomy
 from google.protobuf.json_format import MessageToDict
 
@@ -81,11 +81,10 @@ class Taxonomies(Service[_Clients]):
         return _Taxonomy(isinstance(secured, set) and _last(name) in secured, parents)
 
     def _read_secured(self, location: str) -> set[str]:
-        """The ids of the taxonomies that a data policy enforces."""
+        """The ids of the taxonomies that a data policy enforces. One that masks does so too."""
         request = {"parent": location, "page_size": _PAGE_SIZE}
         policies = self._call(lambda clients: list(clients.policies.list_data_policies(request, **self._options)))
-        securing = (p for p in policies if p.data_policy_type == DataPolicy.DataPolicyType.COLUMN_LEVEL_SECURITY_POLICY)
-        return {_last(policy.policy_tag.partition("/policyTags/")[0]) for policy in securing}
+        return {_last(policy.policy_tag.partition("/policyTags/")[0]) for policy in policies}
 
     def _read_grants(self, resource: str) -> list[Grant]:
         request = {"resource": resource, "options": {"requested_policy_version": 3}}

@@ -11,9 +11,10 @@ import duckdb
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
+from gov_assets.warehouses.candidates import KeptTable, kept_among
 from gov_assets.warehouses.duckdb.tables import cause_of
 from gov_assets.warehouses.names import quoted
-from gov_assets.warehouses.transaction import KeptTable, SavedRows, Transaction, kept_among, literal
+from gov_assets.warehouses.transaction import SavedRows, Transaction, literal
 
 _KEPT = """
 select database_name, schema_name, table_name, false, comment from duckdb_tables() where schema_name like '%candidate'

@@ -15,19 +15,11 @@ from psycopg2.extensions import STATUS_READY, TRANSACTION_STATUS_IDLE, TRANSACTI
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
 from gov_assets.model.readers import DependentView
+from gov_assets.warehouses.candidates import KeptTable, candidate_of, kept_among
 from gov_assets.warehouses.names import quoted
 from gov_assets.warehouses.postgres import dependents
 from gov_assets.warehouses.postgres.dependents import GRANTEE, Dependent, for_each
-from gov_assets.warehouses.transaction import (
-    KeptTable,
-    Losses,
-    SavedRows,
-    Transaction,
-    Turn,
-    candidate_of,
-    kept_among,
-    literal,
-)
+from gov_assets.warehouses.transaction import Losses, SavedRows, Transaction, Turn, literal
 
 # Every new reader queues behind a swap that waits for a long one. So the swap gives up soon, and tries again.
 _FIRST_LOCK_TIMEOUT_MS = 200

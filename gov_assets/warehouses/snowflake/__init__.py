@@ -15,6 +15,7 @@ KIND = WarehouseKind(
     "snowflake",
     "Snowflake",
     open=_open,
+    publishes_copies=True,
     grants=GrantRules(
         principal=principal,
         spelled=spelled,

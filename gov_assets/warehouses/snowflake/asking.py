@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 from snowflake.connector.errors import Error
 
 from gov_assets.model.errors import GovError
-from gov_assets.warehouses.base import Access, NotFoundError
+from gov_assets.model.project import Relation
+from gov_assets.warehouses.base import Access, DeniedError, NotFoundError, UnansweredError
 from gov_assets.warehouses.connecting import cause_of
+from gov_assets.warehouses.names import quoted
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -17,6 +19,7 @@ Row = dict[str, Any]
 
 # "Does not exist or not authorized", in its two forms. Snowflake does not say which.
 _NOT_FOUND = (2003, 2043)
+_DENIED = 3001
 _SECONDS = 120
 
 
@@ -31,6 +34,14 @@ class Asker:
         with self._cursor() as cursor:
             found = cursor.execute(sql, timeout=_SECONDS).fetchall()
             return [{c.name.lower(): value for c, value in zip(cursor.description, row, strict=True)} for row in found]
+
+    def entry(self, relation: Relation, of: str = "objects") -> Row | None:
+        """The row of SHOW OBJECTS or SHOW TABLES for exactly this name."""
+        try:
+            found = self.rows(f"show {of} like {literal(relation.table)} in schema {quoted(relation[:2])}")
+        except NotFoundError:
+            return None
+        return next((row for row in found if row["name"] == relation.table), None)
 
     def columns(self, sql: str) -> list[Any]:
         """Snowflake compiles the query, and does not run it."""
@@ -54,9 +65,13 @@ class Asker:
             cause = f"Snowflake: {cause_of(error.raw_msg or error, self._access)}"
             if error.errno in _NOT_FOUND:
                 raise NotFoundError(cause) from None
+            if error.errno == _DENIED:
+                raise DeniedError(cause) from None
             # An error without a query never reached the server, and the next one would wait as long.
-            self._outage = None if error.sfqid or error.sqlstate not in (None, "n/a", "08001") else GovError(cause)
-            raise GovError(cause) from None
+            if error.sfqid or error.sqlstate not in (None, "n/a", "08001"):
+                raise GovError(cause) from None
+            self._outage = UnansweredError(cause)
+            raise self._outage from None
 
 
 def literal(text: str) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation, reachable
 from gov_assets.model.readers import Grant, GrantKind, Mask, Protections, Readers, RowPolicy
-from gov_assets.warehouses.base import NotFoundError
+from gov_assets.warehouses.base import DeniedError, NotFoundError
 from gov_assets.warehouses.names import name_pattern, quoted
 from gov_assets.warehouses.snowflake.asking import Asker, Row, literal
 from gov_assets.warehouses.snowflake.principals import DATABASE_ROLE, PUBLIC, kind_and_name, shown
@@ -45,14 +45,14 @@ class Account:
         grants = tuple(self._grants(asker, rows, place.database, str(place), "default", named))
         return self._with_roles(asker, grants, None)
 
-    def protections(self, asker: Asker, rows: list[Row]) -> Protections:
+    def protections(self, asker: Asker, rows: list[Row], tagged_from_above: Set[tuple[str, str]]) -> Protections:
         """`rows` are those of POLICY_REFERENCES."""
         by_kind: dict[str, list[Row]] = {}
         for row in rows:
             by_kind.setdefault(row["policy_kind"], []).append(row)
         return Protections(
             tuple(_row_policy(row["policy_name"]) for row in by_kind.get("ROW_ACCESS_POLICY", ())),
-            tuple(map(_mask, by_kind.get("MASKING_POLICY", ()))),
+            tuple(_mask(row, tagged_from_above) for row in by_kind.get("MASKING_POLICY", ())),
             # A table has one row access policy at most.
             None if "ROW_ACCESS_POLICY" in by_kind else self._lacking(asker, _ROWS, "every row access policy"),
             self._lacking(asker, _MASKS, "every masking policy"),
@@ -119,6 +119,17 @@ class Account:
         return self._in_session[role]
 
 
+def policy_references(asker: Asker, relation: Relation, is_view: bool) -> list[Row]:
+    """Of a table that exists. Snowflake then still says "does not exist" to a role that may not see its policies."""
+    function = f"{quoted([relation.database])}.information_schema.policy_references"
+    domain = "view" if is_view else "table"
+    arguments = f"ref_entity_name => {literal(quoted(relation))}, ref_entity_domain => '{domain}'"
+    try:
+        return asker.rows(f"select * from table({function}({arguments}))")
+    except (NotFoundError, DeniedError) as error:
+        raise DeniedError(f"{str(error).rstrip('.')}. This needs {_MASKS} and {_ROWS}") from None
+
+
 def future_grants(by_place: Mapping[Relation, list[Row]], relation: Relation, kind: str) -> tuple[Relation, list[Row]]:
     """Where a schema has any for this kind of object, those of its database do not count."""
     schema, database = relation._replace(table=""), Relation(relation.database, "", "")
@@ -134,6 +145,7 @@ def _row_policy(name: str) -> RowPolicy:
     )
 
 
-def _mask(row: Row) -> Mask:
+def _mask(row: Row, tagged_from_above: Set[tuple[str, str]]) -> Mask:
     policy = Relation(row["policy_db"], row["policy_schema"], row["policy_name"])
-    return Mask(row["ref_column_name"], policy, row["policy_status"], is_by_tag=bool(row.get("tag_name")))
+    column, tag = row["ref_column_name"], row.get("tag_name")
+    return Mask(column, policy, row["policy_status"], bool(tag), is_inherited=(column, tag) in tagged_from_above)

@@ -13,9 +13,11 @@ from gov_assets.model.readers import Protections, ProtectionsState, Readers, Rea
 from gov_assets.model.table import LiveColumn, LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.warehouses.base import Access, NotFoundError, Warehouse, attempt
 from gov_assets.warehouses.connecting import cursor_of
+from gov_assets.warehouses.copies import Copies
 from gov_assets.warehouses.names import quoted, stored_relation
 from gov_assets.warehouses.snowflake.asking import Asker, Row, literal
-from gov_assets.warehouses.snowflake.readers import Account, future_grants
+from gov_assets.warehouses.snowflake.copies import SnowflakeCopies
+from gov_assets.warehouses.snowflake.readers import Account, future_grants, policy_references
 
 Answer = TypeVar("Answer")
 
@@ -31,9 +33,17 @@ class SnowflakeWarehouse(Warehouse):
     def read_tables(self, nodes: Iterable[Node]) -> dict[str, TableState]:
         def table(asker: Asker, relation: Relation) -> LiveTable:
             rows = asker.rows(f"describe table {quoted(relation)}")
-            return LiveTable(tuple(LiveColumn(row["name"], row["type"].partition(" COLLATE ")[0]) for row in rows))
+            columns = tuple(LiveColumn(row["name"], row["type"].partition(" COLLATE ")[0]) for row in rows)
+            # A model's own masks are declared in its YAML, and flow from there.
+            masked = tuple(row["name"] for row in rows if row.get("policy name") and relation in sources)
+            return LiveTable(columns, protected=masked)
 
+        nodes = list(nodes)
+        sources = {stored_relation(node, str.upper) for node in nodes if node.kind == "source"}
         return self._about(nodes, table)
+
+    def copies(self) -> Copies:
+        return SnowflakeCopies(self._asker)
 
     def describe(self, sql: str) -> tuple[LiveColumn, ...]:
         with self._asker() as asker:
@@ -65,10 +75,10 @@ class SnowflakeWarehouse(Warehouse):
 
     def read_protections(self, nodes: Iterable[Node]) -> Mapping[str, ProtectionsState]:
         def protections(asker: Asker, relation: Relation) -> Protections:
-            function = f"{quoted([relation.database])}.information_schema.policy_references"
-            # The domain `table` stands for views too.
-            arguments = f"ref_entity_name => {literal(quoted(relation))}, ref_entity_domain => 'table'"
-            return self._account.protections(asker, asker.rows(f"select * from table({function}({arguments}))"))
+            if (entry := asker.entry(relation)) is None:
+                raise NotFoundError(f"{relation} does not exist")
+            rows = policy_references(asker, relation, entry["kind"] == "VIEW")
+            return self._account.protections(asker, rows, _tagged_from_above(asker, relation, rows))
 
         return self._about(nodes, protections)
 
@@ -89,6 +99,15 @@ class SnowflakeWarehouse(Warehouse):
     def _asker(self) -> Iterator[Asker]:
         with cursor_of(self._access, SnowflakeCredentials, SnowflakeConnectionManager) as cursor:
             yield Asker(cursor, self._access)
+
+
+def _tagged_from_above(asker: Asker, relation: Relation, policies: list[Row]) -> set[tuple[str, str]]:
+    """Each column and tag where the tag stands on the schema or the database, and so outlasts the table."""
+    if not any(row.get("tag_name") for row in policies):
+        return set()
+    function = f"{quoted([relation.database])}.information_schema.tag_references_all_columns"
+    rows = asker.rows(f"select * from table({function}({literal(quoted(relation))}, 'table'))")
+    return {(row["column_name"], row["tag_name"]) for row in rows if row["level"] not in ("COLUMN", "TABLE")}
 
 
 def _future_grants_in(asker: Asker, place: Relation) -> list[Row]:

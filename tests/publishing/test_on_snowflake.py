@@ -1,0 +1,114 @@
+"""A good load, a load with a null id, and the corrected load, with real dbt-snowflake on fakesnow."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.lakes import SnowflakeShop
+from tests.support.shops import models, with_tests
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The .insecure_mode. connection property")]
+
+ALL = "select id, n from {{ target.database }}.raw.orders"
+NEW = ALL + " {% if is_incremental() %} where n > (select max(n) from {{ this }}) {% endif %}"
+INCREMENTAL = "{{{{ config(materialized='incremental', incremental_strategy='{}', {}) }}}}".format
+KINDS = {
+    "as_table": """
+        {{ config(copy_grants=true, post_hook=["grant select on {{ this }} to role board",
+          "alter table {{ this }} modify column n set masking policy shop.rules.hidden",
+          "insert into raw.outbox select id, n from {{ this }}"]) }}
+    """
+    + ALL,
+    "as_view": "{{ config(materialized='view') }}" + ALL + " where n <= {{ var('n') }}",
+    "appended": INCREMENTAL("append", "") + NEW,
+    "replaced": INCREMENTAL("delete+insert", "unique_key='n', tmp_relation_type='transient'") + NEW,
+}
+OTHERS = {
+    "by_day": INCREMENTAL("append", "") + ALL + " where n = {{ var('n') }}",
+    "streamed": INCREMENTAL("append", "") + NEW,
+    "consuming": "select 1 as id from {{ source('raw', 'changes') }} limit 1",
+}
+UNTESTED = {
+    "masked_by_tag": "select {{ var('n') }} as n",
+    "masked_view": "{{ config(materialized='view') }} select {{ var('n') }} as n",
+}
+FILES = models(**KINDS, **OTHERS, **UNTESTED) | {
+    "models/tests.yml": with_tests(*KINDS, *OTHERS) | {"sources": [{"name": "raw", "tables": [{"name": "changes"}]}]},
+}
+BY_HAND = (
+    "grant select on table DB.shop.as_table to role finance",
+    "grant select on table DB.shop.appended to role finance",
+    "alter table DB.shop.appended add row access policy shop.rules.own_rows on (id)",
+    "create stream DB.raw.news on table DB.shop.streamed",
+    "alter table DB.shop.masked_by_tag modify column n set tag shop.rules.pii = 'yes'",
+    "alter view DB.shop.masked_view modify column n set masking policy shop.rules.hidden",
+)
+GOOD, CORRECTED = [(1, 1)], [(1, 1), (2, 2)]
+
+
+@pytest.fixture(scope="module")
+def builds(tmp_path_factory, fakesnow):
+    shop = SnowflakeShop(tmp_path_factory.mktemp("snowflake"), FILES, fakesnow)
+    for table in ("orders", "outbox"):
+        shop.sql(f"create table DB.raw.{table} (id int, n int)")
+    shop.sql("create stream DB.raw.changes on table DB.raw.orders")
+    shop.sql(f"grant usage on future schemas in database {shop.database} to role intern")
+
+    def build(*loads, n):
+        for load in loads:
+            shop.sql(load)
+        return SimpleNamespace(run=shop.build("--vars", f"{{n: {n}}}"), tables=shop.everything())
+
+    return SimpleNamespace(
+        shop=shop,
+        good=build("insert into DB.raw.orders values (1, 1)", n=1),
+        bad=build(*BY_HAND, "insert into DB.raw.orders values (null, 2)", n=2),
+        corrected=build("update DB.raw.orders set id = 2 where id is null", n=2),
+    )
+
+
+def test_the_good_load_is_published_and_leaves_nothing_behind(builds):
+    assert builds.good.run.status == 0, builds.good.run.output
+    assert [name for name in builds.good.tables if "candidate" in name or "__dbt" in name] == []
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_the_old_rows_stay_and_the_next_good_build_catches_up(builds, name):
+    assert builds.bad.tables[f"shop.{name}"] == GOOD
+    assert f"The new rows are in SHOP__CANDIDATE.{name.upper()}." in builds.bad.run.results[name]["message"]
+    assert (None, 2) in builds.bad.tables[f"shop__candidate.{name}"]
+    assert builds.corrected.tables[f"shop.{name}"] == CORRECTED, builds.corrected.run.output
+    assert builds.corrected.run.codes(name, "warn") == set()
+
+
+def test_nothing_is_exported_and_a_rejected_increment_is_saved(builds):
+    (saved,) = (item["related"] for item in builds.bad.run.report["findings"] if item["code"] == "unpublished-rows")
+
+    assert (builds.bad.tables["raw.outbox"], builds.bad.tables[saved.lower()]) == (GOOD, [(None, 2)])
+    assert [name for name in builds.corrected.tables if "candidate" in name] == []
+
+
+def test_grants_masks_and_row_policies_are_kept_and_the_candidate_schema_is_closed(builds):
+    shop = builds.shop
+
+    def grantees(on):
+        return {row[2] for row in shop.sql(f"show grants on {on}")} - {shop.role.upper()}
+
+    def policies(name):
+        asked = f"ref_entity_name => 'DB.shop.{name}', ref_entity_domain => 'table'"
+        return {row[2] for row in shop.sql(f"select * from table(DB.information_schema.policy_references({asked}))")}
+
+    assert (grantees("DB.shop.as_table"), grantees("DB.shop.appended")) == ({"FINANCE", "BOARD"}, {"FINANCE"})
+    assert (policies("as_table"), policies("appended")) == ({"HIDDEN"}, {"OWN_ROWS"})
+    assert grantees("schema DB.shop__candidate") == set()
+
+
+@pytest.mark.parametrize("name", ["streamed", "consuming"])
+def test_a_model_with_a_stream_on_it_or_below_it_is_built_in_place(builds, name):
+    assert builds.bad.run.codes(name, "warn") == {"built-in-place"}
+    assert ("RAW", "NEWS") in builds.shop.sql(f"show terse streams in database {builds.shop.database}")
+
+
+@pytest.mark.parametrize("name", UNTESTED)
+def test_a_rebuild_that_would_drop_a_mask_is_held_without_an_access_section(builds, name):
+    assert (builds.bad.run.codes(name), builds.bad.tables[f"shop.{name}"]) == ({"exposed-column"}, [(1,)])
