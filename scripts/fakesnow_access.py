@@ -64,6 +64,7 @@ class Account:
             rf"comment on (?:table|view) ({_NAME}) is '(.*)'": self._comment,
             rf"(?:insert into|update|delete from|merge into|truncate table) ({_NAME}).*": self._change,
             r"select system\$last_change_commit_time\('(.*)'\) as token": self._last_change,
+            r"create row access policy .*": lambda _role: DONE,
             r"select current_role\(\)": lambda role: f"select '{role}'",
         }
 

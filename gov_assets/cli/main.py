@@ -12,7 +12,7 @@ import click
 from gov_assets.model.errors import GovError
 
 # Each is the click command of that name in the module of that name.
-_COMMANDS = "access adopt alerts allow audit build check codeowners demo explain history metadata waive"
+_COMMANDS = "access adopt alerts allow audit build check codeowners demo doctor explain history metadata waive"
 
 
 class _Gov(click.Group):
@@ -43,7 +43,7 @@ class _Gov(click.Group):
 @click.group(cls=_Gov, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="gov-assets", prog_name="gov")
 def gov() -> None:
-    """Gates for a dbt project: a model that breaks a rule is not built.
+    """Gates for a dbt project: a model that breaks a rule or fails a test never goes live.
 
     Exit status 0: no errors. 1: error findings, or a failed run. 2: could not run.
     """

@@ -70,8 +70,8 @@ class Listed(NamedTuple):
 class Copies(CandidateSchemas):
     """Any thread may call it. What it sends is the gate's own, and is not judged."""
 
-    # The methods of dbt's adapter that reach a table without SQL.
-    api_calls: frozenset[str] = frozenset()
+    # dbt's adapter reaches some tables without SQL.
+    adapter_uses_api = False
 
     @abstractmethod
     def name(self, parts: Sequence[str]) -> str:

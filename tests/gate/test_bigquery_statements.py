@@ -62,7 +62,10 @@ def test_a_healthy_project_gets_the_same_writes_tables_and_results(tmp_path, emu
             **{"on-run-start": "create table if not exists shop.log (n int64)"},
         )
         runs = [Invocation(BIN / program, project, "build") for _ in range(2)]
-        sent = [[(node, sql.replace(name, "")) for node, sql in writes(run, "bigquery")] for run in runs]
+        sent = [
+            [(node, sql.replace(name, "").replace("__candidate", "")) for node, sql in writes(run, "bigquery")]
+            for run in runs
+        ]
         seen[program] = (
             [(run.status, run.statuses) for run in runs],
             sent,
@@ -127,7 +130,7 @@ def built(tmp_path_factory, emulator):
             {% endmacro %}
         """,
         "models/late.sql": """
-            {{ config(post_hook="{{ 'insert into ' ~ this ~ ' select 2,
+            {{ config(meta={'publish': 'in_place'}, post_hook="{{ 'insert into ' ~ this ~ ' select 2,
               cast(amount as string) from hr.salaries' if execute and run_query('select 1 from ' ~ this) | length
                 }}") }}
             select 1 as id, 'a@example.com' as email

@@ -1,10 +1,12 @@
 """A good load, a load with a null id, and the corrected load, with real dbt-bigquery on the emulator."""
 
+import contextlib
 import re
 import time
 from types import SimpleNamespace
 
 import pytest
+from google.api_core.exceptions import NotFound
 
 from tests.support.factories import PII
 from tests.support.lakes import BigQueryShop, relay
@@ -67,9 +69,9 @@ def builds(tmp_path_factory, emulator):
     def watch(request, forward):
         """After each request that may write, looks at every table with tagged values that it names."""
         answer = forward()
-        is_write = not request.startswith("GET") and "__turn" not in request
+        is_write = not request.startswith("GET") and not re.search("__turn|dbt_internal_test", request)
         for name in TAGGED.intersection(re.findall(r"\w+", request)) if is_write else ():
-            if name in (table.table_id for table in shop.client.list_tables("shop")):
+            with contextlib.suppress(NotFound):
                 (watched if shop.tags(f"shop.{name}") == {"email": PII} else exposed).append((name, request))
         exposed.extend(re.findall(r"`shop`\.`\w+__dbt_tmp", request))
         return answer

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from gov_assets.engine.core.adapter_calls import is_look_up
 from gov_assets.engine.core.copy_audit import CopyAudit
 from gov_assets.engine.core.publication import Publication, built_in_place
 from gov_assets.engine.core.session import Refusal, Send, Session
@@ -36,9 +37,8 @@ from gov_assets.warehouses.copies import Copies, Replacement, Standing
 _NOTHING = "select 1"
 # In the text of a hook that could not be rendered ahead.
 _SPEAKS_OF_CHANGE = re.compile(r"(?i)mask|polic|\b(?:update|delete|merge|alter)\b")
-_CHANGING_CALLS = frozenset(
-    {"update_columns", "update_table_description", "alter_table_add_columns", "alter_table_add_remove_columns"}
-)
+# These are about the live table or dbt's own cache, wherever the model is built.
+_UNPOINTED = re.compile(r"cache_.*|is_replaceable|get_dataset_location|grant_access_to")
 
 
 class CopyPublication(Publication):
@@ -134,14 +134,12 @@ class CopyPublication(Publication):
             self._test_and_publish()
 
     def call(self, method: str, send: partial[Any]) -> Any:
-        """dbt-bigquery does some of its work through the API."""
+        if not self._copies.adapter_uses_api or _UNPOINTED.fullmatch(method):
+            return send()
         given = [*send.args, *send.keywords.values()]
         is_by_name = method == "update_table_description" and tuple(given[:3]) == self.node.relation
-        written = given[1:2] if method == "copy_table" else given[:1]
-        is_own = is_by_name or any(map(self._is_own, written))
-        changes = is_own and (method in _CHANGING_CALLS or method in ("copy_table", "drop_relation"))
-        if method not in self._copies.api_calls:
-            return send()
+        is_own = is_by_name or any(map(self._is_own, given[1:] if method == "copy_table" else given))
+        changes = is_own and not is_look_up(method)
         if changes and not self._is_on_live and method == "drop_relation":
             self._drop_live = send if self.audit.before else None
             return self.audit.drop_candidate()

@@ -40,10 +40,7 @@ _DESCRIPTION = "gov_assets tests new tables here, and keeps rejected rows. Only 
 
 
 class BigQueryCopies(Copies):
-    api_calls = frozenset(
-        "get_columns_in_relation get_bq_table update_columns update_table_description alter_table_add_columns "  # noqa: SIM905
-        "alter_table_add_remove_columns copy_table drop_relation upload_file".split()
-    )
+    adapter_uses_api = True
 
     def __init__(self, api: BigQueryApi, most_bytes: int | None = None) -> None:
         self._api = api

@@ -1,0 +1,159 @@
+"""Everything that the gate relies on, tried on the user's own machine and warehouse."""
+
+import logging
+import os
+from collections.abc import Iterator
+from importlib import metadata
+from typing import NamedTuple
+
+from gov_assets.alerts.routing import url_receivers
+from gov_assets.model.errors import GovError
+from gov_assets.model.readers import Protections, Readers
+from gov_assets.model.table import LiveTable, UnreadableTable
+from gov_assets.model.tags import declared_tags, tag_key
+from gov_assets.model.wording import few
+from gov_assets.review.doctor.trial import KINDS, SHARED, Build, Trial, scratch_trial
+from gov_assets.warehouses.candidates import CANDIDATE
+from gov_assets.warehouses.kinds import PROBES, kind_of
+from gov_assets.workspace.workspace import Workspace, require_connection
+
+_PERMISSIONS = "give dbt's account the permissions in docs/publishing.md."
+_IN_PLACE = "set `publish: in_place` in governance.yml, and report this to the maintainers of gov_assets."
+
+
+class Probe(NamedTuple):
+    assumption: str
+    # Empty if the assumption holds.
+    problem: str = ""
+    remedy: str = ""
+    # Why it could not be tried. That is no failure.
+    not_tried: str = ""
+
+
+def probes(workspace: Workspace) -> Iterator[Probe]:
+    """Raises GovError if the warehouse cannot be reached."""
+    target, kind = workspace.target, kind_of(workspace.target.adapter)
+    yield Probe(f"The profile {target.profile} has the target {target.name}, on {kind.title}.")
+    yield _versions(workspace)
+    yield _alert_routes(workspace)
+    if kind.open is None or workspace.dbt.executable:
+        reason = "another dbt builds them in place" if kind.open else f"{kind.title} builds them in place"
+        yield Probe("Models are tested before they go live.", not_tried=reason)
+        return
+    tag = _some_tag(workspace) if kind.has_policy_tags else None
+    with scratch_trial(workspace, tag) as trial:
+        require_connection(trial.warehouse, target.name)
+        yield Probe("The warehouse answers.")
+        try:
+            yield from _publishing(trial, tag)
+        except GovError as error:
+            yield Probe("dbt can create a schema and build in it.", str(error), _PERMISSIONS)
+        finally:
+            removal = _removal(trial)
+        yield removal
+
+
+def _versions(workspace: Workspace) -> Probe:
+    names = ("gov-assets", "gov-assets-slim", "dbt-core", f"dbt-{workspace.target.adapter}", "dagster-dbt")
+    installed = {package.name.lower().replace("_", "-"): package.version for package in metadata.distributions()}
+    listed = ", ".join(f"{name} {installed[name]}" for name in names if name in installed)
+    missing = "" if workspace.dbt.executable or names[3] in installed else f"{names[3]} is not installed"
+    return Probe(f"The packages are installed: {listed}.", missing, "install it as docs/deploy.md shows.")
+
+
+def _alert_routes(workspace: Workspace) -> Probe:
+    from gov_assets.alerts.transport import Transport
+
+    config, assumption = workspace.config.alerts, "Every alert route has a receiver that can be addressed."
+    if not url_receivers(config) and not config.email:
+        return Probe(assumption, not_tried="governance.yml has no `alerts`, so warnings are only logged")
+    problems = Transport("", config, os.environ, logging.getLogger(__name__)).problems()
+    return Probe(assumption, "; ".join(problems.values()), "correct it, and send a sample with `gov alerts test`.")
+
+
+def _some_tag(workspace: Workspace) -> str | None:
+    """A real one, since BigQuery takes no other. The project is only parsed if governance.yml names none."""
+    named = next(filter(tag_key, workspace.config.policy_tags.names.values()), None)
+    nodes = () if named else workspace.parse().nodes.values()
+    return named or next((tag for node in nodes for tag in declared_tags(node).values() if tag_key(tag)), None)
+
+
+def _publishing(trial: Trial, tag: str | None) -> Iterator[Probe]:
+    first = trial.build(1, new_id=1)
+    yield Probe("dbt can create a schema and build in it.", next(iter(first.problems.values()), ""), _PERMISSIONS)
+    if first.problems:
+        return
+    bad = trial.build(2, new_id=None)
+    in_place = [message for build in (first, bad) for message in build.found("built-in-place")]
+    yield Probe("New tables are tested in a candidate schema.", next(iter(in_place), ""), _PERMISSIONS)
+    for name, kind in KINDS.items():
+        assumption = f"A failed test leaves the previous {kind.replace('incremental', 'incremental table')} live."
+        yield Probe(assumption, _differs(bad, name, [1]), "correct the line above." if in_place else _IN_PLACE)
+    kept = "" if "The new rows are in" in bad.problems.get("a_table", "") else bad.problems.get("a_table", "It passed.")
+    yield Probe("Rejected rows are kept.", kept, _PERMISSIONS)
+    if trial.kind.has_grants and not kept:
+        yield _closed_candidate(trial)
+    last = trial.build(3, new_id=3)
+    wanted = {"a_table": [3], "a_view": [3], "an_increment": [1, 3]}
+    unpublished = next(filter(None, (_differs(last, name, ids) for name, ids in wanted.items())), "")
+    yield Probe("A good build is published.", unpublished, "correct the lines above." if in_place else _PERMISSIONS)
+    if SHARED in trial.names:
+        unnoticed = "" if last.found("built-in-place", SHARED) else "a row that was inserted by hand went unnoticed"
+        false_alarm = "" if in_place else next(iter(last.found("built-in-place", "an_increment")), "")
+        yield Probe("The warehouse shows when somebody else writes to a table.", unnoticed or false_alarm, _IN_PLACE)
+    for assumption, holds in zip(PROBES[trial.kind.adapter].facts, last.facts, strict=False):
+        yield Probe(assumption, "" if holds else "the published table lacks them", _IN_PLACE)
+    yield from [_tags(trial, tag, [first, bad, last])] if trial.kind.has_policy_tags else ()
+    yield from _row_policies(trial, bad) if trial.kind.has_grants else ()
+
+
+def _differs(build: Build, name: str, ids: list[int]) -> str:
+    if build.rows.get(name) == ids:
+        return ""
+    return f"{name} has the ids {build.rows.get(name)}, and should have {ids}. {build.problems.get(name, '')}"
+
+
+def _closed_candidate(trial: Trial) -> Probe:
+    assumption = "Only dbt's account can read the candidate schema."
+    readers = trial.warehouse.read_readers([trial.node("a_table", CANDIDATE)], frozenset()).get("a_table")
+    if not isinstance(readers, Readers):
+        return Probe(assumption, not_tried=getattr(readers, "reason", "the kept table was not found"))
+    # Future grants on its tables open nothing, since the schema itself has no grant.
+    others = sorted({g.grantee for g in readers.grants if not g.is_privileged and g.kind in ("dataset", "all-data")})
+    return Probe(assumption, f"{few(others)} can read it too" if others else "", "take that access away.")
+
+
+def _tags(trial: Trial, tag: str | None, builds: list[Build]) -> Probe:
+    assumption = "Copies and clones keep their policy tags."
+    if tag is None:
+        return Probe(assumption, not_tried="the project declares no policy tag")
+    tables = trial.warehouse.read_tables(map(trial.node, ("a_table", "an_increment")))
+    lost = [
+        f"{name} has no tag." for name, table in tables.items() if not (isinstance(table, LiveTable) and table.tags)
+    ]
+    lost += [message for build in builds for message in build.found("repaired-policy-tag")]
+    return Probe(assumption, next(iter(lost), ""), _IN_PLACE)
+
+
+def _row_policies(trial: Trial, secured: Build) -> Iterator[Probe]:
+    found = trial.warehouse.read_protections([trial.node(trial.secured)])[trial.secured]
+    unseen = found.reason if isinstance(found, UnreadableTable) else ""
+    if isinstance(found, Protections):
+        unseen = found.hidden_masks or found.hidden_row_policies or ""
+    yield Probe("dbt's account can list row policies and masks.", unseen, _PERMISSIONS)
+    assumption = "Publishing keeps a row policy that was set by hand."
+    if refused := next((text for name, text in secured.problems.items() if "on-run-start" in name), unseen):
+        yield Probe(assumption, not_tried=refused)
+    else:
+        yield Probe(
+            assumption, "" if isinstance(found, Protections) and found.row_policies else "it is gone", _IN_PLACE
+        )
+
+
+def _removal(trial: Trial) -> Probe:
+    assumption = "The scratch schemas are removed."
+    try:
+        trial.clean_up()
+    except GovError as error:
+        return Probe(assumption, str(error), f"drop {trial.schema} and {trial.schema}{CANDIDATE}, if they exist.")
+    return Probe(assumption)
