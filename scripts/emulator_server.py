@@ -1,6 +1,7 @@
 """Serves local-bigquery on a loopback port. It runs in the emulator's own environment; see emulator.py."""
 
 import json
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -36,7 +37,9 @@ def main() -> None:
     for extension in Path(sysconfig.get_path("purelib")).glob("duckdb_extension_*/**/*.duckdb_extension"):
         duckdb.install_extension(str(extension))
     correct()
-    connection()
+    # Its tables are tiny. More threads, and DuckDB's search for pandas at each query, would double the work.
+    connection().execute("SET threads = 1")
+    sys.modules["pandas"] = None
     serve(app)
 
 

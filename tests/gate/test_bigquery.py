@@ -115,12 +115,13 @@ def test_a_column_dropped_by_hand_is_found_by_a_checks_only_run(built):
     assert ("users", "contract_drift") in run.yellow
 
 
-def test_a_failing_post_hook_still_leaves_a_tagged_table_and_a_tag_under_config_builds_none(built):
+def test_a_failing_post_hook_leaves_a_table_built_in_place_tagged_and_a_tag_under_config_builds_none(built):
     project, _, lake, _ = built
     lake.client.delete_table("shop.users")
     dropped = {"models": [{"name": "dropped", "columns": [{"name": "n", "config": {"policy_tags": [PII]}}]}]}
     project.write({"models/dropped.sql": "select 1 as n", "models/dropped.yml": dropped})
-    project.edit("models/users.sql", "select", "{{ config(post_hook='select nothing from nowhere') }} select")
+    config = "{{ config(meta={'publish': 'in_place'}, post_hook='select nothing from nowhere') }}"
+    project.edit("models/users.sql", "select", f"{config} select")
 
     run = project.run()
 

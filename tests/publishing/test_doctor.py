@@ -41,10 +41,10 @@ def test_it_passes_and_leaves_nothing_behind(warehouse, count, request, tmp_path
 
 def test_it_names_a_missing_permission_and_a_route_that_cannot_work(tmp_path, postgres_server):
     role, alerts = f"weak_{secrets.token_hex(3)}", {"alerts": {"default": "${NO_SUCH_WEBHOOK}"}}
-    shop = Shop(tmp_path, FILES, postgres_server, alerts, login={"user": role})
+    shop = Shop(tmp_path, FILES, postgres_server, alerts, login={"user": role, "password": "weak"})
     assert doctor(shop)[0].returncode == 2
 
-    shop.sql(f"create role {role} login")
+    shop.sql(f"create role {role} login password 'weak'")
     done, lines = doctor(shop)
 
     assert (done.returncode, lines["FAILED"][1:]) == (1, ["dbt can create a schema and build in it."]), done.stdout

@@ -27,6 +27,7 @@ from pathlib import Path
 VARIABLE = "WARM_START"
 MODULES = (
     "dbt.cli.main dbt.task.build dbt.task.freshness dbt.adapters.duckdb dbt.adapters.postgres dbt.adapters.bigquery "
+    "dbt.adapters.snowflake dbt.adapters.duckdb.environments.local sqlglot.dialects.postgres apprise "
     "dagster dagster._cli dagster_webserver.cli dagster._daemon.cli dagster_dbt "
     "dagster._core.storage.runs.sqlite.sqlite_run_storage "
     "dagster._core.storage.event_log.sqlite.sqlite_event_log sqlglot.dialects.duckdb sqlglot.dialects.bigquery "
@@ -37,6 +38,7 @@ OUTPUTS = {
     "duckdb": {"type": "duckdb"},
     "postgres": {"type": "postgres", **LOGIN},
     "bigquery": {"type": "bigquery", "method": "oauth-secrets", "token": "t", "project": "p", "dataset": "d"},
+    "snowflake": {"type": "snowflake", "account": "a", "user": "u", "password": "p", "database": "d", "schema": "s"},
 }
 SCHEMA = """
 models: [{name: one, columns: [{name: id, data_tests: [unique]}]}]
@@ -66,9 +68,11 @@ def _warm_up(folder):
     for name in MODULES.split():
         importlib.import_module(name)
     from dbt.cli.main import dbtRunner
+    from dbt_common.clients.jinja import template_cache
     from dbt_common.tests import enable_test_caching
 
     enable_test_caching()
+    _skip_slow_detours()
     (folder / "models").mkdir()
     (folder / "models/one.sql").write_text("{{ config(materialized='table') }} select 1 as id")
     (folder / "models/schema.yml").write_text(SCHEMA)
@@ -79,9 +83,21 @@ def _warm_up(folder):
         # The static parser would start threads, which a fork does not copy.
         arguments.append("--no-static-parser")
         places = ["--project-dir", str(folder), "--profiles-dir", str(folder)]
-        assert contextvars.copy_context().run(dbtRunner().invoke, [*arguments, *places]).success
+        manifest = contextvars.copy_context().run(dbtRunner().invoke, [*arguments, *places]).result
+        for macro in manifest.macros.values():
+            contextvars.copy_context().run(template_cache.get_node_template, macro)
     gc.collect()
     gc.freeze()
+
+
+def _skip_slow_detours():
+    """Both give the same result as dbt's own code, which spends a third of a small build on them."""
+    from dbt_common.behavior_flags import BehaviorFlagRendered
+
+    # It names its caller by searching every loaded module, of which this server has thousands.
+    BehaviorFlagRendered._default_source = staticmethod(lambda: "dbt.adapters.base.impl")
+    # Only `dumps` has the encoder that is written in C.
+    json.dump = lambda value, file, **options: file.write(json.dumps(value, **options))
 
 
 def _serve(folder):
