@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime
 from typing import TYPE_CHECKING
 
 from gov_assets.model.baseline import Baseline
@@ -52,6 +52,10 @@ class Facts:
     overrides: Mapping[str, str] = field(default_factory=dict)
     # Tests that failed in an earlier run, and that this run does not repeat.
     failed_tests: Set[str] = frozenset()
+    # The partitions in which those tests failed, or in which a model that this run does not build was not published.
+    failed_partitions: Mapping[str, str] = field(default_factory=dict)
+    # The end of the time window that this run builds.
+    window_end: datetime | None = None
     # Nodes of which a test has passed in this run.
     tested: Set[str] = frozenset()
     # Nodes that this run was asked to build, and has not built so far.

@@ -17,7 +17,7 @@ from gov_assets.gate.repair import repair, restore_tags
 from gov_assets.gate.request import Request
 from gov_assets.model.finding import Finding
 from gov_assets.model.project import Node, Relation
-from gov_assets.model.table import Measurement
+from gov_assets.model.table import Measurement, TableState
 from gov_assets.warehouses.kinds import kind_of
 from gov_assets.warehouses.names import quoted
 
@@ -35,6 +35,8 @@ class Inspector:
         self.scope = self._graph.above(selected | request.checked)
         self.unbuilt = {node_id for node_id in selected if nodes[node_id].test is None}
         self.tested: set[str] = set()
+        # What dbt has made of each node, for a caller that shows the columns.
+        self.new_tables: dict[str, TableState | None] = {}
         self._measured = dict(request.freshness or {})
         self._freshness = None if request.freshness is None else dict[str, Measurement]()
         self.facts = gatherer.facts(
@@ -44,6 +46,8 @@ class Inspector:
             overrides=request.overrides(self._project) | request.allowed_tests(self._project),
             # A remembered failure is ignored if this run executes the test again, or builds no model.
             failed_tests=(request.failed_tests & nodes.keys()) - selected if request.models else frozenset(),
+            failed_partitions={key: names for key, names in request.failed_partitions.items() if key not in selected},
+            window_end=request.window_end,
             tested=self.tested,
             unbuilt=self.unbuilt,
         )
@@ -144,8 +148,11 @@ class Inspector:
     def check_table(self, node_id: str, lacks_tags: bool) -> None:
         """Looks at the table that dbt has made. `lacks_tags` says that dbt was stopped before it set the tags."""
         gatherer, node = self._gatherer, self._project.nodes[node_id]
-        if self._needs_table(node):
+        if is_read := self._needs_table(node):
             gatherer.read_tables({node_id}, again=True)
+        if self._request.wants_columns and node.is_buildable and gatherer.warehouse:
+            known = self.facts.tables if is_read and node.columns else gatherer.warehouse.read_tables([node])
+            self.new_tables[node_id] = known.get(node_id)
         if lacks_tags:
             restore_tags(gatherer, node)
         repair(gatherer, [node_id])

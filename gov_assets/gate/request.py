@@ -1,6 +1,7 @@
 """What a run asks the gate for."""
 
 from collections.abc import Mapping, Sequence, Set
+from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,6 +28,12 @@ class Request(Struct, frozen=True):
     allow_failed: dict[str, str] = {}
     # The tests that failed, or never finished, in an earlier run.
     failed_tests: frozenset[str] = frozenset()
+    # For each test that failed, and each model that was not published, in partitions that this run reads: their names.
+    failed_partitions: dict[str, str] = {}
+    # The end of the time window that this run builds, if all its models have one.
+    window_end: datetime | None = None
+    # The caller shows the columns of each table that is built.
+    wants_columns: bool = False
 
     def without(self, node_ids: Set[str]) -> "Request":
         """For nodes that this target or these vars disable, which dbt would pass over too."""

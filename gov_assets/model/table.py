@@ -41,3 +41,5 @@ class Measurement(Struct, frozen=True):
     age_seconds: float | None = None
     loaded_at: str | None = None
     reason: str | None = None
+    # Only asked where dbt has found no time.
+    has_rows: bool | None = None

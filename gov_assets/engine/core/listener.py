@@ -184,7 +184,7 @@ class TaskListener:
 
     def _tell(self, event: BuildEvent) -> None:
         if isinstance(event, NodeRan) and not event.test and self._order and self._order.table_facts:
-            event = replace(event, **table_facts(self._session, event.result.unique_id, self._order.table_facts))
+            event = replace(event, **table_facts(self._session, event, self._order.table_facts))
         if self._caller:
             self._caller.tell(event)
 

@@ -8,6 +8,7 @@ from dbt.artifacts.schemas.results import TestStatus
 from gov_assets.dbt.results import NodeResult
 from gov_assets.engine.core.audit import Audit
 from gov_assets.engine.core.session import Send, Session
+from gov_assets.gate.events import NodeRan
 from gov_assets.gate.gate import Gate
 from gov_assets.report.run import bad_rows_are_live
 
@@ -67,12 +68,12 @@ class _Unjudged:
         return send()
 
 
-def table_facts(session: Session, node_id: str, wanted: Sequence[str]) -> dict[str, Any]:
+def table_facts(session: Session, ran: NodeRan, wanted: Sequence[str]) -> dict[str, Any]:
     """What Dagster shows about a table that has just been built, by the fields of `NodeRan`.
 
     Trouble is logged, and does not fail the node.
     """
-    adapter, node = session.adapter, session.manifest.nodes.get(node_id)
+    adapter, node = session.adapter, session.manifest.nodes.get(ran.result.unique_id)
     if node is None or not node.is_refable or node.is_ephemeral:
         return {}
     facts: dict[str, Any] = {}

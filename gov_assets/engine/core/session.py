@@ -226,7 +226,15 @@ class Session:
         except Exception as error:
             return Measurement("unmeasured", reason=self.cause(error))
         status: Any = str(result.status)
-        return Measurement(status, result.age, result.max_loaded_at.isoformat())
+        # dbt gives the year 1 for a null, whether or not there are rows.
+        has_rows = self._has_rows(source) if result.max_loaded_at.year == 1 and source.loaded_at_field else None
+        return Measurement(status, result.age, result.max_loaded_at.isoformat(), has_rows=has_rows)
+
+    def _has_rows(self, source: Any) -> bool | None:
+        sql = f"select count(*) from {source.relation_name} where {source.freshness.filter or '1 = 1'}"
+        with contextlib.suppress(Exception), self.adapter.connection_named(source.unique_id):
+            return bool(self.adapter.execute(sql, fetch=True)[1][0][0])
+        return None
 
     def guard_with(self, guard: Guard | None) -> None:
         """From now on nothing reaches the warehouse through dbt but by way of this guard, or of a thread's own."""
