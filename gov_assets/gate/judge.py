@@ -19,7 +19,7 @@ from gov_assets.model.graph import Graph
 from gov_assets.model.project import Project
 
 _POSITIONS = {code: position for position, code in enumerate(CODES)}
-_FOREIGN = "the manifest has neither their code nor their columns"
+_FOREIGN = "no manifest under `upstream` in governance.yml has their rules and tags"
 
 
 @dataclass
@@ -54,7 +54,8 @@ class Judge:
         verdict.unknown = []
         for check, judge_node in self._judges:
             if node.is_foreign and Need.COLUMNS in check.needs:
-                self._take(verdict, check, [Unknown("models of other projects", _FOREIGN, set(check.codes), True)])
+                unknown = Unknown("models of other projects", _FOREIGN, set(check.codes), True, not node.upstream)
+                self._take(verdict, check, [unknown])
             elif is_in_scope or Need.READERS in check.needs:
                 self._take(verdict, check, judge_node(node))
         for item in self._facts.events:

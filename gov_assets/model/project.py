@@ -99,6 +99,15 @@ class Fetched(Struct, frozen=True):
         return f"Fetched({self.sql!r})"
 
 
+class Upstream(Struct, frozen=True):
+    """Says that another project's model has its rules and tags from that project's manifest."""
+
+    # dbt-loom has added the model, so that `ref()` can name it. dbt does not know the others.
+    is_injected: bool = False
+    # Why any of its columns may hold a tagged value.
+    untraced: str | None = None
+
+
 class Node(Struct, frozen=True, kw_only=True):
     """A model, seed, snapshot, source, test, unit test, analysis, operation, exposure or other dbt node."""
 
@@ -153,6 +162,9 @@ class Node(Struct, frozen=True, kw_only=True):
     partition_pseudocolumn: str | None = None
     # Another project's model, as dbt-loom adds it: a name and a table, without code or columns.
     is_foreign: bool = False
+    upstream: Upstream | None = None
+    # A source on the table of another project's model that has rules. Those decide, so it needs none of its own.
+    is_ruled_upstream: bool = False
     freshness: Freshness | None = None
     test: TestSettings | None = None
     raw_sql: str = ""
@@ -210,6 +222,10 @@ class Node(Struct, frozen=True, kw_only=True):
     def lacks_sql(self) -> bool:
         has_sql = self.kind in ("model", "snapshot") and self.language == "sql" and not self.is_foreign
         return has_sql and self.compiled_sql is None
+
+    @property
+    def is_unknown_to_dbt(self) -> bool:
+        return self.upstream is not None and not self.upstream.is_injected
 
     @property
     def is_public(self) -> bool:

@@ -94,8 +94,8 @@ class Authorizer:
 
     def policy(self, node: Node) -> Policy:
         declared = node.meta.get("authorize")
-        if declared is None and node.is_foreign:
-            return _BY_ACCESS[node.is_public]
+        if declared is None and (node.is_foreign or node.is_ruled_upstream):
+            return _BY_ACCESS[node.is_public or node.is_ruled_upstream]
         return self.policy_of(declared)
 
     def policy_of(self, declared: Any) -> Policy:

@@ -23,10 +23,13 @@ class Denials:
 
     def remedy(self, reader: Node, target: Node) -> str:
         project, policy = self._project, self._authorizer.policy(target)
-        if target.is_foreign:
+        if target.is_foreign and not policy.is_declared:
             return f"read something else, or ask the owner of {target.package} to make {target.label} public."
         command = f"`gov allow {self._argument(reader)} {self._argument(target)} --write`"
         rule = ", ".join(f"{name}: {_in_yaml(text)}" for name, text in rule_naming(reader).items())
+        if target.is_foreign:
+            asking = f"ask the owner of {target.package} to add `- {{{rule}}}` to meta.authorize of {target.label}"
+            return f"read something else, or {asking}."
         adding = f"add `- {{{rule}}}` to meta.authorize of {target.label}, as {command} does."
         if reader.package == target.package != project.name and not policy.is_declared:
             return f"set `authorization: {{packages: allow}}` in governance.yml, or run {command}."

@@ -68,7 +68,8 @@ class _Reads:
         for named in map(nodes.__getitem__, reader.parents):
             yield _Read(named, named)
             for other in guards(self.graph, named, through_ref=True) if self.graph.twins(named.id) else ():
-                if other.id != reader.id and named.kind == "source" and other.kind != "source":
+                can_be_ref = other.kind != "source" and not other.is_unknown_to_dbt
+                if other.id != reader.id and named.kind == "source" and can_be_ref:
                     # Through such a source, the edge really runs from the model to the source's reader.
                     yield _Read(other, other, _HOW["source"].format(name=named.label, target=other.label))
                 elif other.id != reader.id and "authorize" in other.meta:
@@ -97,7 +98,8 @@ class _Reads:
             reader.kind == "operation" and not is_stored and bool(reader.compiled_sql is not None or reader.setup_sql)
         )
         withholds = is_excluded and not is_stored
-        shared = f" That table is also {target.label}." if target is not read.named else ""
+        owner = f" of the project {target.package}" if target.is_foreign else ""
+        shared = f" That table is also {target.label}{owner}." if target is not read.named else ""
         if read.hidden:
             code, start = "hidden-reference", f"{reader.label} {read.hidden}.{shared} It may not read it."
         else:
@@ -129,6 +131,7 @@ class _Reads:
     def admitted(self, reader: Node, read: _Read) -> Finding:
         target = read.target
         call = f"source('{target.source_name}', '{target.name}')" if target.source_name else f"ref('{target.name}')"
+        call = "a source" if target.is_unknown_to_dbt else call
         remedy = f"use {call}, so that dbt knows the edge."
         message = f"{reader.label} {read.hidden}."
         return finding("hidden-reference", reader.id, message, remedy, severity="warn", related=target.id)
@@ -161,6 +164,8 @@ class _Reads:
         if source.kind != "source" or any(nodes[child].test is None for child in self.project.children[source.id]):
             return
         for target in map(nodes.__getitem__, self.graph.reads(source.id)):
+            if target.is_unknown_to_dbt:
+                continue
             message = f"The source {source.label} is the table of {target.label}."
             remedy = f"remove the source, and use ref('{target.name}')."
             yield finding("hidden-reference", source.id, message, remedy, severity="warn", related=target.id)

@@ -50,9 +50,9 @@ class UnusedRules:
             self._is_used[text] = any(map(rule.admits, chain(likely, self._readers)))
         if self._is_used[text] or "package_name" not in rule.patterns:
             return self._is_used[text]
-        # A public model's readers may be in a project that this one does not know.
+        # Its readers may be in another project, which reads a model through `ref()` or through a source.
         is_for_others = not any(map(rule.patterns["package_name"].matches, self._packages))
-        return is_for_others and any(node.is_public for node in nodes)
+        return is_for_others and any(node.kind != "source" for node in nodes)
 
     @cached_property
     def _readers(self) -> list[Node]:
@@ -63,7 +63,7 @@ class UnusedRules:
 
     @cached_property
     def _packages(self) -> set[str]:
-        return {node.package for node in self._readers}
+        return {node.package for node in self._readers if not node.is_foreign}
 
 
 def _prepare(graph: Graph, facts: Facts) -> NodeJudge:

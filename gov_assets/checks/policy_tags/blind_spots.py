@@ -46,6 +46,8 @@ class BlindSpots:
     def is_let_through(self, node_id: str) -> bool:
         """Whether its finding holds nothing: it is waived, in the baseline, or no error."""
         node = self._project.nodes[node_id]
+        if node.is_foreign:
+            return True
         if node.kind == "source":
             return any(map(self.is_let_through, self.above(node)))
         rated = self._exemptions.apply(finding("unresolved-lineage", node_id, "", ""))

@@ -264,6 +264,8 @@ class TagFlow:
     def why_unresolved(self, node: Node) -> str | None:
         if node.kind == "source" or node.test:
             return None
+        if node.upstream:
+            return node.upstream.untraced
         traced = self._lineage.of(node.id)
         if traced.problem and any(read in self._onward for read in traced.reads):
             return traced.problem

@@ -76,6 +76,12 @@ class _Parity:
                 f"{node.label} reads {label(parent)}, any column of which may be tagged: {origin} cannot be analysed."
             )
             remedy = f"state where the columns of {origin} come from in its meta.lineage, or those of {node.label}."
+            if (lost := self.project.nodes[self.blind.origin(parent) or parent]).upstream:
+                message += f" It is a view of the project {lost.package}, and {lost.upstream.untraced}."
+                remedy = (
+                    f"use a manifest that `dbt compile` or `dbt build` has written for {lost.package}, "
+                    f"or state where the columns of {node.label} come from in its meta.lineage."
+                )
             yield finding("unresolved-lineage", node.id, message, remedy)
         elif above and not is_told:
             yield Unknown(_INHERITED, "a model above it cannot be analysed", _NEED_SQL, withholds_result=True)
@@ -84,7 +90,8 @@ class _Parity:
 def _below_tags(graph: Graph, config: Config) -> set[str]:
     keys = config.policy_tags.from_meta
     nodes = graph.project.nodes.values()
-    return graph.below(n.id for n in nodes if any(c.policy_tags for c in n.columns) or declared_marks(n, keys))
+    tagged = (n.id for n in nodes if any(c.policy_tags for c in n.columns) or declared_marks(n, keys))
+    return graph.below([*tagged, *(n.id for n in nodes if n.upstream and n.upstream.untraced)])
 
 
 def _declared_on(graph: Graph, config: Config) -> set[str]:
