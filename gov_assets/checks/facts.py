@@ -37,6 +37,10 @@ class Facts:
     old_tables: Mapping[str, TableState] = field(default_factory=dict)
     # The incremental models and snapshots whose tables it makes anew.
     full_refreshes: Set[str] = frozenset()
+    # The tags that the columns of such tables had in earlier runs, by table and by column in lower case.
+    earlier_tags: Mapping[str, Mapping[str, tuple[str, ...]]] = field(default_factory=dict)
+    # The nodes whose entry in `tables` is the table that this run has just written.
+    written: Set[str] = frozenset()
     # Where the table of a node with tags lands, such as `EU`.
     locations: Mapping[str, str] = field(default_factory=dict)
     # Who can read the tables, where `access` is on and the warehouse was asked.

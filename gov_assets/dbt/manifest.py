@@ -141,7 +141,9 @@ class _NodeReader:
             yaml_path=yaml_path,
             # A model of another project in a mesh is in no section.
             parents=tuple(parent for parent in dict.fromkeys(parents) if parent in self.known),
-            macros=depends_on.macros or (),
+            macros=tuple(filter(None, depends_on.macros or ())),
+            lacks_macro=None in (depends_on.macros or ()),
+            files=_files(raw, config, path),
             description=raw.description or "",
             tags=raw.tags or (),
             meta=_meta(raw, config),
@@ -150,6 +152,7 @@ class _NodeReader:
             grants=config.grants or {},
             authorized_on=_authorized_on(config.grant_access_to) if config.grant_access_to else (),
             copies_grants=bool(config.copy_grants),
+            copies_tags=bool(config.copy_tags),
             row_access_policy=str(config.row_access_policy) if config.row_access_policy else None,
             full_refresh=None if config.full_refresh is None else bool(config.full_refresh),
             materialized=config.materialized or (raw.resource_type if raw.resource_type == "seed" else None),
@@ -182,6 +185,21 @@ def _meta(raw: schema.RawNode, config: schema.NodeConfig) -> dict[str, Any]:
         # A table's own `meta` is more specific than what its config inherits.
         layers = [raw.source_meta, config.meta, raw.meta]
     return {key: value for layer in layers if layer for key, value in layer.items()}
+
+
+def _files(raw: schema.RawNode, config: schema.NodeConfig, path: str) -> tuple[str, ...]:
+    if raw.resource_type == "seed":
+        return (path,)
+    if config.materialized == "external":
+        # The folder of the default location is in the profile.
+        location = re.sub(r"\{\{.*?\}\}", "*", str(config.location or ""))
+        return (location,) if location.strip("*") else (f"*/{raw.alias or raw.name}.*", f"*/{raw.alias or raw.name}/*")
+    if raw.resource_type != "source":
+        return ()
+    external = raw.external.get("location") if isinstance(raw.external, dict) else None
+    # dbt-duckdb writes a source's `external_location` in place of its name: a path, or a call with paths and options.
+    paths = re.findall(r"(?<![=:])(?<![=:] )'([^']*[./][^']*)'", raw.relation_name or "")
+    return (*paths, *([external] if isinstance(external, str) and external else []))
 
 
 def _hooks(hooks: Any) -> list[str]:

@@ -21,7 +21,8 @@ class Header(Struct):
 
 class DependsOn(Struct, gc=False):
     nodes: tuple[str, ...] | None = None
-    macros: tuple[str, ...] | None = None
+    # A generic test whose macro does not exist has null here.
+    macros: tuple[str | None, ...] | None = None
 
 
 class Contract(Struct, gc=False):
@@ -46,6 +47,7 @@ class NodeConfig(Struct, gc=False):
     grants: dict[str, Any] | None = None
     grant_access_to: Any = None
     copy_grants: Any = None
+    copy_tags: Any = None
     row_access_policy: Any = None
     full_refresh: Any = None
     materialized: str | None = None
@@ -66,6 +68,7 @@ class NodeConfig(Struct, gc=False):
     updated_at: Any = None
     partition_by: Any = None
     hard_deletes: str | None = None
+    location: Any = None
 
 
 class TestArguments(Struct, gc=False):
@@ -108,6 +111,7 @@ class RawNode(Struct, gc=False):
     latest_version: str | int | float | None = None
     deprecation_date: str | None = None
     freshness: RawFreshness | None = None
+    external: Any = None
     loaded_at_field: str | None = None
     loaded_at_query: str | None = None
     attached_node: str | None = None

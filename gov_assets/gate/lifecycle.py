@@ -243,7 +243,8 @@ def cause_of(plan: Plan, state: State, node_id: str) -> str | None:
         for reader in () if nodes[node_id].test else graph.readers(other):
             life = state.of(reader)
             # dbt builds nothing below a test that could not run either.
-            has_failed = nodes[reader].test and (life.phase is Phase.FAILED or life.cause == reader)
+            test = nodes[reader].test
+            has_failed = test and (life.phase is Phase.FAILED or (life.cause == reader and test.severity != "warn"))
             if has_failed and _stops(graph, reader, other, strictly_above):
                 return reader
     return next(filter(None, (state.of(other).cause for other in above[1:])), None)

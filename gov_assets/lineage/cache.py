@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from gov_assets.lineage.names import Name
+from gov_assets.lineage.names import Name, Question
 from gov_assets.lineage.result import NodeLineage
 from gov_assets.settings.files import replace_file
 
@@ -22,13 +22,15 @@ _FORMAT = b"gov lineage 1\n"
 _SPARE_ENTRIES = 2000
 _ABANDONED_SECONDS = 3600
 
+Lookup = tuple[tuple[Question, Name], tuple[str, ...]]
+
 
 class CachedLineage(msgspec.Struct, frozen=True, array_like=True, gc=False):
     lineage: NodeLineage
     # Of its own layout, and of the layout of each node that it reads.
     digest: bytes
     upstream: tuple[bytes, ...]
-    lookups: tuple[tuple[Name, tuple[str, ...]], ...]
+    lookups: tuple[Lookup, ...]
 
 
 _decode_entry = msgspec.msgpack.Decoder(CachedLineage).decode

@@ -4,26 +4,30 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gov_assets.lineage.text import Mention, Token, closing, name_parts, tokens, unquoted
+from gov_assets.lineage.text import TSQL, Mention, Token, closing, name_parts, tokens, unquoted
 
 
-def _words(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_VERBS = _words("insert update delete merge truncate create drop alter copy")
-_BEFORE_STATEMENT = _words("; ( ) begin then else do loop analyze") | {""}
-_OBJECTS = _words("table view function macro procedure")
-_TEMPORARY = _words("temp temporary volatile")
-_BEFORE_NAME = _OBJECTS | _TEMPORARY | _words("or replace if not exists into from only overwrite ignore schema")
-_KINDS = _words("global local transient secure external materialized unlogged snapshot dynamic recursive iceberg")
-_NO_NAME = _words("set values row by when as is in and end")
-_READING = _words("select with from ( values table show describe desc explain summarize pivot unpivot")
-_SESSION_ONLY = _words("set use declare commit rollback load")
-_CHANGING_FUNCTIONS = _words("nextval setval dblink_exec lo_export lo_import lo_unlink")
-_MAINTENANCE = _words("grant revoke drop alter truncate comment vacuum analyze refresh")
+_VERBS = word_set("insert update delete merge truncate create drop alter copy")
+_BEFORE_STATEMENT = word_set("; ( ) begin then else do loop analyze") | {""}
+_OBJECTS = word_set("table view function macro procedure")
+_TEMPORARY = word_set("temp temporary volatile")
+_BEFORE_NAME = _OBJECTS | _TEMPORARY | word_set("or replace if not exists into from only overwrite ignore schema")
+_ENDS_KIND = word_set("( ; on for as from add set in with") | {""}
+_NO_NAME = word_set("set values row by when as is in and end")
+_READING = word_set("select with from ( values table show describe desc explain summarize pivot unpivot")
+_SESSION_ONLY = word_set("set use declare commit rollback load")
+_CHANGING_FUNCTIONS = word_set("nextval setval dblink_exec lo_export lo_import lo_unlink")
+_MAINTENANCE = word_set("grant revoke drop alter truncate comment vacuum analyze refresh")
 _MAY_EXPORT = re.compile(r"(?i)\b(?:copy|export|unload)\b")
-_RUNS_TEXT = re.compile(r"(?i)\b(?:(?:query|query_table|identifier|table)\s*\(|execute\b|do\s*\$)")
+_RUNS_TEXT = re.compile(
+    r"(?i)\b(?:(?:query|query_table|identifier|table|unload)\s*\(|exec(?:ute)?\b|do\s*(?:[$']|language))"
+)
+_DO = (("do", ""), ("do", ";"))
+_PREPARES = word_set("postgres alloydb redshift duckdb trino athena")
 
 
 class Write(NamedTuple):
@@ -48,6 +52,8 @@ class TextRun(NamedTuple):
     texts: tuple[str, ...] = ()
     # Some of it is computed, so it could name any table.
     is_computed: bool = False
+    # It is computed, and whatever it comes to reads no rows.
+    only_maintains: bool = False
 
 
 def writes_of(sql: str, dialect: str) -> Iterator[Write]:
@@ -55,7 +61,9 @@ def writes_of(sql: str, dialect: str) -> Iterator[Write]:
     words = [*(token.text.lower() for token in found), "", "", ""]
     verb = ""
     for position, word in enumerate(words[: len(found)]):
-        if words[position - 1] in _BEFORE_STATEMENT and (word in _VERBS or word == "select"):
+        # `prepare p as insert`, `create task t as insert`.
+        is_body = words[position - 1] == "as" and words[position + 1] in ("into", "from", "overwrite")
+        if (words[position - 1] in _BEFORE_STATEMENT or is_body) and (word in _VERBS or word == "select"):
             verb = word
             yield from _writes_at(found, words, position) if word in _VERBS else ()
         elif word == "into" and verb == "select":
@@ -85,6 +93,8 @@ def _writes_at(found: Sequence[Token], words: Sequence[str], start: int) -> Iter
     if is_rename and (new := _name_at(found, position + 3)):
         parts = (*table.parts[: -len(new.parts)], *new.parts)
         yield Write(Mention(new.written, parts), "create", stores=True, renamed_from=table, only_defines=only_defines)
+        if rest[0] == "swap":
+            yield Write(table, "create", stores=True, renamed_from=new, only_defines=only_defines)
     while verb in ("drop", "truncate") and words[position + 1] == "," and (table := _name_at(found, position + 2)):
         position += 2
         yield Write(table, verb)
@@ -92,7 +102,8 @@ def _writes_at(found: Sequence[Token], words: Sequence[str], start: int) -> Iter
 
 def _is_kind(words: Sequence[str], position: int) -> bool:
     """`snapshot` is a kind in `create snapshot table t`, and a name in `create table snapshot`."""
-    return words[position] in _KINDS and words[position - 1] not in _OBJECTS | {"exists"}
+    ahead = next((word for word in words[position : position + 3] if word in _OBJECTS | _ENDS_KIND), "")
+    return ahead in _OBJECTS and words[position - 1] not in _OBJECTS | {"exists", "schema"}
 
 
 def _fills(rest: Sequence[str]) -> bool:
@@ -136,26 +147,34 @@ def only_reads(sql: str, dialect: str) -> bool:
     return not any(writes_of(sql, dialect))
 
 
-def text_run(sql: str, dialect: str) -> TextRun:
+def text_run(sql: str, dialect: str, in_block: bool = False, is_deep: bool = True) -> TextRun:
+    """`in_block` says that the SQL is itself such a text. With `is_deep`, the texts within those texts count too."""
     if not _RUNS_TEXT.search(sql):
         return TextRun()
     found = tokens(sql, dialect)
-    texts, is_computed = [], False
-    for argument in _text_arguments(found, dialect):
+    texts, is_computed, only_maintains = [], False, False
+    for argument in _text_arguments(found, dialect, in_block):
         for part in _alternatives(argument):
-            literals = [unquoted(token.text).replace("''", "'") for token in part if token.kind == "string"]
-            if literals and all(token.kind == "string" or token.text in ("|", "(", ")") for token in part):
-                inner = text_run(text := "".join(literals), dialect)
+            literals = [_contents(token.text) for token in part if token.kind == "string"]
+            if literals and all(token.kind == "string" or token.text in ("|", "+", "(", ")") for token in part):
+                text = "".join(literals)
+                inner = text_run(text, dialect, in_block=True) if is_deep else TextRun()
                 texts += [text, *inner.texts]
                 is_computed |= inner.is_computed
-            elif not _only_maintains(literals):
+            elif _only_maintains(literals):
+                only_maintains = True
+            else:
                 is_computed = True
-    return TextRun(tuple(texts), is_computed)
+    return TextRun(tuple(texts), is_computed, only_maintains and not is_computed)
 
 
-def _text_arguments(found: list[Token], dialect: str) -> Iterator[list[Token]]:
+def _contents(string: str) -> str:
+    return unquoted(string) if string.startswith("$") else unquoted(string).replace("''", "'").replace("\\'", "'")
+
+
+def _text_arguments(found: list[Token], dialect: str, in_block: bool) -> Iterator[list[Token]]:
     words = [*(token.text.lower() for token in found), "", ""]
-    functions = {"duckdb": ("query", "query_table"), "snowflake": ("identifier", "table")}.get(dialect, ())
+    functions = {"duckdb": ("query", "query_table"), "snowflake": ("identifier", "table")}.get(dialect, ("identifier",))
     for position, word in enumerate(words[: len(found)]):
         before, after = words[position - 1], words[position + 1]
         if word in functions and after == "(" and before in ("from", "join", ",", "using"):
@@ -164,10 +183,20 @@ def _text_arguments(found: list[Token], dialect: str) -> Iterator[list[Token]]:
             is_call = word == "table" and len(inside) > 1 and inside[1].text == "("
             if not is_call and not (word == "identifier" and before == ","):
                 yield _first_argument(inside)
-        elif (word == "execute" and before in _BEFORE_STATEMENT | {"in"}) or (word == "do" and before in ("", ";")):
-            start = position + 1 + (after == "immediate")
-            ends = (end for end in range(start, len(found)) if words[end] in (";", "into", "using", "language"))
-            yield found[start : next(ends, None)]
+        elif word == "unload" and after == "(" and words[position + 2].startswith(("'", "$")):
+            yield found[position + 2 : closing(found, position + 1)]
+        elif word in ("exec", "execute") and dialect in TSQL:
+            if after == "(":
+                yield _first_argument(found[position + 2 : closing(found, position + 1)])
+            elif after.endswith("sp_executesql"):
+                yield found[position + 2 : position + 3]
+        elif (word == "execute" and before in _BEFORE_STATEMENT | {"in", "query"}) or (word, before) in _DO:
+            start = position + 1 + (after == "immediate") + 2 * (after == "language")
+            ends = (end for end in range(start, len(found)) if words[end] in (";", "into", "using", "language", "loop"))
+            # Outside a block, `execute p` runs what `prepare p` has spelled out.
+            is_prepared = dialect in _PREPARES and not in_block and word == "execute" and after.isidentifier()
+            if not (is_prepared and after != "immediate") and after != "task":
+                yield found[start : next(ends, None)]
 
 
 def _first_argument(inside: list[Token]) -> list[Token]:
@@ -194,4 +223,6 @@ def _alternatives(argument: list[Token]) -> Iterator[list[Token]]:
 def _only_maintains(literals: Sequence[str]) -> bool:
     """`execute immediate 'drop table ' || name` reads no rows, whatever the name."""
     words = " ".join(literals).lower().replace(";", " ; ").split()
-    return bool(words) and words[0] in _MAINTENANCE and {";", "select", "rename"}.isdisjoint(words)
+    verbs = [word for before, word in zip([";", *words], words, strict=False) if before == ";" != word]
+    is_grant = {"grant", "revoke"}.issuperset(verbs)
+    return bool(verbs) and _MAINTENANCE.issuperset(verbs) and (is_grant or {"select", "rename"}.isdisjoint(words))

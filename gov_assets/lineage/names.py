@@ -3,9 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from gov_assets.lineage.outside import Definitions, Files
 from gov_assets.lineage.text import Part, name_parts
 from gov_assets.model.project import READABLE_KINDS, Node, Project
 
@@ -21,6 +23,16 @@ _FILE = re.compile(r"/|\.(csv|tsv|parquet|json|jsonl|ndjson|xlsx|gz|zst)$")
 TEMPORARY_SCHEMAS = frozenset({"temp", "pg_temp", "_session"})
 _CATALOGS = frozenset({"information_schema", "pg_catalog"})
 _DEFAULT_SCHEMAS = frozenset({"main", "public", "PUBLIC"})
+
+
+class Question(StrEnum):
+    """What lineage asks about a name. A cached result holds while the answers do."""
+
+    NODES = "nodes"
+    FILE = "file"
+    DISABLED = "disabled"
+    VIEW = "view"
+    ROUTINE = "routine"
 
 
 class _Table(NamedTuple):
@@ -39,9 +51,32 @@ class TableIndex:
         self._wildcards: list[_Table] = []
         # dbt 1.12, and many a post-hook, makes a view under a model's bare name that points at its latest version.
         self._pointers: dict[str, list[_Table]] = defaultdict(list)
-        for node in project.nodes.values():
-            if node.kind in READABLE_KINDS and not node.is_ephemeral:
+        # The table that a model had before it became ephemeral, or was disabled, may still stand.
+        self._left_behind: dict[str, list[_Table]] = defaultdict(list)
+        self._disabled = project.disabled
+        self.files, self.definitions = Files(project), Definitions()
+        for node in (*project.nodes.values(), *project.disabled.values()):
+            if node.kind in READABLE_KINDS and (node.is_ephemeral or node.id in self._disabled):
+                table = _Table(*self._own_name(node), node.id)
+                self._left_behind[table.name].append(table)
+            elif node.kind in READABLE_KINDS:
                 self._add(node)
+
+    def answer(self, question: Question, name: Name, reader: Node) -> tuple[str, ...]:
+        if question is Question.NODES:
+            return self.resolve(name, reader)
+        if question is Question.FILE:
+            return self.files.nodes_at(name[0]) if name else self.files.nodes
+        if question is Question.DISABLED:
+            return tuple(repr((node.id, node.columns)) for node in self.disabled_at(name, reader))
+        return tuple(map(repr, self.definitions.of(name, question is Question.ROUTINE)))
+
+    def disabled_at(self, name: Name, reader: Node) -> list[Node]:
+        return [self._disabled[t.node] for t in self._left_at(name, reader) if t.node in self._disabled]
+
+    def _left_at(self, name: Name, reader: Node) -> list[_Table]:
+        tables = self._left_behind.get(name[-1])
+        return self._qualified(tables, name, reader) if tables else []
 
     def name(self, parts: Sequence[Part]) -> Name:
         """PostgreSQL and Snowflake fold a bare name and keep a quoted one.
@@ -57,7 +92,9 @@ class TableIndex:
         """The nodes that hold the table. Where it is a parent's or the reader's own, only those."""
         if self.adapter == "bigquery" and name[-1].endswith("*"):
             return self._resolve_wildcard(name, reader)
-        tables = self._named(name, reader)
+        if name[-1] == "*":
+            return tuple(table.node for table in self._qualified(self._by_schema.get(name[-2], ()), name, reader))
+        tables = self._named(name, reader) or [t for t in self._left_at(name, reader) if t.node not in self._disabled]
         if len(tables) == 1:
             return (tables[0].node,)
         ids = list(dict.fromkeys(table.node for table in tables))
@@ -77,7 +114,7 @@ class TableIndex:
     def _by_word(self) -> dict[str, list[str]]:
         """Nodes by the last word of their table's name."""
         nodes: dict[str, list[str]] = {}
-        for name, tables in (*self._by_name.items(), *self._pointers.items()):
+        for name, tables in (*self._by_name.items(), *self._pointers.items(), *self._left_behind.items()):
             for word in _WORD.findall(name.lower())[-1:]:
                 nodes.setdefault(word, []).extend(table.node for table in tables)
         return nodes
@@ -181,7 +218,13 @@ def is_lasting_table(parts: Sequence[Part], adapter: str) -> bool:
 
 
 def is_staging(parts: Sequence[Part], node: Node) -> bool:
-    """Whether dbt builds the node in this table, or keeps the old one there. It cuts a long name before its mark."""
+    """Whether the node's materialization builds it in this table, or keeps the old one there.
+
+    That is known from what the materialization does, and of dbt's usual ones from their mark, which a long name is cut
+    to make room for.
+    """
+    if node.staging_tables and tuple(part.text.lower() for part in parts) in node.staging_tables:
+        return True
     start, mark, _ = parts[-1].text.lower().partition("__dbt_")
     is_beside = len(parts) == 1 or parts[-2].text.lower() in (_plain(node.schema), "dbt_temp", *TEMPORARY_SCHEMAS)
     return bool(mark and start and is_beside) and _plain(node.relation.table).startswith(start)

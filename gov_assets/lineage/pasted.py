@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from datetime import date, timedelta
 
 from msgspec.structs import replace
 
 from gov_assets.lineage.result import Doubt, FieldRef, Known, NodeLineage
+from gov_assets.lineage.text import tokens
 from gov_assets.lineage.values import CLEAN, Row, Sources, Value, doubt, fields_in, sources, sources_of
 from gov_assets.model.project import Fetched, Node, Project
 
@@ -15,6 +17,8 @@ _WORD = re.compile(r"[^\W_]+")
 # Anything shorter is part of too much else, as today's date is of the time at which the run started.
 _LONG_WORD = 6
 _LONG_NUMBER = 9
+# What dbt itself gives to Jinja: the id of the run, and the time at which it started.
+_OF_THE_RUN = r"[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}|({days})([ T]?[\d:.+]+Z?)?"
 
 
 def _words(text: str) -> str:
@@ -23,7 +27,9 @@ def _words(text: str) -> str:
 
 def code_of(node: Node, project: Project) -> list[str]:
     macros = (project.macros[macro_id].sql for macro_id in node.macros if macro_id in project.macros)
-    return [node.raw_sql, *node.raw_hooks, *macros]
+    names = (str(other.relation) for other in (node, *map(project.nodes.__getitem__, node.parents)))
+    columns = (column.name for parent in node.parents for column in project.nodes[parent].columns)
+    return [node.raw_sql, *node.raw_hooks, *macros, repr(project.vars), repr(node.meta), node.id, *names, *columns]
 
 
 def _unlisted(row: Row) -> Sources:
@@ -36,11 +42,14 @@ class _Column:
 
     def __init__(self, values: Iterable[str], origin: Value) -> None:
         self.fields = fields_in(sources(origin))
-        self._values = set(filter(None, map(_words, values))) if self.fields else set()
+        self._values = set(filter(None, map(_words, values)))
         self._text = " " + " | ".join(self._values) + " "
         self._squashed = {value.replace(" ", "") for value in self._values}
         self._distinctive = {v for v in self._squashed if len(v) >= (_LONG_NUMBER if v.isdigit() else _LONG_WORD)}
         self._lengths = set(map(len, self._distinctive))
+
+    def has_word(self, word: str) -> bool:
+        return f" {word} " in self._text or word in self._squashed
 
     def holds(self, words: str) -> bool:
         squashed = words.replace(" ", "")
@@ -58,6 +67,8 @@ class Pasting:
         """What stands in the node's own `code` was written by its author, whatever the data holds."""
         self._code = f" {_words(' '.join(code))} "
         self._columns: list[_Column] = []
+        days = (date.today() + timedelta(days) for days in (-1, 0, 1))
+        self._of_the_run = re.compile(_OF_THE_RUN.format(days="|".join(f"{day:%Y-?%m-?%d}" for day in days)))
 
     def add(self, fetched: Fetched, row: Row) -> None:
         is_placed = row.known is Known.FULLY and len(row.values) == len(fetched.columns)
@@ -68,7 +79,16 @@ class Pasting:
         words = _words(text)
         if not words or f" {words} " in self._code:
             return CLEAN
-        return doubt(_PASTED, *(column.fields for column in self._columns if column.holds(words)))
+        holding = [column for column in self._columns if column.holds(words)]
+        # Jinja can change a value beyond recognition, so text of no known origin may be any of them.
+        others = (word for word in _words(self._of_the_run.sub(" ", text)).split() if f" {word} " not in self._code)
+        unexplained = (word for word in others if not any(column.has_word(word) for column in self._columns))
+        return doubt(_PASTED, *(column.fields for column in (self._columns if any(unexplained) else holding)))
+
+    def in_sql(self, sql: str, dialect: str) -> Sources:
+        """For a statement that is not parsed."""
+        literals = (token.text for token in tokens(sql, dialect) if token.kind == "string" or token.text[0].isdigit())
+        return sources_of(map(self.in_text, literals))
 
     def in_names(self, row: Row) -> dict[str, frozenset[FieldRef]]:
         """The columns and fields that are named after a fetched value."""

@@ -4,28 +4,25 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from gov_assets.lineage.text import Mention, Part, mentions, name_parts
+from gov_assets.lineage.calls import CALLS
+from gov_assets.lineage.text import Mention, Part
 
-# These only name a table. Anything else that holds one is taken to read it.
-_READ_NOTHING = (exp.Grant, exp.Revoke, exp.Drop, exp.TruncateTable, exp.Analyze, exp.Comment, exp.Describe, exp.Use)
 _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Create, exp.Alter, exp.Index)
-_RUN_TEXT = frozenset({"query", "query_table"})
-_MAINTENANCE = frozenset({"grant", "revoke", "vacuum", "analyze", "comment", "drop", "truncate", "refresh", "show"})
 
 
-def table_reads(statement: exp.Expr, dialect: str) -> Iterator[tuple[exp.Expr, list[Mention]]]:
-    """Each FROM item that is neither a CTE nor an array, with the table that it names, or the tables in its text."""
-    if isinstance(statement, _READ_NOTHING):
-        return
+def reads_in(statement: exp.Expr, dialect: str) -> Iterator[exp.Expr]:
+    """Each FROM item that names a table, and each call of a function that could read one."""
     ctes: dict[int, dict[str, int]] = {}
-    for node in statement.find_all(exp.Table, exp.TableFromRows, exp.Command):
-        if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier | exp.Dot):
-            if _is_read(node, dialect, ctes):
-                yield node, [mention_of(node, dialect)]
-        elif isinstance(node, exp.Command):
-            yield node, _in_command(node, dialect)
-        elif isinstance(node.this, exp.Expr) and (named := list(_in_arguments(node.this, dialect))):
-            yield node, named
+    for node in statement.find_all(exp.Table, exp.TableFromRows, *CALLS):
+        if isinstance(node, exp.TableFromRows):
+            # Snowflake's `table('a.b')`.
+            yield from [node] if isinstance(node.this, exp.Literal) else ()
+        elif not isinstance(node, exp.Table) or (_is_named(node) and _is_read(node, dialect, ctes)):
+            yield node
+
+
+def _is_named(table: exp.Table) -> bool:
+    return isinstance(table.this, exp.Identifier | exp.Dot)
 
 
 def mention_of(table: exp.Table, dialect: str) -> Mention:
@@ -117,22 +114,3 @@ def _range_names(query: exp.Expr, before: exp.Expr) -> Iterator[str]:
             item = clause.this
             yield from (name.lower() for name in item.alias_column_names if isinstance(item, exp.Unnest))
             yield item.alias_or_name.lower()
-
-
-def _in_command(command: exp.Expr, dialect: str) -> list[Mention]:
-    """A statement that sqlglot keeps as text."""
-    verb, text = command.name.lower(), command.text("expression")
-    if verb in _MAINTENANCE or (verb == "alter" and " from " not in " ".join(text.lower().split())):
-        return []
-    return list(mentions(f"{verb} {text}", dialect, in_strings=verb == "call"))
-
-
-def _in_arguments(call: exp.Expr, dialect: str) -> Iterator[Mention]:
-    """`query_table('a.b')`, `query('select ...')`, `identifier('a.b')` and `table('a.b')`."""
-    runs_text = isinstance(call, exp.Anonymous) and call.name.lower() in _RUN_TEXT
-    if runs_text or isinstance(call, exp.DynamicIdentifier | exp.Literal):
-        for literal in call.find_all(exp.Literal):
-            if " " in literal.name.strip():
-                yield from mentions(literal.name, dialect)
-            elif parts := name_parts(literal.name):
-                yield Mention(literal.name, parts)

@@ -24,6 +24,7 @@ from gov_assets.lineage.values import (
     side_by_side,
     sources,
     stack,
+    tainted_row,
 )
 
 _NO_STRUCTS = (
@@ -194,12 +195,16 @@ def _is_list_of_scalars(written: exp.Expr | None) -> bool:
 def _add_function(node: exp.Expr, scope: Scope) -> None:
     """Every column of a table function is computed from all its arguments."""
     call = node.this
-    named_in_text = scope.context.table(node)
-    given = computed([call], scope) | (named_in_text.sources if named_in_text else CLEAN)
     columns = node.alias_column_names
+    if (read := scope.context.table(call) or scope.context.table(node)) is not None:
+        # A file, or a function whose definition or whose SQL is known.
+        arguments = call.expressions if isinstance(call, exp.Anonymous) else ()
+        _add(tainted_row(read, computed(arguments, scope)), node, scope, call.name)
+        return
+    given = computed([call], scope)
     if isinstance(call, exp.Explode) and scope.context.dialect == "snowflake":
         row = row_of([(name, CLEAN if name in ("seq", "index") else given) for name in _FLATTEN_COLUMNS])
-    elif named_in_text or call.find(exp.Query, exp.Table):
+    elif call.find(exp.Query, exp.Table):
         unsure = doubt("it passes a table to a function, whose columns are not known", given)
         row = Row(columns, [unsure] * len(columns), (Rest(extra=unsure),))
     elif isinstance(call, exp.GenerateSeries | exp.ExplodingGenerateSeries):

@@ -11,6 +11,7 @@ from msgspec import Struct
 from gov_assets.model.types import UNDECLARED, Field, SqlType, array_of
 
 NAMED_BY_PIVOT = "a PIVOT names its columns after the data"
+COMPUTED_NAME = "reads a table whose name is computed in SQL"
 
 
 class FieldRef(NamedTuple):
@@ -20,7 +21,8 @@ class FieldRef(NamedTuple):
 
 class HiddenRead(NamedTuple):
     target: str
-    # "sql", "hook", "wildcard", "unparsed", or "source" for a source that is a model's table.
+    # "sql", "hook", "wildcard", "unparsed", "view", "routine", "file", "disabled",
+    # or "source" for a source that is a model's table.
     how: str
     # The table's name as it is written.
     name: str
@@ -59,6 +61,8 @@ class Copy(Struct, frozen=True, array_like=True, gc=False):
     holders: tuple[str, ...] = ()
     # The names of `fields` are the query's, since the statement matches columns by position.
     is_by_position: bool = False
+    # The first words of a statement that is not understood, and so could put them anywhere.
+    unknown_statement: str = ""
 
 
 class Known(IntEnum):
@@ -96,8 +100,9 @@ class NodeLineage(Struct, frozen=True, array_like=True, gc=False):
     hidden_reads: tuple[HiddenRead, ...] = ()
     # Those of `reads` whose rows a statement stores somewhere, other than as the node's own result.
     stored_reads: tuple[str, ...] = ()
-    # It reads a table whose name is computed in SQL.
+    # It reads a table that its SQL does not name, and these words say how.
     reads_computed_name: bool = False
+    how_computed: str = COMPUTED_NAME
     writes: tuple[OtherTable, ...] = ()
     copies: tuple[Copy, ...] = ()
     # Fields that its Jinja fetched and wrote into the SQL, by the leaf that holds them, and by the name that they are.
@@ -109,6 +114,16 @@ class NodeLineage(Struct, frozen=True, array_like=True, gc=False):
     stores_computed_name: bool = False
     # The tables that it reads and that are no node's, as they are written.
     undeclared: tuple[str, ...] = ()
+    # The names of the tables and the functions that it uses and that are no nodes. The warehouse may define them.
+    outside_tables: tuple[tuple[str, ...], ...] = ()
+    outside_routines: tuple[tuple[str, ...], ...] = ()
+    # Its reads of the tables that disabled nodes have left behind, and by leaf the fields that it takes from those.
+    disabled_reads: tuple[HiddenRead, ...] = ()
+    disabled_inputs: Mapping[str, frozenset[FieldRef]] = {}
+    # The columns that have left its SQL and that its table still has.
+    old_columns: tuple[str, ...] = ()
+    # For each query with which a test's materialization has fetched rows, the fields in them.
+    samples: Mapping[str, frozenset[FieldRef]] = {}
 
 
 _NOTHING = NodeLineage()

@@ -1,57 +1,76 @@
-"""A node's SQL and hooks, parsed, with every table that they name."""
+"""A node's SQL and hooks as parsed statements, with every table that each of them reads and writes."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from sqlglot import exp
 
+from gov_assets.lineage.calls import call_of
 from gov_assets.lineage.effects import Write, exports, text_run, writes_of
-from gov_assets.lineage.ephemerals import EPHEMERAL_SCHEMA, as_reads
-from gov_assets.lineage.names import (
-    TEMPORARY_SCHEMAS,
-    Name,
-    TableIndex,
-    is_catalog,
-    is_lasting_table,
-    is_own_table,
-    is_staging,
-)
+from gov_assets.lineage.ephemerals import as_reads
+from gov_assets.lineage.names import TEMPORARY_SCHEMAS, Name, TableIndex, is_lasting_table, is_own_table
 from gov_assets.lineage.parsing import parse
 from gov_assets.lineage.pasted import code_of
 from gov_assets.lineage.python_code import mentions_in_python
-from gov_assets.lineage.reads import mention_of, table_reads
-from gov_assets.lineage.result import HiddenRead, OtherTable
-from gov_assets.lineage.text import (
-    EPHEMERAL_PREFIX,
-    Mention,
-    Token,
-    is_name,
-    mentions,
-    mentions_in_template,
-    name_parts,
-    tokens,
-    unquoted,
-)
+from gov_assets.lineage.reads import mention_of, reads_in
+from gov_assets.lineage.resolver import Resolver
+from gov_assets.lineage.result import COMPUTED_NAME, OtherTable
+from gov_assets.lineage.session_state import SessionVariables
+from gov_assets.lineage.steps import Role, Step, definitions_in, steps
+from gov_assets.lineage.text import Mention, Part, is_name, mentions, mentions_in_template, name_parts, tokens, unquoted
 from gov_assets.lineage.values import Unsupported
 from gov_assets.model.project import UNDECLARED_WORD, UNKNOWN_WORD, Node, Project
+from gov_assets.model.table import Definition
 
-_DEFINES_FUNCTION = re.compile(r"\bcreate\s+(\w+\s+){0,4}(function|macro)\b", re.IGNORECASE)
-_WRITES = re.compile(r"\b(insert|update|merge)\b", re.IGNORECASE)
+_KIND_OF_TABLE = re.compile(r"(?i)^(create\s+(?:or\s+replace\s+)?)(?:(?!temp|volatile)\w+\s+){1,2}(?=table\s)")
+_STARTS_STATEMENT = re.compile(r"(?is)\s*(?:\(*\s*(?:select|with|from|insert|update|delete|merge)\b|.*;)")
+_EARLIER_RESULT = "reads the result of an earlier query, which could have read any table"
+_WHOLE_DATABASE = "has a statement that is not understood, and that is about a whole database"
+_UNDERSTOOD = (exp.Query, exp.Values, exp.Pivot, exp.Summarize, exp.DML, exp.Export, exp.Declare, exp.Set)
+
+
+@dataclass(eq=False)
+class Statement:
+    step: Step
+    # None if it does not parse, or is of a kind that lineage does not know.
+    tree: exp.Expr | None = None
+    reads: set[str] = field(default_factory=set)
+    # Those that it names itself, and so could pass to a routine.
+    passes: set[str] = field(default_factory=set)
+    # Those that put values into a table or a view.
+    writes: list[Write] = field(default_factory=list)
+    # The lasting tables, other than the node's own, into which it puts values. An empty name stands for a file.
+    fills: dict[Name, str] = field(default_factory=dict)
+    # Nothing says what it does with what it reads.
+    is_unknown: bool = False
+
+
+@dataclass(eq=False)
+class Piece:
+    """One rendering of the model, one hook, or the definition of a view or a routine that these use."""
+
+    sql: str
+    statements: list[Statement] = field(default_factory=list)
+    problem: str | None = None
+    # For a routine: the statements that call it, and so choose its arguments.
+    callers: list[Statement] = field(default_factory=list)
+
+    @property
+    def reads(self) -> set[str]:
+        return {node_id for statement in self.statements for node_id in statement.reads}
 
 
 @dataclass
-class Piece:
-    """One rendering of the model, or one hook."""
+class Read:
+    """What a FROM item or a call stands for."""
 
-    sql: str
-    statements: list[exp.Expr] = field(default_factory=list)
-    problem: str | None = None
-    reads: set[str] = field(default_factory=set)
-    # The lasting tables, other than the node's own, into which it puts values. An empty name stands for a file.
-    fills: dict[Name, str] = field(default_factory=dict)
-    # It has SQL in strings, or renames a table, so its statements do not show all that it does.
-    has_unparsed_effects = False
+    name: Name = ()
+    nodes: tuple[str, ...] = ()
+    disabled: tuple[Node, ...] = ()
+    definitions: list[Piece] = field(default_factory=list)
+    # Its columns need not be those of the nodes: it reads them through text that is not followed.
+    is_opaque: bool = False
 
 
 class Script:
@@ -59,47 +78,49 @@ class Script:
         self.node = node
         self.project = project
         self.index = index
-        self.ephemerals = ephemerals
-        # All that was asked of the index. A cached result holds while the answers do.
-        self.lookups: dict[Name, tuple[str, ...]] = {}
-        self.hidden: dict[str, HiddenRead] = {}
-        self.reads = dict.fromkeys(node.parents)
-        # The name and the nodes of each FROM item that is a table, by its `id`.
-        self.tables: dict[int, tuple[Name, tuple[str, ...]]] = {}
-        self.temporary: set[Name] = set()
+        self.names = Resolver(node, ephemerals, project, index)
+        # By the `id` of each FROM item that is a table, and of each call that reads one.
+        self.tables: dict[int, Read] = {}
         self.writes: dict[OtherTable, None] = {}
         self.stored_reads: dict[str, None] = {}
-        self.reads_computed_name = False
+        # How it reads a table that it does not name, if it does.
+        self.how_computed: str | None = None
         self.stores_computed_name = False
+        self._adapter = project.adapter
         # FROM items that name no node, by `id`, and the last names of the tables that its statements make or fill.
         self._strangers: dict[int, Mention] = {}
         self._made: set[str] = set()
+        self._defined: dict[Definition, Piece] = {}
         self._variables = SessionVariables(project.adapter)
-        # What its Jinja has fetched so far, and so could write into a later statement.
+        self._last_sql = ""
+        # What its Jinja or its variables have got so far, and so could put into a later statement.
         self._fetched: set[str] = set()
-        setup = [self._parsed(sql, "hook") for sql in node.setup_sql]
+        own = [
+            d for sql in (*node.setup_sql, *node.hook_sql, *_scripts(node)) for d in definitions_in(sql, self._adapter)
+        ]
+        self.names.own_definitions.add(definition for definition in own if definition.is_routine)
+        # The parser takes a call of one of these for that of a built-in function.
+        shadowing = (d for d in own if d.is_routine and d.name[-1].upper() in exp.FUNCTION_BY_NAME)
+        self.unseen_routines = [self._definition(definition, "routine") for definition in shadowing]
+        self.setup = [self._parsed(sql, "hook") for sql in node.setup_sql]
         if node.materialized == "view":
             # A view is read in other sessions, where the name means the lasting table.
-            self.temporary.clear()
+            self.names.temporary.clear()
         self.renderings = [self._rendering(sql) for sql in _renderings(node)]
-        self.hooks = [*setup, *(self._parsed(sql, "hook") for sql in node.hook_sql)]
+        self.hooks = [*self.setup, *(self._parsed(sql, "hook") for sql in node.hook_sql)]
         self.hooks += [self._opaque(template) for template in node.opaque_hooks]
         known = {piece.sql: piece for piece in self.hooks}
         self.queries = [(item, known.get(item.sql) or self._parsed(item.sql, "hook")) for item in node.fetched]
+        self.hooks += [piece for piece in self._defined.values() if piece.callers and _has_effects(piece)]
         self._match_unread_parents()
 
     @property
-    def has_others(self) -> bool:
-        """Whether the node sends more than one query."""
-        return bool(self.hooks) or any(piece.fills for piece in self.renderings)
-
-    @property
     def undeclared(self) -> tuple[str, ...]:
-        """The lasting tables that it reads, that are no node's, and that it does not make itself."""
+        """The lasting tables that it reads, of which nothing is known, and that it does not make itself."""
         found = {
-            self.tables[key][0]: mention.written
+            self.tables[key].name: mention.written
             for key, mention in self._strangers.items()
-            if not self.tables[key][1] and mention.parts[-1].text.lower() not in self._made
+            if not self.tables[key].nodes and mention.parts[-1].text.lower() not in self._made
         }
         # A value that a query gave to its Jinja stays out of every message.
         values = {text.lower() for item in self.node.fetched for column in item.columns for text in column}
@@ -110,191 +131,255 @@ class Script:
     def code(self) -> list[str]:
         return code_of(self.node, self.project)
 
-    def resolve(self, mention: Mention) -> tuple[str, ...]:
-        name = self.index.name(mention.parts)
-        if len(name) == 1 and name in self.temporary:
-            return ()
-        if "__dbt_" in name[-1].lower() and is_staging(mention.parts, self.node):
-            return (self.node.id,)
-        if name not in self.lookups:
-            self.lookups[name] = self.index.resolve(name, self.node)
-        return self.lookups[name]
-
-    def may_reach_model(self, hook: Piece) -> bool:
-        """Whether a hook that is not understood could put values into the node's table, or into a function it calls."""
-        own_name = rf"\b(this|{re.escape(self.node.alias or self.node.name)})\b"
-        writes_itself = _WRITES.search(hook.sql) and re.search(own_name, hook.sql, re.IGNORECASE)
-        return bool(writes_itself or _DEFINES_FUNCTION.search(hook.sql))
-
     def _rendering(self, sql: str) -> Piece:
         if self.node.language == "python":
-            piece = Piece(sql, problem="it is a Python model")
-            self._search(piece, mentions_in_python(sql, self.project.adapter), "unparsed")
-            return piece
+            reads = self.names.search(mentions_in_python(sql, self._adapter), "unparsed")
+            reads.update(self.names.files(re.findall(r"""["']([^"'\s]*[./][^"'\s]+)["']""", sql)))
+            return Piece(sql, [Statement(Step(sql, Role.DECIDES), reads=reads)], "it is a Python model")
         return self._parsed(sql, "sql")
+
+    def _opaque(self, template: str) -> Piece:
+        reads = self.names.search(mentions_in_template(template, self._adapter), "hook")
+        reads.update(parent for parent in self.node.parents if self.project.nodes[parent].name in template)
+        statement = Statement(Step(template, Role.DECIDES), reads=reads - {self.node.id})
+        own_name = rf"(?i)\b(this|{re.escape(self.node.relation.table)})\b"
+        if re.search(r"(?i)\b(insert|update|merge)\b", template) and re.search(own_name, template):
+            own = Mention("", tuple(Part(part, False) for part in self.node.relation if part))
+            statement.writes.append(Write(own, "update", stores=True))
+        return Piece(template, [statement], "a hook could not be rendered")
 
     def _with_plain_names(self, sql: str) -> str:
         """dbt-duckdb writes an external source as a file's name or a call, which would look like nobody's table."""
-        for parent in map(
-            self.project.nodes.__getitem__, self.node.parents if self.project.adapter == "duckdb" else ()
-        ):
+        for parent in map(self.project.nodes.__getitem__, self.node.parents if self._adapter == "duckdb" else ()):
             written = parent.relation_name
             if parent.kind == "source" and written and not is_name(written, "duckdb"):
                 sql = sql.replace(written, ".".join(f'"{part}"' for part in parent.relation if part))
         return sql
 
     def _parsed(self, sql: str, how: str) -> Piece:
-        adapter = self.project.adapter
-        piece = Piece(sql := self._variables.filled_in(self._with_plain_names(as_reads(sql, self.ephemerals, adapter))))
-        try:
-            piece.statements = parse(sql, adapter)
-        except Unsupported as error:
-            # The place at which it stops parsing could be a fetched value.
-            piece.problem = str(error).partition(" near ")[0] if self.node.fetched else str(error)
-            self._search(piece, mentions(sql, adapter), "unparsed" if how == "sql" else how)
-        before = set(self.temporary)
-        for statement in piece.statements:
-            self._note_reads(piece, statement, how)
+        sql = self._variables.filled_in(self._with_plain_names(as_reads(sql, self.names.ephemerals, self._adapter)))
+        piece = Piece(sql)
         # A model's own SQL is one query, unless it is a script.
-        is_query = how == "sql" and ";" not in sql and self.node.kind != "operation"
-        self._note_effects(piece, how, [] if is_query else list(writes_of(sql, adapter)), before)
+        is_own_query = how == "sql" and self.node.kind != "operation"
+        tree = self._tree(sql, piece) if is_own_query else None
+        if tree or (is_own_query and ";" not in sql):
+            piece.statements = [self._noted(Statement(Step(sql, Role.OTHER), tree), piece, how, is_result=True)]
+        else:
+            found = list(steps(sql.lstrip("\ufeff"), self._adapter))
+            piece.statements = [self._statement(s, piece, how, is_own_query and s is found[-1]) for s in found]
         return piece
 
-    def _note_reads(self, piece: Piece, statement: exp.Expr, how: str) -> None:
-        stores = not _only_looks(statement)
-        for item, named in table_reads(statement, self.project.adapter):
-            nodes = tuple([node_id for mention in named for node_id in self._read(mention, how)])
-            self.tables[id(item)] = (self.index.name(named[0].parts) if named else (), nodes)
-            piece.reads.update(nodes)
-            if named and not nodes and is_lasting_table(named[0].parts, self.project.adapter):
-                self._strangers[id(item)] = named[0]
-            if stores:
-                self.stored_reads.update(dict.fromkeys(nodes))
-        if isinstance(statement, exp.Create) and statement.find(exp.TemporaryProperty):
-            created = statement.this.find(exp.Table)
-            self.temporary.update([self.index.name(mention_of(created, "").parts)] if created else ())
-        elif isinstance(statement, exp.Drop):
-            self.temporary -= {self.index.name(mention_of(table, "").parts) for table in statement.find_all(exp.Table)}
+    def _definition(self, definition: Definition, how: str | None) -> Piece:
+        """Parsed once, so that one which uses itself comes to an end."""
+        if definition not in self._defined:
+            sql = definition.sql
+            is_expression = definition.is_routine and not _STARTS_STATEMENT.match(sql)
+            piece = self._defined[definition] = Piece(f"select {sql}" if is_expression else sql)
+            with self.names.inside(definition, how):
+                for step in steps(piece.sql, self._adapter, in_block=definition.is_routine):
+                    piece.statements.append(self._statement(step, piece, "hook", is_result=not definition.is_routine))
+        return self._defined[definition]
 
-    def _note_effects(self, piece: Piece, how: str, writes: list[Write], temporary: set[Name]) -> None:
-        run = text_run(piece.sql, self.project.adapter)
-        self.reads_computed_name |= run.is_computed
-        is_own_query = how == "sql" and self.node.kind != "operation"
-        if exports(piece.sql, self.project.adapter):
-            piece.fills[()] = ""
-        self.stores_computed_name |= run.is_computed and (is_own_query or any(write.stores for write in writes))
-        piece.has_unparsed_effects = bool(run.texts) or any(write.renamed_from for write in writes)
-        for text in run.texts:
-            is_table = is_name(text, self.project.adapter)
-            self._search(
-                piece, [Mention(text, name_parts(text))] if is_table else mentions(text, self.project.adapter), how
-            )
+    def _statement(self, step: Step, piece: Piece, how: str, is_result: bool) -> Statement:
+        tree = self._tree(step.sql, piece) if step.role is Role.OTHER else None
+        return self._noted(Statement(step, tree), piece, how, is_result)
+
+    def _noted(self, statement: Statement, piece: Piece, how: str, is_result: bool) -> Statement:
+        """`is_result` says that it is the query of a model or a view, and so writes nothing else."""
+        step, sql, adapter = statement.step, statement.step.sql, self._adapter
+        last_sql, self._last_sql = self._last_sql, sql
+        self.names.note_search_path(sql)
+        writes = [] if is_result or step.role is Role.DEFINES else list(writes_of(sql, adapter))
+        if step.role is Role.REMEMBERS:
+            writes = [write for write in writes if write.verb != "into"]
+        self._note_writes(statement, writes)
+        if step.role in (Role.HARMLESS, Role.DEFINES):
+            return statement
+        has_target = bool(statement.fills or is_result) or any(w.stores or w.verb != "alter" for w in writes)
+        statement.is_unknown = step.role is Role.OTHER and not statement.tree and not has_target
+        computed = self._note_reads(statement, statement.tree, how) if statement.tree else None
+        run = text_run(sql, adapter, step.in_block)
+        if not statement.tree:
+            computed = self._search(statement, "unparsed" if how == "sql" else how)
+        elif run.texts:
+            self._search_texts(statement, run.texts, how)
         for write in writes:
-            parts = write.table.parts
-            self._made.update(
-                [parts[-1].text.lower()] if write.is_temporary or write.stores or write.renamed_from else ()
-            )
-            if write.is_temporary:
-                temporary.add(self.index.name(parts))
-            is_passing = self.index.name(parts) in temporary or parts[0].text.lower() in TEMPORARY_SCHEMAS
-            if not is_passing and not is_own_table(parts, self.node):
+            statement.reads |= self.names.search([write.renamed_from], how) if write.renamed_from else set()
+        stores = is_result or bool(statement.writes or statement.fills) or statement.is_unknown
+        if stores and re.search(r"(?i)\bresult_scan\s*\(", sql) and not re.match(r"(?i)show|desc|list", last_sql):
+            computed = _EARLIER_RESULT
+        if computed := computed or (COMPUTED_NAME if run.is_computed else None):
+            self.how_computed = self.how_computed or computed
+            self.stores_computed_name |= stores or (self.node.is_buildable and step.role is Role.REMEMBERS)
+        if stores and not is_result:
+            self.stored_reads.update(dict.fromkeys(sorted(self._fetched | statement.reads)))
+        elif not is_result and (how == "hook" or not _only_looks(statement)):
+            self._fetched |= statement.reads
+        self._note_temporary(writes)
+        return statement
+
+    def _tree(self, sql: str, piece: Piece) -> exp.Expr | None:
+        """A kind of table that the parser does not know, such as `hybrid`, is filled like any other."""
+        for text in dict.fromkeys([sql, _KIND_OF_TABLE.sub(r"\1", sql)]):
+            try:
+                trees = parse(text, self._adapter)
+            except Unsupported as error:
+                # The place at which it stops parsing could be a fetched value.
+                piece.problem = str(error).partition(" near ")[0] if self.node.fetched else str(error)
+                continue
+            is_table = len(trees) == 1 and isinstance(trees[0], exp.Create) and trees[0].kind in ("TABLE", "VIEW")
+            if is_table or (len(trees) == 1 and isinstance(trees[0], _UNDERSTOOD) and not _loads_file(trees[0])):
+                return trees[0]
+        return None
+
+    def _note_reads(self, statement: Statement, tree: exp.Expr, how: str) -> str | None:
+        """Returns how it reads a table that it does not name, if it does."""
+        computed = None
+        for item in reads_in(tree, self._adapter):
+            if isinstance(item, exp.Table):
+                read = self._table(item, how)
+            elif isinstance(item, exp.TableFromRows):
+                mention = Mention(item.name, name_parts(item.name))
+                read = Read(nodes=tuple(self.names.search([mention], how)))
+            else:
+                call = call_of(item, self._adapter)
+                computed = COMPUTED_NAME if call.is_computed else computed
+                read = self._routine(call.function, statement, how)
+                named = () if read.definitions or read.nodes else sorted(self.names.search(call.tables, how))
+                read.is_opaque = bool(named) or call.has_computed_path
+                read.nodes += (*named, *self.names.files(None if call.has_computed_path else call.paths))
+                if not (read.nodes or read.definitions):
+                    continue
+            self.tables[id(item)] = read
+            statement.passes.update(read.nodes, *(piece.reads for piece in read.definitions if not piece.callers))
+            statement.reads.update(read.nodes, *(piece.reads for piece in read.definitions))
+        if isinstance(tree, exp.Update | exp.Merge) and isinstance(tree.this, exp.Table):
+            self.names.note_changed(mention_of(tree.this, self._adapter))
+        return computed
+
+    def _table(self, item: exp.Table, how: str) -> Read:
+        mention = mention_of(item, self._adapter)
+        read = Read(self.index.name(mention.parts), self.names.read(mention, how))
+        if not read.nodes and self._adapter == "duckdb":
+            read.nodes = self.names.files([mention.written])
+        if not read.nodes and read.name not in self.names.temporary and is_lasting_table(mention.parts, self._adapter):
+            read.disabled = self.names.disabled(mention)
+            read.definitions = [self._definition(found, "view") for found in self.names.definitions(mention, False)]
+            if not read.disabled and not read.definitions:
+                self._strangers[id(item)] = mention
+        return read
+
+    def _routine(self, function: Mention, caller: Statement, how: str) -> Read:
+        if nodes := self.names.table_functions(function, how):
+            return Read(nodes=nodes)
+        # One that is a node has been judged for what it reads.
+        how_read = None if self.names.is_function_node(function) else "routine"
+        pieces = [self._definition(found, how_read) for found in self.names.definitions(function, True)]
+        for piece in pieces:
+            piece.callers.append(caller)
+        return Read(definitions=pieces)
+
+    def _search(self, statement: Statement, how: str) -> str | None:
+        """Goes by the words of what is not parsed. Returns how it reads a table that it does not name, if it does."""
+        sql, adapter, names = statement.step.sql, self._adapter, self.names
+        found = tokens(sql, adapter)
+        words = ["", *(token.text.lower() for token in found), ""]
+        is_call = statement.is_unknown and words[1] in ("call", "exec", "execute")
+        is_open = statement.is_unknown or bool(statement.writes or statement.fills)
+        strings = [unquoted(token.text) for token in found if token.kind == "string"] if is_open else []
+        named, written = list(mentions(sql, adapter)), {write.table.written for write in statement.writes}
+        routines: list[Piece] = []
+        for before, token, after in zip(words, found, words[2:], strict=False):
+            if token.kind != "name" or not (parts := name_parts(token.text)):
+                continue
+            if after == "(" and token.text not in written:
+                routines += self._routine(Mention(token.text, parts), statement, how).definitions
+            elif statement.is_unknown and before in ("clone", "schema", "from") and "schema" in words:
+                statement.reads.update(names.read(Mention(token.text, (*parts, Part("*", True))), how))
+            elif statement.is_unknown and (len(parts) > 1 or before == "on"):
+                named.append(Mention(token.text, parts))
+        if statement.fills.get(()) == "" and words[1] == "copy" and found[1].kind == "name":
+            named.append(Mention(found[1].text, name_parts(found[1].text)))
+        named = [mention for mention in named if mention.written not in written or sql.count(mention.written) > 1]
+        views = [d for m in named if not names.resolve(m) for d in names.definitions(m, False)]
+        statement.reads |= names.search(named, how) | set(names.files(strings))
+        statement.passes |= statement.reads
+        statement.reads.update(*(p.reads for p in (*routines, *(self._definition(view, "view") for view in views))))
+        if is_call and routines:
+            statement.is_unknown = False
+        else:
+            is_own_read = self.node.id in statement.reads
+            self._search_texts(statement, strings, how)
+            # A procedure that is given the model's own name mostly logs it, or sets its policies.
+            statement.reads -= {self.node.id} if is_call and not is_own_read else set()
+        return _WHOLE_DATABASE if is_open and {"database", "databases"} & set(words[1:5]) else None
+
+    def _search_texts(self, statement: Statement, texts: Iterable[str], how: str) -> None:
+        for text in texts:
+            parts = name_parts(text) if is_name(text, self._adapter) else ()
+            is_named = len(parts) > 1 or (parts and statement.tree)
+            named = [Mention(text, parts)] if is_named else list(mentions(text, self._adapter))
+            views = [d for m in named if not self.names.resolve(m) for d in self.names.definitions(m, False)]
+            reads = self.names.search(named, how).union(*(self._definition(view, "view").reads for view in views))
+            statement.reads |= reads
+            for item in _text_runners(statement.tree) if reads else ():
+                read = self.tables.setdefault(id(item), Read())
+                read.nodes, read.is_opaque = tuple(sorted({*read.nodes, *reads})), True
+
+    def _note_writes(self, statement: Statement, writes: list[Write]) -> None:
+        if statement.step.role is Role.OTHER and exports(statement.step.sql, self._adapter):
+            statement.fills[()] = ""
+        for write in writes:
+            parts, name = write.table.parts, self.index.name(write.table.parts)
+            if write.stores:
+                statement.writes.append(write)
+            self._made.update([parts[-1].text.lower()] if write.is_temporary or write.stores else ())
+            is_passing = name in self.names.temporary or parts[0].text.lower() in TEMPORARY_SCHEMAS
+            if write.verb == "drop":
+                self.names.temporary.discard(name)
+            parts = self.names.placed(parts)
+            if not (is_passing or write.is_temporary or is_own_table(parts, self.node)):
                 self.writes[OtherTable(*["", "", *(part.text for part in parts)][-3:])] = None
                 if write.copies_rows:
-                    piece.fills[self.index.name(parts)] = ".".join(part.text for part in parts)
-            if write.renamed_from:
-                self._search(piece, [write.renamed_from], how)
-        if any(write.stores for write in writes):
-            # Where the parser has not told which statement reads what, all of it counts.
-            is_told = piece.statements and not piece.has_unparsed_effects
-            self.stored_reads.update(dict.fromkeys(sorted(self._fetched | (set() if is_told else piece.reads))))
-        elif how == "hook":
-            self._fetched |= piece.reads
+                    statement.fills[name] = ".".join(part.text for part in parts)
 
-    def _opaque(self, template: str) -> Piece:
-        piece = Piece(template, problem="a hook could not be rendered")
-        self._search(piece, mentions_in_template(template, self.project.adapter), "hook")
-        piece.reads.update(parent for parent in self.node.parents if self.project.nodes[parent].name in template)
-        return piece
-
-    def _search(self, piece: Piece, found: Iterable[Mention], how: str) -> None:
-        for written, parts in found:
-            # `raw.users.email` names a table too.
-            for length in range(min(len(parts), 3), min(len(parts), 2) - 1, -1):
-                piece.reads.update(self._read(Mention(written, parts[:length]), how))
-
-    def _read(self, mention: Mention, how: str) -> tuple[str, ...]:
-        if mention.parts[0].text == EPHEMERAL_SCHEMA:
-            numbered = {f"e{number}": node_id for number, node_id in enumerate(self.ephemerals.values())}
-            nodes: tuple[str, ...] = tuple(numbered[part.text] for part in mention.parts if part.text in numbered)
-        elif (name := mention.parts[0].text.lower()).startswith(EPHEMERAL_PREFIX):
-            # dbt has not put its SQL in yet.
-            nodes = tuple(filter(None, [self.ephemerals.get(name.removeprefix(EPHEMERAL_PREFIX))]))
-        else:
-            nodes = self.resolve(mention)
-            if nodes and is_catalog(mention.parts):
-                # A project may declare a catalog as a source. dbt's own look-ups are no reads of that.
-                nodes = tuple(node_id for node_id in nodes if node_id in self.node.parents)
-            self._note_hidden(nodes, "wildcard" if mention.parts[-1].text.endswith("*") else how, mention.written)
-        self.reads.update(dict.fromkeys(node_id for node_id in nodes if node_id != self.node.id))
-        return nodes
-
-    def _note_hidden(self, nodes: tuple[str, ...], how: str, written: str) -> None:
-        # A table that is a model's and a source's is one read, of the model.
-        built = [node_id for node_id in nodes if self.project.nodes[node_id].kind != "source"]
-        for node_id in nodes if how == "wildcard" or not built else built:
-            if node_id != self.node.id and node_id not in self.node.parents:
-                self.hidden.setdefault(node_id, HiddenRead(node_id, how, written))
+    def _note_temporary(self, writes: list[Write]) -> None:
+        """After the statement's reads, since a temporary table hides its namesake only once it exists."""
+        self.names.temporary.update(self.index.name(write.table.parts) for write in writes if write.is_temporary)
 
     def _match_unread_parents(self) -> None:
         """A macro may point `ref()` at another schema. Then the parent is the unknown table of the same name."""
         read = {node_id for piece in (*self.renderings, *self.hooks) for node_id in piece.reads}
         unread = [self.index.homes[p] for p in self.node.parents if p not in read and p in self.index.homes]
-        for key, (name, nodes) in self.tables.items() if unread else ():
-            if name and not nodes:
-                self.tables[key] = (name, tuple(home.node for home in unread if home.name.lower() == name[-1].lower()))
+        for table in self.tables.values() if unread else ():
+            if table.name and not table.nodes:
+                table.nodes = tuple(home.node for home in unread if home.name.lower() == table.name[-1].lower())
 
 
-def _only_looks(statement: exp.Expr) -> bool:
-    if isinstance(statement, exp.Query):
-        return not statement.args.get("into") and not (statement.args.get("with_") and statement.find(exp.DML))
-    return isinstance(statement, exp.Delete | exp.Summarize | exp.Pivot)
+def _text_runners(tree: exp.Expr | None) -> Iterator[exp.Expr]:
+    """`query(...)`, `query_table(...)` and `identifier(...)` in FROM."""
+    for item in tree.find_all(exp.Anonymous, exp.DynamicIdentifier) if tree else ():
+        if isinstance(item, exp.DynamicIdentifier) or item.name.lower() in ("query", "query_table", "identifier"):
+            yield from [item] if isinstance(item.parent, exp.Table) else ()
+
+
+def _loads_file(tree: exp.Expr) -> bool:
+    """Or a whole database, in DuckDB's `copy from database`."""
+    return isinstance(tree, exp.Copy) and (bool(tree.args.get("kind")) or isinstance(tree.this, exp.Select))
+
+
+def _only_looks(statement: Statement) -> bool:
+    return statement.step.role is Role.DECIDES or isinstance(statement.tree, exp.Query | exp.Delete | exp.Summarize)
+
+
+def _has_effects(piece: Piece) -> bool:
+    return any(statement.writes or statement.fills or statement.is_unknown for statement in piece.statements)
+
+
+def _scripts(node: Node) -> list[str]:
+    return [sql for sql in _renderings(node) if ";" in sql or node.kind == "operation"]
 
 
 def _renderings(node: Node) -> list[str]:
     first = node.raw_sql if node.language == "python" and node.compiled_sql is None else node.compiled_sql
     return list(dict.fromkeys(sql for sql in (first, *node.branch_sql) if sql is not None))
-
-
-class SessionVariables:
-    """Takes the statements of one node in the order in which they are sent."""
-
-    def __init__(self, dialect: str) -> None:
-        self._dialect = dialect
-        # Only those that are set to a name outright.
-        self._values: dict[str, str] = {}
-
-    def filled_in(self, sql: str) -> str:
-        """The SQL with the name itself in place of `identifier()` or `table()` around a known variable."""
-        if self._dialect != "snowflake" or not (self._values or "set" in sql.lower()):
-            return sql
-        found = tokens(sql, self._dialect)
-        words = [*(token.text.lower() for token in found), ";", ";"]
-        pieces, done = [], 0
-        for position, word in enumerate(words[: len(found)]):
-            if word in ("set", "unset") and words[position - 1] == ";":
-                self._assign(found[position + 1 : words.index(";", position)])
-            elif word in self._values and words[position - 2] in ("identifier", "table") and words[position + 1] == ")":
-                pieces += [sql[done : found[position - 2].start], self._values[word]]
-                done = found[position + 1].end
-        return "".join([*pieces, sql[done:]])
-
-    def _assign(self, statement: list[Token]) -> None:
-        """`t = 'a'` or `(t, u) = ('a', 'b')`."""
-        words = [token for token in statement if token.text not in ("(", ")", ",")]
-        split = next((position for position, token in enumerate(words) if token.text == "="), len(words))
-        names, values = [f"${token.text.lower()}" for token in words[:split]], words[split + 1 :]
-        for name in names:
-            self._values.pop(name, None)
-        if len(names) == len(values):
-            texts = {name: unquoted(v.text) for name, v in zip(names, values, strict=True) if v.kind == "string"}
-            self._values |= {name: text for name, text in texts.items() if is_name(text, self._dialect)}

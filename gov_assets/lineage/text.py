@@ -8,10 +8,12 @@ from typing import NamedTuple
 from gov_assets.dbt.jinja import without_comments
 
 EPHEMERAL_PREFIX = "__dbt__cte__"
+TSQL = frozenset({"sqlserver", "synapse", "fabric"})
 
-_NAME_PART = re.compile(r'"((?:[^"]|"")*)"|`([^`]*)`|([^."`\s]+)')
+_NAME_PART = re.compile(r'"((?:[^"]|"")*)"|`([^`]*)`|\[([^\]]*)\]|([^."`\s]+)')
 _BEFORE_TABLE = frozenset({"from", "join", "using", "table", "clone"})
 _BEFORE_TARGET = frozenset({"into", "update", "truncate", "on", "describe"})
+_RUN_STRINGS = frozenset({"execute", "exec", "query", "query_table", "identifier", "do", "unload"})
 _ENDS_FROM = frozenset({"select", "where", "group", "order", "having", "qualify", "window", "limit", "set", ";"})
 
 
@@ -48,6 +50,9 @@ def _token_pattern(dialect: str) -> re.Pattern[str]:
         plain = escaped if dialect == "snowflake" else rf"\b[eE]{escaped}|'(?:[^']|'')*+'"
         string = rf"{plain}|\$(?P<tag>[A-Za-z_]*+)\$.*?\$(?P=tag)\$"
         part = first = r"""(?:"(?:[^"\n]|"")*+"|`[^`\n]*+`|[\w$]++)"""
+        if dialect in TSQL:
+            string, part = rf"\b[nN]'(?:[^']|'')*+'|{string}", rf"(?:\[[^\]\n]*+\]|{part})"
+            first = part
     name = rf"{first}(?:\s*+\.\.?\s*+{part})*+"
     return re.compile(
         rf"{comment}--[^\n]*|/\*.*?(?:\*/|\Z)|(?P<string>{string})|(?P<name>{name})|(?P<other>\|>|\S)", re.DOTALL
@@ -72,11 +77,11 @@ def closing(found: list[Token], opening: int) -> int | None:
 
 def name_parts(written: str) -> tuple[Part, ...]:
     parts: list[Part] = []
-    for quoted, in_backticks, bare in _NAME_PART.findall(written.replace("..", ".public.")):
+    for quoted, in_backticks, in_brackets, bare in _NAME_PART.findall(written.replace("..", ".public.")):
         if in_backticks:
             parts += [Part(part, True) for part in in_backticks.replace(":", ".").split(".")]
         else:
-            parts.append(Part(bare or quoted.replace('""', '"'), not bare))
+            parts.append(Part(bare or in_brackets or quoted.replace('""', '"'), not bare))
     return tuple(parts)
 
 
@@ -84,11 +89,11 @@ def is_name(text: str, dialect: str) -> bool:
     return [token.kind for token in tokens(text, dialect)] == ["name"]
 
 
-def mentions(sql: str, dialect: str, in_strings: bool = False) -> Iterator[Mention]:
-    """Dotted names anywhere, and bare ones where a table stands. Strings count if they are run as SQL."""
+def mentions(sql: str, dialect: str, in_strings: bool = False, only_tables: bool = False) -> Iterator[Mention]:
+    """Names that stand as a table, and unless `only_tables`, dotted ones anywhere. Strings count if they are run."""
     found = tokens(sql, dialect)
     words = ["", *(token.text.lower() for token in found), "", ""]
-    in_strings = in_strings or not {"execute", "query", "query_table", "identifier", "do"}.isdisjoint(words)
+    in_strings = in_strings or not _RUN_STRINGS.isdisjoint(words)
     ctes = {words[i] for i in range(len(words) - 2) if words[i + 1] == "as" and words[i + 2] == "("}
     in_from = False
     for before, word, token in zip(words, words[1:], found, strict=False):
@@ -97,12 +102,12 @@ def mentions(sql: str, dialect: str, in_strings: bool = False) -> Iterator[Menti
             yield from mentions(unquoted(token.text), dialect)
         elif token.kind == "name" and before not in _BEFORE_TARGET and (parts := name_parts(token.text)):
             stands_as_table = before in _BEFORE_TABLE or (in_from and before == ",")
-            if len(parts) > 1 or (stands_as_table and word not in ctes):
+            if (len(parts) > 1 and not only_tables) or (stands_as_table and word not in ctes):
                 yield Mention(token.text, parts)
 
 
 def unquoted(string: str) -> str:
-    return re.sub(r"^[eE]?(?:\$\w*\$|['\"]+)|(?:\$\w*\$|')$", "", string).replace("\\n", " ")
+    return re.sub(r"^[eEnN]?(?:\$\w*\$|['\"]+)|(?:\$\w*\$|')$", "", string).replace("\\n", " ")
 
 
 def mentions_in_template(template: str, dialect: str) -> Iterator[Mention]:

@@ -11,17 +11,18 @@ from types import MappingProxyType
 import msgspec
 from msgspec.structs import replace
 
-from gov_assets.lineage.cache import Cache, CachedLineage, digest
+from gov_assets.lineage.cache import Cache, CachedLineage, Lookup, digest
 from gov_assets.lineage.ephemerals import borrowed_sql, injected
 from gov_assets.lineage.layouts import layout_of, table_row
-from gov_assets.lineage.names import Name, TableIndex
+from gov_assets.lineage.names import Question, TableIndex
 from gov_assets.lineage.pasted import code_of
-from gov_assets.lineage.result import HiddenRead, Layout, Lineage, NodeLineage
+from gov_assets.lineage.result import COMPUTED_NAME, HiddenRead, Layout, Lineage, NodeLineage
+from gov_assets.lineage.steps import definitions_in
 from gov_assets.lineage.summary import summary
 from gov_assets.lineage.tables import completed, own_row, shared_row
 from gov_assets.lineage.values import Row
 from gov_assets.model.project import BUILT_KINDS, Node, Project
-from gov_assets.model.table import LiveTable, TableState
+from gov_assets.model.table import Definition, LiveTable, TableState
 from gov_assets.model.tags import sources_with_shared_tags, with_marks_as_tags
 
 # Nodes to parse, from which a second process pays for itself.
@@ -98,6 +99,20 @@ class Tracer:
         self.rows: dict[str, Row] = {}
         self.keys: dict[str, bytes] = {}
         self.met_cycle = False
+        for node in project.nodes.values():
+            self.define_from(node)
+
+    def define_from(self, node: Node) -> set[str]:
+        """Takes the lasting views and routines that the node's statements make. Returns what `define` does."""
+        own = (node.compiled_sql or "",) if node.kind == "operation" else ()
+        made = (d for sql in (*node.setup_sql, *own, *node.hook_sql) for d in definitions_in(sql, self.project.adapter))
+        return self.define(definition for definition in made if not definition.is_temporary)
+
+    def define(self, definitions: Iterable[Definition]) -> set[str]:
+        """Returns the nodes that were traced without knowing one of these."""
+        new = self.index.definitions.add(definitions)
+        traced = ((node_id, entry.lineage) for node_id, entry in (self.done.items() if new else ()))
+        return {key for key, t in traced if any(n[-1].lower() in new for n in t.outside_tables + t.outside_routines)}
 
     def trace(self, node_ids: Set[str]) -> list[str]:
         """Brings `lineage` up to date for these nodes and all that they read. Returns the nodes that it traced."""
@@ -222,6 +237,8 @@ class Tracer:
                     node.is_approximate,
                     node.contracted,
                     node.materialized,
+                    node.keeps_old_columns,
+                    node.staging_tables,
                     _keeps_rows(node),
                 ),
                 [(parent.id, parent.label, parent.relation, parent.relation_name) for parent in parents],
@@ -234,7 +251,7 @@ class Tracer:
         if node.id in self.earlier:
             yield self.earlier[node.id]
         entry = self.cache.get(key)
-        if entry and all(self.index.resolve(name, node) == nodes for name, nodes in entry.lookups):
+        if entry and all(self.index.answer(*asked, node) == answer for asked, answer in entry.lookups):
             yield entry
 
     def _trace_source(self, source: Node) -> Visit:
@@ -261,22 +278,26 @@ class Tracer:
         if self.parses % _PARSES_PER_COLLECTION == 0:
             gc.collect(0)
         script = Script(node, ephemerals, self.project, self.index)
-        reads = tuple(script.reads)
+        reads = tuple(script.names.reads)
         yield reads
         lineage = analyse(script, self._live(node), self._row, _keeps_rows(node))
         lineage = replace(
             lineage,
             reads=reads,
-            hidden_reads=tuple(script.hidden.values()),
+            hidden_reads=tuple(script.names.hidden.values()),
             stored_reads=tuple(script.stored_reads),
-            reads_computed_name=script.reads_computed_name,
+            reads_computed_name=bool(script.how_computed),
+            how_computed=script.how_computed or COMPUTED_NAME,
             stores_computed_name=script.stores_computed_name,
             writes=tuple(script.writes),
             undeclared=script.undeclared,
+            outside_tables=script.names.asked(Question.VIEW),
+            outside_routines=script.names.asked(Question.ROUTINE),
+            disabled_reads=tuple(script.names.disabled_reads.values()),
         )
-        self._finish(node, lineage, script.lookups.items())
+        self._finish(node, lineage, script.names.lookups.items())
 
-    def _finish(self, node: Node, lineage: NodeLineage, lookups: Iterable[tuple[Name, tuple[str, ...]]] = ()) -> None:
+    def _finish(self, node: Node, lineage: NodeLineage, lookups: Iterable[Lookup] = ()) -> None:
         self.done[node.id] = CachedLineage(
             lineage, digest(lineage.layout), self._upstream(lineage.reads), tuple(lookups)
         )

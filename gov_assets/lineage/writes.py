@@ -51,8 +51,10 @@ def updates_on_conflict(statement: exp.Expr) -> bool:
 
 def _inserted(statement: exp.Expr, existing: Row, scope: Scope) -> Row:
     row = query(statement.expression, scope) if statement.expression else Row()
-    if isinstance(statement.this, exp.Schema):
-        return _by_position(row, [column.name for column in statement.this.expressions])
+    # A table's constraints stand among its columns.
+    items = statement.this.expressions if isinstance(statement.this, exp.Schema) else ()
+    if listed := [item for item in items if isinstance(item, exp.ColumnDef | exp.Identifier | exp.Column)]:
+        return _by_position(row, [column.name for column in listed])
     is_named = isinstance(statement, exp.Create) or statement.args.get("by_name")
     return row if is_named else stack(_emptied(existing), row, structs_by_name=False)
 

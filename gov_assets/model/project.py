@@ -94,6 +94,8 @@ class Fetched(Struct, frozen=True):
     names: tuple[str, ...]
     # The distinct values of each column of the result, as text.
     columns: tuple[tuple[str, ...], ...]
+    # A test's materialization has fetched it, besides the test's result. Packages keep such rows for their reports.
+    is_sample: bool = False
 
     def __repr__(self) -> str:
         return f"Fetched({self.sql!r})"
@@ -139,6 +141,7 @@ class Node(Struct, frozen=True, kw_only=True):
     # BigQuery: the project and dataset of each entry in `grant_access_to`.
     authorized_on: tuple[tuple[str, str], ...] = ()
     copies_grants: bool = False
+    copies_tags: bool = False
     # Snowflake: the policy that dbt makes its table with, as in `shop.rules.by_region on (region)`.
     row_access_policy: str | None = None
     # Its config, which overrules --full-refresh.
@@ -182,6 +185,12 @@ class Node(Struct, frozen=True, kw_only=True):
     fetched: tuple[Fetched, ...] = ()
     # Its SQL was rendered without the warehouse, which could have given it other columns.
     is_approximate: bool = False
+    # The files that hold its rows. A path may be a pattern.
+    files: tuple[str, ...] = ()
+    # Tables that its materialization makes on the way and then removes, as they are written, in lower case.
+    staging_tables: tuple[tuple[str, ...], ...] = ()
+    # A generic test for which no macro exists.
+    lacks_macro: bool = False
 
     @property
     def label(self) -> str:
@@ -216,7 +225,13 @@ class Node(Struct, frozen=True, kw_only=True):
     @property
     def is_stored(self) -> bool:
         """Whether dbt writes its rows, so that it needs policy tags of its own."""
-        return self.is_buildable and self.materialized != "view"
+        return self.is_buildable and self.materialized not in ("view", "table_function")
+
+    @property
+    def keeps_old_columns(self) -> bool:
+        """Whether a column stays in its table, with its values, after it has left the SQL."""
+        is_synced = self.on_schema_change in ("sync_all_columns", "fail")
+        return self.kind == "snapshot" or (self.materialized == "incremental" and not is_synced)
 
     @property
     def lacks_sql(self) -> bool:
@@ -241,6 +256,7 @@ class Rendered(Struct, frozen=True, kw_only=True):
     hooks: tuple[str, ...] = ()
     opaque: tuple[str, ...] = ()
     fetched: tuple[Fetched, ...] = ()
+    staging_tables: tuple[tuple[str, ...], ...] = ()
     unknown: str | None = None
     # dbt's message, where the Jinja itself is wrong.
     error: str | None = None

@@ -34,6 +34,17 @@ class UnreadableTable(Struct, frozen=True):
 TableState = LiveTable | MissingTable | UnreadableTable
 
 
+class Definition(Struct, frozen=True):
+    """A view, a function or a procedure that is no node."""
+
+    # Up to three parts.
+    name: tuple[str, ...]
+    # A view's query or its whole `create view`. A routine's body.
+    sql: str
+    is_routine: bool = False
+    is_temporary: bool = False
+
+
 class Measurement(Struct, frozen=True):
     """How fresh dbt found a source."""
 

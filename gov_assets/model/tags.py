@@ -13,8 +13,8 @@ from gov_assets.model.types import unquote
 
 _TAG = re.compile(r"projects/[^/\s]+/locations/([^/\s]+)/taxonomies/([^/\s]+)/policyTags/([^/\s]+)")
 
-# Flows like a tag from a column that the warehouse protects in another way. Any policy tag covers it.
-LIVE_PROTECTION = "a value under a data policy or governance tag"
+# Flows like a tag from a column that the warehouse protects in another way. Any policy tag or mask covers it.
+LIVE_PROTECTION = "a value that the warehouse masks or protects"
 # A mark flows as `meta.contains_pii`, or with its value as `meta.masking_policy=email`.
 _MARK = "meta."
 

@@ -105,7 +105,8 @@ ASKED = Fetched("select id, email from raw.users", ("id", "email"), (("7001",), 
 
 
 def pasting(sql, **fields):
-    return model("out", sql, reads=["users"], raw_sql="select 'total' {{ jinja }}", fetched=(ASKED,), **fields)
+    code = "select 1 as first_id, 'run 42' as run, 'total' as kind, '{{ jinja }}' as contact, '' as domain, '' as c"
+    return model("out", sql, reads=["users"], raw_sql=code, fetched=(ASKED,), **fields)
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,8 @@ def pasting(sql, **fields):
         "select * from unnest(['ANN.LEE@EXAMPLE.COM']) as contact",
         "select 'mailto:ann.lee@example.com' as contact",
         "select 'ann.lee' as contact",
+        "select 'moc.elpmaxe@eeL.nnA' as contact",
+        "select '0cc175b9c0f1b6a831c399e269772661' as contact",
         "select countif(email = 'Ann.Lee@example.com') as `Ann.Lee@example.com` from raw.users",
         "select sum(id) as n_annleeexamplecom from raw.users",
         "select * from (select id, email from raw.users) pivot (count(id) for email in ('Ann.Lee@example.com'))",

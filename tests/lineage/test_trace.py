@@ -169,9 +169,9 @@ def test_what_a_hook_prepares_flows_into_the_model(hook, sql):
     assert traced(sql, hook_sql=(hook,)).inputs(OUT)["e"] == users("email")
 
 
-def test_a_function_in_the_header_that_reads_a_table_casts_doubt():
+def test_a_function_in_the_header_passes_on_what_it_reads():
     header = "create temp function f() as ((select max(email) from raw.users))"
-    assert traced("select f() as e", hook_sql=(header,)).doubts(OUT)
+    assert traced("select f() as e", hook_sql=(header,)).inputs(OUT)["e"]
 
 
 def test_a_hook_that_is_not_understood_casts_doubt_only_if_it_may_write_into_the_model():

@@ -123,9 +123,14 @@ class Authorizer:
         policy = self.policy(target)
         if target.is_foreign and not policy.is_declared and reader.package == target.package:
             return target.access != "private" or reader.group == target.group
-        if self._allows_packages and not policy.is_declared and reader.package == target.package != self._project_name:
+        if self._allows_packages and not policy.is_declared and self._is_of_package(reader, target.package):
             return True
         return policy.admits(reader) or (reader.kind == "exposure" and not policy.is_declared)
+
+    def _is_of_package(self, reader: Node, package: str) -> bool:
+        """A generic test belongs to the package that defines it, wherever it is used."""
+        is_its_test = reader.test is not None and any(key.startswith(f"macro.{package}.test_") for key in reader.macros)
+        return package != self._project_name and (reader.package == package or is_its_test)
 
     def _parse(self, declared: Any) -> Policy:
         if declared is None:

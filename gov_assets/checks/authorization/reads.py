@@ -19,6 +19,10 @@ _HOW = {
     "hook": "names {name}, the table of {target}, in a hook, a query or another statement that dbt sends for it",
     "wildcard": "reads {name}, which covers the table of {target}",
     "unparsed": "has code that cannot be analysed and that names {name}, the table of {target}",
+    "view": "reads the view {name}, which reads the table of {target}",
+    "routine": "calls {name}, which reads the table of {target}",
+    "file": "reads {name}, which is the file of {target}",
+    "disabled": "names {name}, the table that {target} had before it was disabled",
     "source": "reads the source {name}, which is the table of {target}",
 }
 _NOT_STORED = "The test runs and counts, but its failing rows are not to be stored."
@@ -80,6 +84,9 @@ class _Reads:
             yield _Read(named, named, words)
             others = guards(self.graph, named, through_ref=False)
             yield from (_Read(o, named, words) for o in others if o.id != reader.id and "authorize" in o.meta)
+        for read in self.lineage.of(reader.id).disabled_reads:
+            named = self.project.disabled[read.target]
+            yield _Read(named, named, _HOW[read.how].format(name=read.name, target=named.label))
 
     def judged(self, reader: Node, read: _Read) -> Finding | None:
         target = read.target
@@ -116,12 +123,14 @@ class _Reads:
 
     def lands_in_failures(self, test: Node, read: _Read) -> bool:
         """Whether the rows that a test stores come from this table, and it is not the one that is tested."""
-        if test.test is None or not test.test.stores_failures or test.compiled_sql is None:
+        if test.test is None or test.compiled_sql is None:
             return False
         tested = test.test.attached_to or (test.parents[0] if len(test.parents) == 1 else None)
         if tested and read.named.id in (tested, *self.graph.twins(tested)):
             return False
         traced = self.lineage.of(test.id)
+        if not test.test.stores_failures:
+            return any(ref.node == read.named.id for refs in traced.samples.values() for ref in refs)
         if read.hidden or traced.problem or traced.doubts or self.lineage.shape(test.id) is None:
             return True
         # `relationships` only looks keys up in its second table, and stores none of its values.
@@ -133,6 +142,8 @@ class _Reads:
         call = f"source('{target.source_name}', '{target.name}')" if target.source_name else f"ref('{target.name}')"
         call = "a source" if target.is_unknown_to_dbt else call
         remedy = f"use {call}, so that dbt knows the edge."
+        if target.id in self.project.disabled:
+            remedy = f"enable {target.label} and use {call}, or declare the table as a source."
         message = f"{reader.label} {read.hidden}."
         return finding("hidden-reference", reader.id, message, remedy, severity="warn", related=target.id)
 
@@ -143,14 +154,13 @@ class _Reads:
         others = (node for node in self.project.of_kind(*READABLE_KINDS) if node.id != reader.id)
         denied = next((node for node in others if not self.authorizer.rules_admit(reader, node)), None)
         is_excluded = reader.kind in self.authorizer.excluded_kinds
-        withholds = is_excluded and not traced.writes
+        withholds = is_excluded and not (traced.writes or traced.copies)
         if denied is None or (withholds and not (reader.test and reader.test.stores_failures)):
             return
         message = (
-            f"{reader.label} reads a table whose name is computed in SQL. "
-            f"That could be one that it may not read, such as {denied.label}."
+            f"{reader.label} {traced.how_computed}. That could be a table that it may not read, such as {denied.label}."
         )
-        remedy = "build the name in Jinja instead, so that it stands in the SQL."
+        remedy = "name the tables in the SQL. Jinja may build the names."
         if withholds:
             yield Withheld(
                 **asdict(finding("hidden-reference", reader.id, f"{message} {_NOT_STORED}", remedy, severity="warn"))

@@ -73,9 +73,7 @@ def _judge(graph: Graph, facts: Facts, node: Node) -> Iterator[Finding | Unknown
     if node.contracted and node.id in facts.unbuilt and dry_run is None:
         yield Unknown("the types of an enforced contract", "dbt compares them when it builds", codes, True)
     if isinstance(dry_run, UnreadableTable) and _needs_setup(node, project.adapter):
-        yield Unknown(
-            "the types that SQL would give", "it needs its header or a pre-hook, so its table is compared", codes
-        )
+        yield Unknown("the types that SQL would give", "it needs an earlier statement, so its table is compared", codes)
     elif isinstance(dry_run, UnreadableTable):
         message = f"The warehouse could not tell which columns {node.label} would get: {dry_run.reason}"
         remedy = "correct the SQL, or enforce a contract so that dbt compares the columns."
@@ -86,6 +84,9 @@ def _judge(graph: Graph, facts: Facts, node: Node) -> Iterator[Finding | Unknown
 
 def _needs_setup(node: Node, adapter: str) -> bool:
     """Whether its SQL may use a table, a function or a variable that a dry run of it alone does not have."""
+    # dbt-bigquery declares this variable itself, ahead of the SQL.
+    if "_dbt_max_partition" in (node.compiled_sql or "").lower():
+        return True
     return node.raw_setup_count > 0 or any(write.stores for sql in node.setup_sql for write in writes_of(sql, adapter))
 
 

@@ -33,8 +33,18 @@ class Copies:
         for copy in traced.copies:
             yield from self._copied(node, copy)
         if traced.stores_computed_name and node.kind == "operation" and self._flow.has_tags:
-            remedy = "build the name in Jinja instead, so that it stands in the SQL."
-            yield finding(_CODE, node.id, f"{node.label} stores {_COMPUTED}.", remedy)
+            message = f"{node.label} {traced.how_computed}. It could store rows of a table with tags."
+            yield finding(_CODE, node.id, message, "name the tables in the SQL. Jinja may build the names.")
+        if node.materialized == "external" and (held := self._described(node, set(), [node.id])):
+            message = f"{node.label} is an external model, and would put {held} into a file, where no tag covers it."
+            yield finding(_CODE, node.id, message, "leave those columns out, or materialize it as a table.")
+        if held := self._described(node, set[FieldRef]().union(*traced.samples.values())):
+            message = (
+                f"The materialization of {node.label} fetches rows that hold {held}, and could store them anywhere. "
+                "The test runs and counts, but the materialization gets none of those rows."
+            )
+            remedy = "switch its samples off, or have the test select only a key."
+            yield Withheld(**asdict(finding(_CODE, node.id, message, remedy, severity="warn")))
         if node.test and node.test.stores_failures and not node.test.stores_as_view:
             yield from self._failures(node, traced)
         elif node.kind in READABLE_KINDS:
@@ -46,8 +56,10 @@ class Copies:
             yield Unknown("stored test failures", "the test's SQL is not known", {_CODE}, is_listed=is_listed)
             return
         doubted = (doubt.fields for doubts in traced.doubts.values() for doubt in doubts)
-        fields = set[FieldRef]().union(
-            *traced.inputs.values(), *traced.pasted.values(), *traced.pasted_names.values(), *doubted
+        fields = (
+            set[FieldRef]()
+            .union(*traced.inputs.values(), *traced.pasted.values(), *traced.pasted_names.values(), *doubted)
+            .union(*traced.disabled_inputs.values())
         )
         starred = traced.reads if traced.layout.known is Known.PARTLY else ()
         held = self._described(test, fields, traced.reads if traced.problem else (), starred)
@@ -61,7 +73,15 @@ class Copies:
 
     def _copied(self, node: Node, copy: Copy) -> Iterator[Finding]:
         fields = {ref for path, refs in copy.fields.items() for ref in refs if not self._is_covered(copy, path, ref)}
-        if held := self._described(node, fields, copy.whole, copy.starred):
+        held = self._described(node, fields, copy.whole, copy.starred)
+        if held and copy.unknown_statement:
+            message = (
+                f"{node.label} has a statement that is not understood ({copy.unknown_statement} ...), "
+                f"and that could put {held} where no tag covers it."
+            )
+            remedy = "write it as a plain statement, run it on a table without those columns, or waive this finding."
+            yield finding(_CODE, node.id, message, remedy, related=copy.unknown_statement)
+        elif held:
             place = copy.table or "a file"
             message = f"{node.label} has a statement that would put {held} into {place}, where no tag covers it."
             remedy = (
@@ -99,7 +119,7 @@ class Copies:
             fields = {ref for ref in refs if not can_cover or self._flow.unmet(node.id, path, self._flow.tags_of(ref))}
             if held := self._described(node, fields):
                 place = f"its column {path}" if path else "columns whose names are not known"
-                message = f"The Jinja of {node.label} fetches {held}, and writes the values into {place} as literals."
+                message = f"The Jinja of {node.label} fetches {held}, and may write them into {place} as literals."
                 yield finding(_CODE, node.id, message, remedy, column=path or None)
 
     def _described(
@@ -116,8 +136,8 @@ class Copies:
         if tagged:
             return few(tagged, 5)
         for read in sorted({*(ref.node for ref in fields), *whole, *starred}):
-            origin, other = self._blind.origin(read), self._project.nodes[read]
-            if origin and self._project.nodes[origin].lacks_sql and self._flow.needs_tags(other):
+            origin, nodes = self._blind.origin(read), self._project.nodes
+            if origin and nodes[origin].lacks_sql and self._flow.needs_tags(nodes[read]):
                 # Its SQL is only not at hand, and its table was built with the tags that it declares.
                 continue
             # A model is held with the blind spot above it, whose one finding is then enough.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gov_assets.checks.facts import Facts
 from gov_assets.checks.policy_tags.ranking import Ranking, Tags, by_key, identity
 from gov_assets.lineage.result import FieldRef, Lineage
-from gov_assets.model.project import READABLE_KINDS, Node, Project
+from gov_assets.model.project import READABLE_KINDS, Node, Project, reachable
 from gov_assets.model.table import LiveTable
 from gov_assets.model.tags import (
     LIVE_PROTECTION,
@@ -54,6 +54,10 @@ class TagFlow:
         self._carried: dict[str, dict[str, Tags]] = {}
         # The same by path in lower case, for the nodes that carry any.
         self._onward: dict[str, dict[str, Tags]] = {}
+        for node in project.disabled.values():
+            left: dict[str, Tags] = {path: (tag,) for path, tag in declared_tags(node).items()}
+            self._add(left, self._marks(node))
+            self._onward |= {node.id: {path.lower(): tags for path, tags in left.items()}} if left else {}
         self._readers: dict[str, set[str]] = {}
         self._seen = 0
         self.catch_up()
@@ -95,7 +99,15 @@ class TagFlow:
 
     def unmet(self, node_id: str, path: str, tags: Tags) -> Tags:
         """Those of the tags that the field's own do not cover."""
+        if LIVE_PROTECTION in tags and self._has_mask(node_id, path):
+            tags = tuple(tag for tag in tags if tag != LIVE_PROTECTION)
         return self.ranking.unmet(self.declared_on(node_id, path), tags) if tags else ()
+
+    def _has_mask(self, node_id: str, path: str) -> bool:
+        """A declared masking policy covers a value that the warehouse masks at its source."""
+        key = kind_of(self._project.adapter).grants.mask_key
+        marks = declared_marks(self._project.nodes[node_id], [key]) if key else {}
+        return bool(lookup({name.lower(): found for name, found in marks.items()}, path))
 
     def missing(self, node: Node) -> dict[str, Tags]:
         required = self.required(node.id) if self.needs_tags(node) else {}
@@ -177,7 +189,7 @@ class TagFlow:
     def _settle(self, node: Node) -> bool:
         """Work out one node, and say whether more flows from it than before."""
         own = self._own_tags(node)
-        if not own and not any(read in self._onward for read in self._lineage.reads(node.id)):
+        if not own and not self._reads_tags(node.id):
             return False
         ended = {path.lower(): reason for path, reason in self.declassifications(node.id).items()}
         before = self.carried(node.id)
@@ -193,13 +205,17 @@ class TagFlow:
                 break
         return self.carried(node.id) != before
 
+    def _reads_tags(self, node_id: str) -> bool:
+        traced = self._lineage.of(node_id)
+        return any(read in self._onward for read in (*traced.reads, *(read.target for read in traced.disabled_reads)))
+
     def _inherited(self, node_id: str, ended: Mapping[str, str]) -> tuple[dict[str, Tags], bool]:
         required: dict[str, Tags] = {}
         rereads = False
-        onward = self._onward
-        for path, refs in self._lineage.inputs(node_id).items():
+        onward, traced = self._onward, self._lineage.of(node_id)
+        for path, refs in traced.inputs.items():
             tags: Tags = ()
-            for parent, field in refs:
+            for parent, field in refs | traced.disabled_inputs[path] if path in traced.disabled_inputs else refs:
                 rereads = rereads or parent == node_id
                 if parent in onward and (found := lookup(onward[parent], field)) and found != tags:
                     tags = self.ranking.ordered(tags + found) if tags else found
@@ -211,6 +227,9 @@ class TagFlow:
         own = dict(self.declared(node.id))
         for twin in self._lineage.twins.get(node.id, ()) if node.kind == "source" and self._mark_keys else ():
             self._add(own, self._marks(self._project.nodes[twin]) if twin.startswith("source.") else {})
+        for column in self._lineage.of(node.id).old_columns:
+            if not (self.declared_on(node.id, column) or self.is_declassified(node.id, column)):
+                self._add(own, {column: tags} if (tags := self._old_tags(node, column)) else {})
         table = self._facts.tables.get(node.id)
         if isinstance(table, LiveTable) and node.kind == "source":
             self._add(own, {path: (tag,) for path, tag in (table.tags or {}).items()})
@@ -220,6 +239,21 @@ class TagFlow:
             others = (path for path in table.protected if path.lower() not in tagged and not lookup(ended, path))
             self._add(own, dict.fromkeys(others, (LIVE_PROTECTION,)))
         return own
+
+    def _old_tags(self, node: Node, column: str) -> Tags:
+        """Of a column that has left the SQL. Where nothing tells what it held, it may hold any tag from above."""
+        name = column.lower()
+        above = reachable(self._lineage.reads(node.id), self._lineage.reads)
+        namesakes = [key for key in above if name in map(str.lower, self._lineage.of(key).layout.names)]
+        known = [tags for key in namesakes for path, tags in self.carried(key).items() if _top(path) == name]
+        remembered = self._facts.earlier_tags.get(str(node.relation), {}).get(name)
+        earlier = self._facts.state.nodes.get(node.id, node) if self._facts.state else node
+        known += [(tag,) for path, tag in declared_tags(earlier).items() if _top(path) == name]
+        known += [tags for path, tags in self._marks(earlier).items() if _top(path) == name]
+        is_listed = any(column_path(c).lower() == name for c in (*node.columns, *earlier.columns))
+        if remembered is None and not (namesakes or is_listed or known):
+            known = [tags for key in self._lineage.reads(node.id) for tags in self.carried(key).values()]
+        return self.ranking.ordered(tag for tags in (*known, remembered or ()) for tag in tags)
 
     def _add(self, own: dict[str, Tags], more: Mapping[str, Tags]) -> None:
         spelled = {path.lower(): path for path in own} if more else {}
@@ -267,10 +301,10 @@ class TagFlow:
         if node.upstream:
             return node.upstream.untraced
         traced = self._lineage.of(node.id)
-        if traced.problem and any(read in self._onward for read in traced.reads):
+        if traced.problem and self._reads_tags(node.id):
             return traced.problem
         if traced.stores_computed_name and self.has_tags and not is_stated(node):
-            return "it reads a table whose name is computed in SQL, which could be one with tags"
+            return f"it {traced.how_computed}. That could be a table with tags"
         if traced.problem or not traced.doubts:
             return None
         ended = {path.lower(): reason for path, reason in self.declassifications(node.id).items()}
@@ -282,6 +316,10 @@ class TagFlow:
                             f"{reason}, so {self._project.label(ref.node)}.{ref.path} could be where no tag covers it"
                         )
         return None
+
+
+def _top(path: str) -> str:
+    return path.partition(".")[0].lower()
 
 
 def is_stated(node: Node) -> bool:

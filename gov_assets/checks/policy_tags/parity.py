@@ -11,11 +11,12 @@ from gov_assets.checks.policy_tags.drift import drift
 from gov_assets.checks.policy_tags.flow import TagFlow
 from gov_assets.checks.policy_tags.ranking import Tags, by_key
 from gov_assets.checks.policy_tags.rebuild import failing_patch, lost_protection
-from gov_assets.lineage.result import Lineage
+from gov_assets.lineage.result import Known, Lineage
 from gov_assets.model.config import Config
 from gov_assets.model.finding import POLICY_TAG_PARITY, Finding, finding
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Node, Project
+from gov_assets.model.table import LiveTable
 from gov_assets.model.tags import LIVE_PROTECTION, column_path, declared_marks, mark_key, tag_label
 from gov_assets.model.types import unquote
 from gov_assets.warehouses.kinds import kind_of
@@ -55,6 +56,7 @@ class _Parity:
             yield Unknown(_INHERITED, "its columns depend on the warehouse", _NEED_SQL, is_listed=is_listed)
         yield from _missing_tags(node, self.project, facts, flow)
         yield from () if is_early else self.unresolved(node, is_told=lacks_sql)
+        yield from self.unexplained_columns(node)
         yield from misshapen_marks(node, facts.config.policy_tags.from_meta)
         if self.kind.has_policy_tags:
             yield from unapplied_tags(node, facts, flow, may_inherit_more=is_early)
@@ -63,6 +65,24 @@ class _Parity:
         # What a view or a source may leave undeclared depends on what it inherits.
         if flow.needs_tags(node) or not is_early:
             yield from drift(node, self.kind, facts, flow)
+
+    def unexplained_columns(self, node: Node) -> Iterator[Finding]:
+        """The table as it really is, against all that its statements and its YAML say."""
+        table, lineage = self.facts.tables.get(node.id), self.facts.lineage or Lineage({})
+        if node.id not in self.facts.written or not isinstance(table, LiveTable) or not self.flow.needs_tags(node):
+            return
+        traced = lineage.of(node.id)
+        if traced.layout.known is not Known.FULLY or not any(map(self.flow.carried, (node.id, *traced.reads))):
+            return
+        known = {unquote(name).lower() for name in (*traced.layout.names, *map(column_path, node.columns))}
+        for column in table.columns:
+            if column.name.lower() not in known:
+                message = (
+                    f"{node.label} reads tagged columns, and its table has got the column {column.name} "
+                    "in a way that is not understood."
+                )
+                remedy = "list the column in its YAML, with a tag if it holds a tagged value."
+                yield finding("unresolved-lineage", node.id, message, remedy, column=column.name)
 
     def unresolved(self, node: Node, is_told: bool) -> Iterator[Finding | Unknown]:
         """`is_told` says that it is already named as not evaluated."""
@@ -102,30 +122,39 @@ def _missing_tags(node: Node, project: Project, facts: Facts, flow: TagFlow) -> 
     for path, unmet in flow.missing(node).items():
         keys = by_key(unmet)
         own = tuple(tag for tag in flow.declared_on(node.id, path) if mark_key(tag) in keys)
-        lacks = " and ".join(f"no meta.{key}" if key else "no policy tag" for key in keys)
+        mask_key = kind_of(project.adapter).grants.mask_key if unmet == (LIVE_PROTECTION,) else None
+        lacks = " and ".join(f"no meta.{key or mask_key}" if key or mask_key else "no policy tag" for key in keys)
         has = f"is tagged {_labels(own, facts)}, which does not cover that" if own else f"has {lacks}"
-        steps = [f"{project.label(ref.node)}.{ref.path}" for ref in flow.chain(node.id, path, unmet)]
+        chain = flow.chain(node.id, path, unmet)
+        steps = [f"{project.label(ref.node)}.{ref.path}" for ref in chain]
         if len(steps) > _LONGEST_CHAIN:
             steps[_LONGEST_CHAIN // 2 : -_LONGEST_CHAIN // 2] = ["..."]
         message = f"{node.label}.{path} holds {_labels(unmet, facts)} and {has}.\n{' -> '.join(steps)}"
-        yield finding("missing-policy-tag", node.id, message, _help(node, path, own, unmet), column=unquote(path))
+        remedy = _help(node, path, own, mask_key, unmet)
+        if chain and facts.lineage and chain[0].path in facts.lineage.of(chain[0].node).old_columns:
+            origin = project.label(chain[0].node)
+            message += f"\nThat column has left the SQL of {origin}, and its table still has the old values."
+            remedy = f"drop the old column, as a full refresh does, or list it in the YAML of {origin}. Or {remedy}"
+        yield finding("missing-policy-tag", node.id, message, remedy, column=unquote(path))
 
 
 def _labels(tags: Tags, facts: Facts) -> str:
     return " and ".join(tag_label(tag, facts.config.policy_tags) for tag in tags)
 
 
-def _help(node: Node, path: str, own: Tags, unmet: Tags) -> str:
+def _help(node: Node, path: str, own: Tags, mask_key: str | None, unmet: Tags) -> str:
     marked = [column for column in node.columns if column.meta_value("declassified") is not None]
     if any(column_path(column).lower() == path.lower() for column in marked):
         return "meta.declassified only counts with a reason: write it as text."
+    if mask_key:
+        return f"name the column's masking policy in its meta.{mask_key}, or give it meta.declassified with a reason."
     if unmet == (LIVE_PROTECTION,):
         return "give the column a policy tag, or meta.declassified with a reason."
     if own and mark_key(own[0]):
         return "give it the inherited value, or meta.declassified with a reason."
     if own:
         return "declare the inherited tag, or rank this one above it under policy_tags.precedence in governance.yml."
-    return "run `gov metadata propagate --write`, or give the column meta.declassified with a reason."
+    return "run `gov metadata propagate --only tags --write`, or give the column meta.declassified with a reason."
 
 
 def _unresolved(node: Node, reason: str) -> Finding:

@@ -22,7 +22,7 @@ from gov_assets.gate.gate import Gate
 from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Report
-from gov_assets.model.project import Project
+from gov_assets.model.project import Node, Project
 from gov_assets.model.run import RunReport
 from gov_assets.rendering.cache import SqlCache
 from gov_assets.report import run as run_words
@@ -34,6 +34,10 @@ from gov_assets.warehouses.kinds import kind_of
 from gov_assets.workspace.workspace import Setup, Workspace
 
 FINDINGS_FILE = "governance.json"
+_NO_LIVE_SUPPORT = (
+    "On {} the gate judges the SQL and the YAML only. It does not check live columns, tags or grants, or what views "
+    "and functions outside the project read, and models go live before their tests."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +75,35 @@ class TaskListener:
             if self._caller and not self._caller.has_gone():
                 self._caller.tell(Problem(message))
             raise Refusal(message) from None
+
+    def operation(self, session: Session, package: str | None, macro: str, proceed: Callable[[], Any]) -> Any:
+        """The macro of `run-operation` is judged as a project's hook is."""
+        self._session, self._prepared, self._build = session, None, None
+        found = session.manifest.find_macro_by_name(macro, session.config.project_name, package)
+        if found is None:
+            return proceed()
+        try:
+            project, setup = self._prepare()
+            node = Node(
+                id=f"operation.{found.package_name}.{macro}",
+                kind="operation",
+                name=macro,
+                package=found.package_name,
+                database=session.config.credentials.database or "",
+                schema=session.config.credentials.schema or "",
+                path=project.macros[found.unique_id].path,
+                macros=(found.unique_id,),
+                raw_sql=repr(session.task.args.args),
+            )
+            self._prepared = dataclasses.replace(project, nodes={**project.nodes, node.id: node}), setup
+            session.operation = node.id
+            self.selected({node.id})
+            try:
+                return proceed()
+            finally:
+                self._close(complete=False)
+        except GovError as error:
+            raise Refusal(session.scrubbed(str(error))) from None
 
     def _run(self, proceed: Callable[[], Any]) -> Any:
         if self._session.builds:
@@ -157,7 +190,7 @@ class TaskListener:
         session = self._session
         runs_hooks = session.runs_hooks or any(node_id.startswith("operation.") for node_id in node_ids)
         has_hooks = runs_hooks and any(key.startswith("operation.") for key in session.manifest.nodes)
-        if not (session.builds or has_hooks):
+        if not (session.builds or has_hooks or session.operation):
             return
         project, setup = self._prepare()
         node_ids = node_ids & project.nodes.keys() if session.builds else frozenset()
@@ -180,6 +213,8 @@ class TaskListener:
         session.guard_with(guard)
         if node_ids and (self._caller or kind_of(project.adapter).dbt_keeps_retrying):
             renderer.connect()
+        if node_ids and kind_of(project.adapter).open is None:
+            session.say(_NO_LIVE_SUPPORT.format(project.adapter), "warn")
         gate.open()
 
     def _tell(self, event: BuildEvent) -> None:
@@ -216,6 +251,8 @@ class TaskListener:
             self._session.adapter.release_connection()
 
     def before_queue(self) -> None:
+        if self._build and self._session.clones:
+            self._build.gate.begin()
         if self._build:
             graph, waiting = self._build.gate.graph, dict[str, set[str]]()
             for read, models in self._build.gate.plan.waiting_models.items():

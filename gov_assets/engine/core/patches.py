@@ -5,6 +5,7 @@ short, adapter calls fire none, and dbt swallows some of what a callback raises.
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Set
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
@@ -17,6 +18,7 @@ from dbt.parser import read_files
 from dbt.task import run as run_module
 from dbt.task.base import BaseRunner
 from dbt.task.run import MicrobatchBatchRunner, ModelRunner, RunTask
+from dbt.task.run_operation import RunOperationTask
 from dbt.task.runnable import GraphRunnableTask
 from dbt_common.clients.system import load_file_contents
 
@@ -32,6 +34,7 @@ class Listener(Protocol):
     selection: Set[str] | None
 
     def task(self, session: Session, proceed: Callable[[], Any]) -> Any: ...
+    def operation(self, session: Session, package: str | None, macro: str, proceed: Callable[[], Any]) -> Any: ...
     def implied_by(self, node_ids: Set[str]) -> Set[str]: ...
     def selected(self, node_ids: Set[str]) -> None: ...
     def start_hooks_ended(self) -> None: ...
@@ -63,6 +66,7 @@ _PATCHES = (
     Patch(GraphRunnableTask, "_raise_set_error", lambda: GraphRunnableTask.run_queue),
     Patch(RunTask, "before_run", lambda: GraphRunnableTask.execute_with_hooks),
     Patch(RunTask, "get_hook_sql", lambda: RunTask.safe_run_hooks),
+    Patch(RunOperationTask, "_run_unsafe", lambda: RunOperationTask.run),
     Patch(BaseRunner, "safe_run", lambda: BaseRunner.run_with_hooks),
     Patch(BaseRunner, "compile_and_execute", lambda: BaseRunner.safe_run),
     Patch(BaseRunner, "run", lambda: BaseRunner.compile_and_execute),
@@ -78,7 +82,7 @@ _PATCHES = (
 
 
 def obstacle() -> str | None:
-    """Why this dbt cannot be entered, if it no longer goes through one of the wrapped methods."""
+    """Why this dbt cannot be entered, if it no longer calls one of the wrapped methods as it did."""
     for owner, name, caller in _PATCHES:
         try:
             function, code = getattr(owner, name), caller()
@@ -86,13 +90,32 @@ def obstacle() -> str | None:
                 return f"{code.__qualname__} no longer calls {name}"
         except AttributeError as error:
             return str(error)
+        if mismatch := _mismatch(function, getattr(_Wrappers, _wrapper_name(owner, name))):
+            return f"{function.__qualname__} {mismatch}"
     return None
+
+
+def _wrapper_name(owner: Any, name: str) -> str:
+    return "execute" if (owner, name) == (BaseRunner, "run") else name.lstrip("_")
+
+
+def _mismatch(original: Proceed, wrapper: Proceed) -> str | None:
+    """How dbt could call its method in a way that the wrapper does not take, or does not pass on."""
+    theirs = list(inspect.signature(original).parameters.values())
+    # The wrapper has `self` and `proceed` first.
+    ours = list(inspect.signature(wrapper).parameters.values())[2:]
+    named = [parameter for parameter in ours if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+    passes_more = len(named) < len(ours)
+    if len(theirs) < len(named) or (len(theirs) > len(named) and not passes_more):
+        return f"now takes ({', '.join(parameter.name for parameter in theirs)})"
+    renamed = (a.name for a, b in zip(theirs, named, strict=False) if a.name != "self" and a.name != b.name)
+    return next((f"now takes {name} in the place of another argument" for name in renamed), None)
 
 
 def install(listener: Listener) -> None:
     wrappers = _Wrappers(listener)
     for owner, name, _ in _PATCHES:
-        wrapper = getattr(wrappers, "execute" if (owner, name) == (BaseRunner, "run") else name.lstrip("_"))
+        wrapper = getattr(wrappers, _wrapper_name(owner, name))
         setattr(owner, name, _around(getattr(owner, name), wrapper))
 
 
@@ -105,7 +128,7 @@ def _around(original: Proceed, wrapper: Proceed) -> Proceed:
 
 
 class _Wrappers:
-    """Each takes dbt's own method first, and is named after it."""
+    """Each takes dbt's own method first, and is named after it. An argument that it names has dbt's name."""
 
     session: Session
 
@@ -116,6 +139,12 @@ class _Wrappers:
     def run(self, proceed: Proceed, task: Any) -> Any:
         self.session = Session(task)
         return self._listener.task(self.session, lambda: proceed(task))
+
+    def run_unsafe(self, proceed: Proceed, task: Any, package_name: Any, macro_name: Any) -> Any:
+        self.session = Session(task)
+        return self._listener.operation(
+            self.session, package_name, macro_name, lambda: proceed(task, package_name, macro_name)
+        )
 
     def runtime_initialize(self, proceed: Proceed, task: Any) -> None:
         proceed(task)
@@ -135,18 +164,20 @@ class _Wrappers:
             return chosen | selector.filter_selection(self._listener.implied_by(chosen) & selector.graph.nodes())
         return selector.filter_selection(self._listener.selection & selector.graph.nodes())
 
-    def get_model_schemas(self, proceed: Proceed, task: Any, adapter: Any, node_ids: Set[str]) -> Any:
+    def get_model_schemas(self, proceed: Proceed, task: Any, adapter: Any, selected_uids: Set[str]) -> Any:
         """No schema is made for a held model, which may be held for wanting that very schema."""
-        return proceed(task, adapter, {node_id for node_id in node_ids if not self._listener.is_held(node_id)})
+        return proceed(task, adapter, {node_id for node_id in selected_uids if not self._listener.is_held(node_id)})
 
-    def before_run(self, proceed: Proceed, *arguments: Any) -> Any:
-        status = proceed(*arguments)
+    def before_run(self, proceed: Proceed, *arguments: Any, **keywords: Any) -> Any:
+        status = proceed(*arguments, **keywords)
         self._listener.start_hooks_ended()
         return status
 
-    def get_hook_sql(self, proceed: Proceed, task: Any, adapter: Any, hook: Any, *arguments: Any) -> str:
+    def get_hook_sql(
+        self, proceed: Proceed, task: Any, adapter: Any, hook: Any, *arguments: Any, **keywords: Any
+    ) -> str:
         try:
-            sql: str = proceed(task, adapter, hook, *arguments)
+            sql: str = proceed(task, adapter, hook, *arguments, **keywords)
         except Exception:
             if not self._listener.is_held(hook.unique_id):
                 raise
@@ -160,9 +191,9 @@ class _Wrappers:
         self._listener.before_queue()
         proceed(task, pool)
 
-    def call_runner(self, proceed: Proceed, task: Any, runner: Any, *arguments: Any) -> Any:
+    def call_runner(self, proceed: Proceed, task: Any, runner: Any, *arguments: Any, **keywords: Any) -> Any:
         with nullcontext() if is_batch(runner) else self.session.worker():
-            result = proceed(task, runner, *arguments)
+            result = proceed(task, runner, *arguments, **keywords)
         self._report(runner, result)
         stops = str(result.status) in ("error", "fail", "partial success")
         if stops and self.session.fails_fast and not self._listener.is_held(runner.node.unique_id):
@@ -188,16 +219,16 @@ class _Wrappers:
         self._report(runner, result)
         return result
 
-    def compile_and_execute(self, proceed: Proceed, runner: Any, *arguments: Any) -> Any:
-        return self._listener.run_node(runner, lambda: proceed(runner, *arguments))
+    def compile_and_execute(self, proceed: Proceed, runner: Any, *arguments: Any, **keywords: Any) -> Any:
+        return self._listener.run_node(runner, lambda: proceed(runner, *arguments, **keywords))
 
-    def execute(self, proceed: Proceed, runner: Any, node: Any, manifest: Any) -> Any:
-        with self._listener.executing(node, is_batch(runner)):
-            return proceed(runner, node, manifest)
+    def execute(self, proceed: Proceed, runner: Any, compiled_node: Any, manifest: Any) -> Any:
+        with self._listener.executing(compiled_node, is_batch(runner)):
+            return proceed(runner, compiled_node, manifest)
 
-    def generate_runtime_model_context(self, proceed: Proceed, node: Any, *arguments: Any, **keywords: Any) -> Any:
-        context = proceed(node, *arguments, **keywords)
-        self._listener.add_to_context(node.unique_id, context)
+    def generate_runtime_model_context(self, proceed: Proceed, model: Any, *arguments: Any, **keywords: Any) -> Any:
+        context = proceed(model, *arguments, **keywords)
+        self._listener.add_to_context(model.unique_id, context)
         return context
 
     def should_run_in_parallel(self, proceed: Proceed, runner: Any) -> Any:
@@ -216,13 +247,15 @@ class _Wrappers:
 
     same_contract_removed = same_contract
 
-    def load_source_file(self, proceed: Proceed, path: Any, kind: Any, project_name: str, saved_files: Any) -> Any:
+    def load_source_file(
+        self, proceed: Proceed, path: Any, parse_file_type: Any, project_name: str, saved_files: Any
+    ) -> Any:
         """Partial parsing trusts a YAML file's modification time, and so could miss a tightened rule."""
-        file = proceed(path, kind, project_name, saved_files)
+        file = proceed(path, parse_file_type, project_name, saved_files)
         if file is None or file.contents is not None:
             return file
         is_same = file.checksum == file.checksum.from_contents(load_file_contents(path.absolute_path, strip=True))
-        return file if is_same else proceed(path, kind, project_name, {})
+        return file if is_same else proceed(path, parse_file_type, project_name, {})
 
     def _report(self, runner: Any, result: Any) -> None:
         if not is_batch(runner):

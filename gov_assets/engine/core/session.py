@@ -15,6 +15,7 @@ import msgspec
 from dbt.adapters.factory import get_adapter, get_adapter_type_names
 from dbt.adapters.reference_keys import _make_ref_key
 from dbt.flags import get_flags
+from dbt.task.clone import CloneTask
 from dbt.task.freshness import FreshnessRunner, FreshnessTask
 from dbt.task.run import MicrobatchModelRunner, RunTask
 from dbt_common.events.base_types import EventLevel
@@ -81,9 +82,12 @@ class Session:
         self.fails_fast = bool(get_flags().FAIL_FAST)
         self.defers = bool(getattr(task.args, "defer", False))
         self.runs_hooks = isinstance(task, RunTask)
-        # `build`, `run`, `seed`, `snapshot` and `test`, also when `retry` repeats one.
-        self.builds = self.runs_hooks and not isinstance(task, FreshnessTask)
+        self.clones = isinstance(task, CloneTask)
+        # `build`, `run`, `seed`, `snapshot`, `test` and `clone`, also when `retry` repeats one.
+        self.builds = self.clones or (self.runs_hooks and not isinstance(task, FreshnessTask))
         self.invocation_id = get_invocation_id()
+        # The node that stands for the macro of `run-operation`.
+        self.operation: str | None = None
         self._materialization = functools.cache(self._find_materialization)
         self._guard: Guard | None = None
         self._thread = _ThisThread()
@@ -100,7 +104,7 @@ class Session:
     @property
     def state_folder(self) -> Path | None:
         """Where dbt has found production's manifest."""
-        states = (self.task.previous_state, self.task.previous_defer_state)
+        states = (getattr(self.task, name, None) for name in ("previous_state", "previous_defer_state"))
         return next((self.root / state.state_path for state in states if state and state.manifest), None)
 
     def manifest_json(self) -> bytes:
@@ -201,7 +205,7 @@ class Session:
 
     def running_hook(self) -> str | None:
         node_id = str(get_node_info().get("unique_id", ""))
-        return node_id if node_id.startswith("operation.") else None
+        return node_id if node_id.startswith("operation.") else self.operation
 
     def scrubbed(self, text: str) -> str:
         return scrubbed(scrub_secrets(text, env_secrets()), self.target.settings)

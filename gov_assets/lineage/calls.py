@@ -1,0 +1,94 @@
+"""What a call may read besides its arguments: SQL or a table's name in a string, a file, or any table at all."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from gov_assets.lineage.effects import word_set
+from gov_assets.lineage.text import Mention, Part, is_name, mentions, name_parts
+
+# These take a table's name or some text, and read no rows by it. So do all the functions that sqlglot knows.
+_HARMLESS = re.compile(
+    r"(?:pg_(?!read_|file_)|has_|to_reg|pragma_|duckdb_|system\$|regexp?_|jsonb?_(?!execute|serialize_sql)|string_|str"
+    r"|array_|list_|split_|parquet_(?:schema|file_meta))\w*|\w+_(?:description|references\w*|history)"
+    r"|(?:next|curr|set)val|set_config|current_setting|get_ddl|format|printf|quote_\w+|object_id|col_length|row|glob"
+)
+# Their text is SQL or a name even where it is computed.
+_RUN_TEXT = re.compile(r"crosstab\d?|connectby|dblink\w*|(?:query|table|cursor)_to_xml\w*|ts_stat|to_query")
+_READS_FILES = re.compile(r"read_?\w+|\w+_scan|sniff_csv|st_read|pg_read_\w*file")
+_READS_EVERYTHING = word_set("database_to_xml schema_to_xml database_to_xml_and_xmlschema schema_to_xml_and_xmlschema")
+_QUERY = re.compile(r"(?is)[\s(]*(?:(?:select|with|insert|update|merge|create|copy)\b.*\bfrom\b|(?:from|table)\s)")
+
+CALLS = (exp.Anonymous, exp.ReadCSV, exp.ReadParquet, exp.DynamicIdentifier)
+
+
+class Call(NamedTuple):
+    # The function's own name.
+    function: Mention
+    tables: list[Mention]
+    # Strings that may be the paths of files.
+    paths: list[str]
+    # It reads something whose name is not in the SQL.
+    is_computed: bool = False
+    has_computed_path: bool = False
+
+
+def call_of(node: exp.Expr, dialect: str) -> Call:
+    name = node.name if isinstance(node, exp.Anonymous) else node.key
+    function, word = _function_name(node, name), name.lower()
+    arguments = [a for a in node.iter_expressions() if not isinstance(a, exp.Identifier | exp.EQ | exp.Kwarg)]
+    arguments += [a.expression for a in node.iter_expressions() if isinstance(a, exp.Kwarg)]
+    is_table = isinstance(node.parent, exp.Table | exp.TableFromRows | exp.Lateral)
+    if _HARMLESS.fullmatch(word) or (isinstance(node, exp.DynamicIdentifier) and not is_table):
+        return Call(function, [], [])
+    texts = [text for argument in arguments for text in _texts(argument)]
+    known = [text for text, is_whole in texts if is_whole]
+    runs_text = bool(_RUN_TEXT.fullmatch(word))
+    tables = [mention for text in known for mention in _named_in(text, dialect, is_table or runs_text)]
+    is_computed = any(_QUERY.match(text) for text, is_whole in texts if not is_whole)
+    is_computed |= word in _READS_EVERYTHING or (runs_text and not tables and not any(map(_is_sql, known)))
+    reads_files = bool(_READS_FILES.fullmatch(word))
+    has_computed_path = reads_files and not all(is_whole for _, is_whole in texts[:1])
+    return Call(function, tables, known if is_table or reads_files else [], is_computed, has_computed_path)
+
+
+def _is_sql(text: str) -> bool:
+    return bool(re.match(r"(?i)[\s(]*(select|values|with|insert|update|delete)\b", text))
+
+
+def _function_name(node: exp.Expr, name: str) -> Mention:
+    parent, places = node.parent, list[exp.Expr]()
+    if isinstance(parent, exp.Table) and parent.this is node:
+        places = [parent.args[key] for key in ("catalog", "db") if parent.args.get(key)]
+    elif isinstance(parent, exp.Dot) and parent.expression is node:
+        places = list(parent.this.find_all(exp.Identifier, bfs=False))
+    written = [(place.name, bool(place.args.get("quoted"))) for place in places]
+    written.append((name, isinstance(node.this, exp.Identifier)))
+    parts = tuple(Part(text, is_quoted) for dotted, is_quoted in written for text in dotted.split("."))
+    return Mention(".".join(part.text for part in parts), parts)
+
+
+def _texts(argument: exp.Expr) -> Iterator[tuple[str, bool]]:
+    """The strings in an argument, or in each member of a list, and whether they are all that it consists of."""
+    if isinstance(argument, exp.Array):
+        for member in argument.expressions:
+            yield from _texts(member)
+        return
+    pieces, is_whole = [], True
+    for node in argument.walk(bfs=False, prune=lambda inner: isinstance(inner, exp.Query)):
+        if isinstance(node, exp.Literal | exp.RawString | exp.Heredoc | exp.ByteString | exp.National):
+            pieces.append(node.name)
+        elif isinstance(node, exp.Anonymous) and node.name.lower() == "json_serialize_sql":
+            continue
+        elif not isinstance(node, exp.DPipe | exp.Concat | exp.Paren | exp.Cast | exp.DataType | exp.ObjectIdentifier):
+            is_whole = False
+    yield "".join(pieces), is_whole
+
+
+def _named_in(text: str, dialect: str, may_be_bare: bool) -> Iterator[Mention]:
+    if _QUERY.match(text):
+        yield from mentions(text, dialect, in_strings=True)
+    elif is_name(text, dialect) and (parts := name_parts(text)) and (may_be_bare or len(parts) > 1):
+        yield Mention(text, parts)
