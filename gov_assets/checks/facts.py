@@ -64,6 +64,8 @@ class Facts:
     tested: Set[str] = frozenset()
     # Nodes that this run was asked to build, and has not built so far.
     unbuilt: Set[str] = frozenset()
+    # The nodes and tests that this run executes.
+    selected: Set[str] = frozenset()
     # Nodes whose hooks are known: in a build, those whose turn has come.
     starting: Set[str] = frozenset()
     # Models that this run builds in place, although their settings ask for testing them first.

@@ -17,7 +17,7 @@ _HARMLESS = re.compile(
 )
 # Their text is SQL or a name even where it is computed.
 _RUN_TEXT = re.compile(r"crosstab\d?|connectby|dblink\w*|(?:query|table|cursor)_to_xml\w*|ts_stat|to_query")
-_READS_FILES = re.compile(r"read_?\w+|\w+_scan|sniff_csv|st_read|pg_read_\w*file")
+_READS_FILES = re.compile(r"read(?:_\w+|csv|parquet)|(?!result)\w+_scan|sniff_csv|st_read|pg_read_\w*file")
 _READS_EVERYTHING = word_set("database_to_xml schema_to_xml database_to_xml_and_xmlschema schema_to_xml_and_xmlschema")
 _QUERY = re.compile(r"(?is)[\s(]*(?:(?:select|with|insert|update|merge|create|copy)\b.*\bfrom\b|(?:from|table)\s)")
 
@@ -28,11 +28,10 @@ class Call(NamedTuple):
     # The function's own name.
     function: Mention
     tables: list[Mention]
-    # Strings that may be the paths of files.
+    # Strings that may be the paths of files. `*` stands for a part that is computed.
     paths: list[str]
     # It reads something whose name is not in the SQL.
     is_computed: bool = False
-    has_computed_path: bool = False
 
 
 def call_of(node: exp.Expr, dialect: str) -> Call:
@@ -49,9 +48,18 @@ def call_of(node: exp.Expr, dialect: str) -> Call:
     tables = [mention for text in known for mention in _named_in(text, dialect, is_table or runs_text)]
     is_computed = any(_QUERY.match(text) for text, is_whole in texts if not is_whole)
     is_computed |= word in _READS_EVERYTHING or (runs_text and not tables and not any(map(_is_sql, known)))
-    reads_files = bool(_READS_FILES.fullmatch(word))
-    has_computed_path = reads_files and not all(is_whole for _, is_whole in texts[:1])
-    return Call(function, tables, known if is_table or reads_files else [], is_computed, has_computed_path)
+    if _READS_FILES.fullmatch(word) and arguments:
+        listed = arguments[0].expressions if isinstance(arguments[0], exp.Array) else arguments[:1]
+        return Call(function, tables, list(map(_path, listed)), is_computed)
+    return Call(function, tables, known if is_table else [], is_computed)
+
+
+def _path(node: exp.Expr) -> str:
+    if isinstance(node, exp.DPipe | exp.Concat | exp.Paren):
+        return "".join(map(_path, node.iter_expressions()))
+    # DuckDB takes a path in double quotes too.
+    is_quoted_name = isinstance(node, exp.Column) and "." in node.name
+    return node.name if isinstance(node, exp.Literal) or is_quoted_name else "*"
 
 
 def _is_sql(text: str) -> bool:

@@ -66,7 +66,7 @@ class TableIndex:
         if question is Question.NODES:
             return self.resolve(name, reader)
         if question is Question.FILE:
-            return self.files.nodes_at(name[0]) if name else self.files.nodes
+            return self.files.nodes_at(name[0])
         if question is Question.DISABLED:
             return tuple(repr((node.id, node.columns)) for node in self.disabled_at(name, reader))
         return tuple(map(repr, self.definitions.of(name, question is Question.ROUTINE)))

@@ -19,10 +19,6 @@ class Files:
         self._root = project.root.as_posix() if project.root else ""
         self._paths = [(self._plain(path), node.id) for node in project.nodes.values() for path in node.files]
 
-    @property
-    def nodes(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(node_id for _, node_id in self._paths))
-
     def nodes_at(self, path: str) -> tuple[str, ...]:
         """Either path may be a pattern, or a folder that holds the other."""
         path = self._plain(path)
@@ -31,7 +27,7 @@ class Files:
 
     def _plain(self, path: str) -> str:
         path = path.replace("\\", "/").removeprefix("file://").replace("**/", "*")
-        if not (_URL.match(path) or path.startswith("*/")):
+        if not (_URL.match(path) or path.startswith("*")):
             path = posixpath.normpath(posixpath.join(self._root or "/", path))
         return path.lower().rstrip("/")
 

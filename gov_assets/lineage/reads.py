@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from gov_assets.lineage.calls import CALLS
+from gov_assets.lineage.calls import CALLS, call_of
 from gov_assets.lineage.text import Mention, Part
 
 _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Create, exp.Alter, exp.Index)
@@ -19,6 +19,12 @@ def reads_in(statement: exp.Expr, dialect: str) -> Iterator[exp.Expr]:
             yield from [node] if isinstance(node.this, exp.Literal) else ()
         elif not isinstance(node, exp.Table) or (_is_named(node) and _is_read(node, dialect, ctes)):
             yield node
+
+
+def named_tables(statement: exp.Expr, dialect: str) -> Iterator[Mention]:
+    """Those in FROM, and those in the strings that it hands to a function."""
+    for item in reads_in(statement, dialect):
+        yield from [mention_of(item, dialect)] if isinstance(item, exp.Table) else call_of(item, dialect).tables
 
 
 def _is_named(table: exp.Table) -> bool:

@@ -99,13 +99,12 @@ class Resolver:
                     self.disabled(Mention(written, parts[:length]))
         return nodes
 
-    def files(self, paths: Sequence[str] | None) -> tuple[str, ...]:
-        """Reads the nodes whose files these are. None stands for a path that is computed, and so for every file."""
+    def files(self, paths: Sequence[str]) -> tuple[str, ...]:
+        """Reads the nodes whose files these may be."""
         found: list[str] = []
-        names: list[Name] = [(path,) for path in paths or () if "." in path or "/" in path]
-        for name in [()] if paths is None else names:
-            found += (nodes := self._ask(Question.FILE, name))
-            self._note_hidden(nodes, "file", name[0] if name else "a path that is computed in SQL")
+        for path in (path for path in paths if not {".", "/", "*"}.isdisjoint(path)):
+            found += (nodes := self._ask(Question.FILE, (path,)))
+            self._note_hidden(nodes, "file", path if path.strip("*") else "a path that is computed in SQL")
         self.reads.update(dict.fromkeys(node_id for node_id in found if node_id != self._node.id))
         return tuple(found)
 

@@ -246,8 +246,8 @@ class Script:
                 computed = COMPUTED_NAME if call.is_computed else computed
                 read = self._routine(call.function, statement, how)
                 named = () if read.definitions or read.nodes else sorted(self.names.search(call.tables, how))
-                read.is_opaque = bool(named) or call.has_computed_path
-                read.nodes += (*named, *self.names.files(None if call.has_computed_path else call.paths))
+                read.is_opaque = bool(named)
+                read.nodes += (*named, *self.names.files(call.paths))
                 if not (read.nodes or read.definitions):
                     continue
             self.tables[id(item)] = read
@@ -287,6 +287,8 @@ class Script:
         is_call = statement.is_unknown and words[1] in ("call", "exec", "execute")
         is_open = statement.is_unknown or bool(statement.writes or statement.fills)
         strings = [unquoted(token.text) for token in found if token.kind == "string"] if is_open else []
+        # Alone, a `*` is rather part of a schedule or a list of columns.
+        paths = [text for text in strings if text.strip("*/ ")]
         named, written = list(mentions(sql, adapter)), {write.table.written for write in statement.writes}
         routines: list[Piece] = []
         for before, token, after in zip(words, found, words[2:], strict=False):
@@ -302,7 +304,7 @@ class Script:
             named.append(Mention(found[1].text, name_parts(found[1].text)))
         named = [mention for mention in named if mention.written not in written or sql.count(mention.written) > 1]
         views = [d for m in named if not names.resolve(m) for d in names.definitions(m, False)]
-        statement.reads |= names.search(named, how) | set(names.files(strings))
+        statement.reads |= names.search(named, how) | set(names.files(paths))
         statement.passes |= statement.reads
         statement.reads.update(*(p.reads for p in (*routines, *(self._definition(view, "view") for view in views))))
         if is_call and routines:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gov_assets.lineage.names import is_catalog
 from gov_assets.lineage.parsing import parse
-from gov_assets.lineage.reads import table_reads
+from gov_assets.lineage.reads import named_tables
 from gov_assets.lineage.values import Unsupported
 from gov_assets.model.project import UNKNOWN_WORD, Rendered
 
@@ -61,7 +61,7 @@ def _obstacle(rendered: Rendered, adapter: str) -> str | None:
             if sql == rendered.sql:
                 return "a part of its SQL comes from a query"
             continue
-        read = (name for statement in statements for _, names in table_reads(statement, adapter) for name in names)
+        read = (name for statement in statements for name in named_tables(statement, adapter))
         if any(UNKNOWN_WORD in name.written.lower() and not is_catalog(name.parts) for name in read):
             return "the name of a table that it reads comes from a query"
     return None

@@ -21,7 +21,7 @@ _HOW = {
     "unparsed": "has code that cannot be analysed and that names {name}, the table of {target}",
     "view": "reads the view {name}, which reads the table of {target}",
     "routine": "calls {name}, which reads the table of {target}",
-    "file": "reads {name}, which is the file of {target}",
+    "file": "reads {name}, which covers the file of {target}",
     "disabled": "names {name}, the table that {target} had before it was disabled",
     "source": "reads the source {name}, which is the table of {target}",
 }

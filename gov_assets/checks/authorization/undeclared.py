@@ -1,12 +1,14 @@
-"""Tables that SQL reads and that dbt knows nothing of, so that no rule and no tag can apply to them."""
+"""Names that dbt knows nothing of: a table, to which no rule and no tag can then apply, and a generic test."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.check import Check, Need, NodeJudge, Unknown
 from gov_assets.checks.facts import Facts
 from gov_assets.lineage.result import Lineage
-from gov_assets.model.finding import AUTHORIZATION, Finding, finding
+from gov_assets.model.errors import suggestion
+from gov_assets.model.finding import AUTHORIZATION, DBT_TEST, Finding, finding
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Node
 
@@ -43,4 +45,22 @@ CHECK = Check(
     codes={_CODE: "SQL reads a table that is no node, no catalog and not of its own making."},
     needs={Need.SQL},
     prepare=_prepare,
+)
+
+
+def _unknown_test(graph: Graph, facts: Facts, node: Node) -> Iterator[Finding]:
+    """A run that executes the test fails it with dbt's own message."""
+    if node.lacks_macro and node.test and node.id not in facts.selected:
+        name, macros = node.test.generic_name or node.name, graph.project.macros.values()
+        hint = suggestion(
+            name, [macro.name.removeprefix("test_") for macro in macros if macro.name.startswith("test_")]
+        )
+        message = f"{node.label} uses the test '{name}', which no macro defines.{hint}"
+        yield finding("unknown-test", node.id, message, "correct its name, or install the package that has it.")
+
+
+UNKNOWN_TESTS = Check(
+    name=DBT_TEST,
+    codes={"unknown-test": "A generic test is misspelt, or its package is not installed."},
+    prepare=lambda graph, facts: partial(_unknown_test, graph, facts),
 )
