@@ -27,6 +27,7 @@ CHECKS = [
     row_policies.CHECK,
     freshness.CHECK,
     failed_tests.CHECK,
+    undeclared.UNKNOWN_TESTS,
     weakened.CHECK,
     rules.CHECK,
 ]

@@ -199,6 +199,12 @@ class Gate:
         with self._gatherer.lock:
             return self._inspector.judge.withholds_rows(test_id)
 
+    def withholds_sample(self, test_id: str, sql: str) -> bool:
+        """Whether the test's materialization must not get the rows of this query. Mere counts it may."""
+        with self._gatherer.lock:
+            holds_values = self._gatherer.lineage.of(test_id).samples.get(sql)
+            return bool(holds_values) and self._inspector.judge.withholds_rows(test_id)
+
     def finished(self, result: NodeResult) -> None:
         """Takes dbt's result. A second result for the same node is ignored."""
         node_id, life = result.unique_id, self.state.of(result.unique_id)

@@ -13,8 +13,10 @@ from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.check import Need
 from gov_assets.checks.contract.drift import has_fixed_columns
 from gov_assets.checks.facts import Facts
+from gov_assets.gate import earlier_tags
 from gov_assets.gate.gather_access import AccessGatherer
 from gov_assets.gate.judge import add_hidden_reads
+from gov_assets.lineage.names import Name
 from gov_assets.lineage.statements import shared_setup
 from gov_assets.lineage.trace import Tracer
 from gov_assets.model.errors import GovError
@@ -23,7 +25,7 @@ from gov_assets.model.graph import Graph
 from gov_assets.model.project import Node, Project, Rendered, reachable
 from gov_assets.model.readers import LiveAccess
 from gov_assets.model.table import LiveTable, MissingTable, TableState, UnreadableTable
-from gov_assets.model.tags import declared_tags
+from gov_assets.model.tags import declared_marks, declared_tags
 from gov_assets.rendering.renderer import SqlRenderer
 from gov_assets.warehouses.base import Warehouse
 from gov_assets.warehouses.kinds import kind_of
@@ -93,6 +95,7 @@ class Gatherer:
         self.locations: dict[str, str] = {}
         self.starting: set[str] = set()
         self.in_place: set[str] = set()
+        self.written: set[str] = set()
         self.events: list[Finding] = []
         self.why_no_sql: dict[str, str] = {}
         # dbt's message for each node whose Jinja is wrong.
@@ -101,7 +104,12 @@ class Gatherer:
         self.changed: set[str] = set()
         self._seeds: dict[str, TableState] = {}
         self._looked_up: set[str] = set()
-        marks = setup.config.policy_tags.from_meta
+        # The names that lineage has met and that are no nodes, each with whether it is a routine's.
+        self._outside: set[tuple[Name, bool]] = set()
+        self._asked_about: set[tuple[Name, bool]] = set()
+        marks, kind = setup.config.policy_tags.from_meta, kind_of(project.adapter)
+        is_declared = any(declared_tags(node) or declared_marks(node, marks) for node in self._nodes.values())
+        self._may_have_tags = is_declared or kind.has_policy_tags or bool(kind.grants.mask_key)
         self._tracer = Tracer(self.project, ChainMap(self._seeds, self.tables), setup.cache_dir, marks)
         self.index, self.lineage = self._tracer.index, self._tracer.lineage
         self.graph = Graph(self.project, self.lineage.twins)
@@ -127,6 +135,8 @@ class Gatherer:
             access=self._live_access,
             starting=self.starting,
             in_place=self.in_place,
+            written=self.written,
+            earlier_tags=earlier_tags.recall(setup.cache_dir),
             state=setup.state,
             why_no_sql=self.why_no_sql,
             rules=setup.rules,
@@ -182,6 +192,7 @@ class Gatherer:
             hook_sql=_joined(old.hook_sql, rendered.hooks),
             opaque_hooks=_joined(old.opaque_hooks, rendered.opaque),
             fetched=tuple(dict.fromkeys((*old.fetched, *rendered.fetched))),
+            staging_tables=tuple(dict.fromkeys((*old.staging_tables, *rendered.staging_tables))),
             is_approximate=rendered.is_approximate,
         )
         if sql is not None:
@@ -190,7 +201,8 @@ class Gatherer:
             self.why_no_sql[node_id] = f"no compiled SQL: {' '.join(why.split())}"
         if new != old:
             self._nodes[node_id] = new
-            self._outdate(node_id)
+            for outdated in (node_id, *self._tracer.define_from(new)):
+                self._outdate(outdated)
 
     @contextlib.contextmanager
     def supposing(self, node_id: str, sql: str) -> Iterator[None]:
@@ -209,14 +221,28 @@ class Gatherer:
         self._read_seeds([self._nodes[node_id]])
 
     def trace(self, node_ids: Set[str]) -> None:
-        traced = self._tracer.trace(node_ids)
-        self.changed.update(traced)
-        add_hidden_reads(self.graph, self.lineage, traced)
+        """A view or a routine outside the project is followed through its definition, which may name more of them."""
+        while True:
+            traced = self._tracer.trace(node_ids)
+            self.changed.update(traced)
+            add_hidden_reads(self.graph, self.lineage, traced)
+            for lineage in map(self.lineage.of, traced):
+                self._outside.update((name, False) for name in lineage.outside_tables)
+                self._outside.update((name, True) for name in lineage.outside_routines)
+            if not (self.warehouse and (unasked := self._outside - self._asked_about)):
+                return
+            tables, routines = ({name for name, kind in unasked if kind is is_routine} for is_routine in (False, True))
+            # A table about which the warehouse does not tell stays an `undeclared-table`.
+            with contextlib.suppress(GovError):
+                for outdated in self._tracer.define(self.warehouse.read_definitions(tables, routines)):
+                    self._outdate(outdated)
+            self._asked_about |= unasked
 
     def trace_named(self, node_id: str, rebuilt: Set[str], may_read_tables: bool) -> None:
         """A project's hook or a test makes no edge of what it names. Its copies need the tags of that all the same."""
         traced, node = self.lineage.of(node_id), self._nodes[node_id]
-        if not traced.reads or not (traced.copies or (node.test and node.test.stores_failures and traced.hidden_reads)):
+        keeps_rows = traced.samples or (node.test and node.test.stores_failures)
+        if not traced.reads or not (traced.copies or (keeps_rows and traced.hidden_reads)):
             return
         above: set[str] = set()
         while (wider := self.graph.above(traced.reads)) != above:
@@ -267,9 +293,7 @@ class Gatherer:
         if self.warehouse is None:
             return
         unread = sorted(node_ids if again else node_ids - self._looked_up)
-        nodes = [
-            n for n in map(self._nodes.__getitem__, unread) if n.kind == "source" or (n.is_buildable and n.columns)
-        ]
+        nodes = [node for node in map(self._nodes.__getitem__, unread) if self.is_worth_reading(node)]
         found = self.warehouse.read_tables(nodes) if nodes else {}
         if found and all(isinstance(table, UnreadableTable) for table in found.values()):
             self.lock.released_in(self.setup.require_connection)()
@@ -281,21 +305,35 @@ class Gatherer:
         self._looked_up.update(unread)
         self.take_tables(found)
 
+    def is_worth_reading(self, node: Node) -> bool:
+        return node.kind == "source" or (node.is_buildable and bool(node.columns)) or self.may_differ_from_sql(node)
+
+    def may_differ_from_sql(self, node: Node) -> bool:
+        """Whether its table may have a column with tagged values that its SQL does not give."""
+        return self._may_have_tags and node.is_stored and (node.keeps_old_columns or bool(node.hook_sql))
+
     def forget_table(self, node_id: str) -> None:
         """For a new table that was read before it was rolled back."""
         live = self._live_access
         for known in (self.tables, live.readers, live.protections):
             known.pop(node_id, None)
         self._looked_up.discard(node_id)
+        self.written.discard(node_id)
         live.standing.discard(node_id)
 
     def take_tables(self, tables: Mapping[str, TableState]) -> None:
         self.tables |= tables
         self.changed.update(tables)
         for node_id, table in tables.items():
-            # Where the columns of its SQL are all known, a table can only add a protection that flows from it.
-            if self.lineage.shape(node_id) is None or (isinstance(table, LiveTable) and table.protected):
+            # Where the columns of its SQL are all known, a table can only add a protection, or keep an old column.
+            adds_to_sql = isinstance(table, LiveTable) and (table.protected or self._has_old_columns(node_id, table))
+            if self.lineage.shape(node_id) is None or adds_to_sql:
                 self._outdate(node_id)
+
+    def _has_old_columns(self, node_id: str, table: LiveTable) -> bool:
+        traced = self.lineage.of(node_id)
+        differs = {name.lower() for name in traced.layout.names} != {column.name.lower() for column in table.columns}
+        return differs and self._nodes[node_id].keeps_old_columns
 
     def dry_run(self, node_id: str, keeps_failure: bool = True) -> bool:
         """Asks the warehouse which columns the node's SQL would give. Returns True if that is a new fact."""
@@ -318,6 +356,9 @@ class Gatherer:
 
     def save_cache(self) -> None:
         self._tracer.save()
+        if self._may_have_tags:
+            written = map(self._nodes.__getitem__, sorted(self.written))
+            earlier_tags.remember(self.setup.cache_dir, self.project, self.facts(set()), written)
 
     def _outdate(self, node_id: str) -> None:
         """Its lineage, and that of all that was traced through it."""

@@ -50,6 +50,7 @@ class Inspector:
             window_end=request.window_end,
             tested=self.tested,
             unbuilt=self.unbuilt,
+            selected=selected,
         )
         self.judge = Judge(self._graph, self.facts, baseline=gatherer.setup.baseline)
         self.has_begun = False
@@ -150,6 +151,7 @@ class Inspector:
         gatherer, node = self._gatherer, self._project.nodes[node_id]
         if is_read := self._needs_table(node):
             gatherer.read_tables({node_id}, again=True)
+            gatherer.written.add(node_id)
         if self._request.wants_columns and node.is_buildable and gatherer.warehouse:
             known = self.facts.tables if is_read and node.columns else gatherer.warehouse.read_tables([node])
             self.new_tables[node_id] = known.get(node_id)
@@ -165,8 +167,9 @@ class Inspector:
         gatherer, node = self._gatherer, self._project.nodes[node_id]
         database, schema, table = candidate
         stand_in = replace(node, database=database, schema=schema, alias=table, relation_name=quoted(candidate))
-        if gatherer.warehouse and node.columns and self._needs_table(node):
+        if gatherer.warehouse and gatherer.is_worth_reading(node) and self._needs_table(node):
             gatherer.take_tables(gatherer.warehouse.read_tables([stand_in]))
+            gatherer.written.add(node_id)
         gatherer.trace({node_id})
         if gatherer.access and node.is_stored:
             gatherer.changed |= gatherer.access.read_candidate(stand_in)
@@ -174,7 +177,7 @@ class Inspector:
     def _needs_table(self, node: Node) -> bool:
         is_compared = drift.applies_to(node) or kind_of(self._project.adapter).has_policy_tags
         # Any other table is only read for the columns that its SQL does not tell.
-        return is_compared or self._gatherer.lineage.shape(node.id) is None
+        return is_compared or self._gatherer.may_differ_from_sql(node) or self._gatherer.lineage.shape(node.id) is None
 
     def check_unrun(self) -> None:
         """Judges the nodes that never ran, without a statement of theirs, so that one run shows every fault."""

@@ -265,6 +265,8 @@ class Analysis:
             self.loose[piece] = self.loose.get(piece, CLEAN) | held
             # `prepare p`, `declare c cursor` and `set v` name something that outlasts the block.
             self.variables |= {name: held for name in words[1:2] if held and words[0] in _NAMING}
+            if "set_config" in words:
+                self.variables["current_setting"] = sources(self.variables.get("current_setting", CLEAN)) | held
         return own
 
     def _in_reach(self, statement: Statement, piece: Piece) -> Sources:

@@ -434,6 +434,7 @@ _RULES: dict[type[exp.Expr], Rule] = {
 _BY_NAME: dict[str, Rule] = {
     "row": _tuple,
     "getvariable": _get_variable,
+    "current_setting": lambda _node, scope: _variable("current_setting", scope),
     **_named(_either("expressions"), "iferror list_cat array_cat"),
     **_named(_struct_with, "struct_insert struct_update"),
     **_named(_transform, "list_apply array_apply array_transform apply"),

@@ -88,6 +88,10 @@ class TableIndex:
         fold = str.lower if self.adapter == "postgres" else str.upper
         return tuple([part.text if part.is_quoted else fold(part.text) for part in parts[-3:]])
 
+    def spelled(self, parts: Sequence[Part]) -> Name:
+        """The name by which the warehouse can be asked about it."""
+        return tuple(part.text for part in parts[-3:]) if self.adapter == "bigquery" else self.name(parts)
+
     def resolve(self, name: Name, reader: Node) -> tuple[str, ...]:
         """The nodes that hold the table. Where it is a parent's or the reader's own, only those."""
         if self.adapter == "bigquery" and name[-1].endswith("*"):

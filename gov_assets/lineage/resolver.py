@@ -48,9 +48,11 @@ class Resolver:
         is_placed = len(parts) == 1 and self._search_path and self._search_path[0][-1].text not in ("", "$user")
         return (*self._search_path[0], *parts) if is_placed else parts
 
-    def _meanings(self, parts: tuple[Part, ...]) -> list[Name]:
-        places = (place for place in self._search_path if len(parts) + len(place) <= 3)
-        return [*(self._index.name((*place, *parts)) for place in places), self._index.name(parts)]
+    def _placings(self, parts: tuple[Part, ...]) -> list[tuple[Part, ...]]:
+        return [*((*place, *parts) for place in self._search_path if len(parts) + len(place) <= 3), parts]
+
+    def _meanings(self, parts: tuple[Part, ...]) -> Iterator[Name]:
+        return map(self._index.name, self._placings(parts))
 
     @contextlib.contextmanager
     def inside(self, definition: Definition, how: str | None) -> Iterator[None]:
@@ -119,7 +121,7 @@ class Resolver:
     def definitions(self, mention: Mention, is_routine: bool) -> list[Definition]:
         if not mention.parts or is_catalog(mention.parts):
             return []
-        for name in self._meanings(mention.parts):
+        for name in map(self._index.spelled, self._placings(mention.parts)):
             self._ask(Question.ROUTINE if is_routine else Question.VIEW, name)
             if found := self.own_definitions.of(name, is_routine) or self._index.definitions.of(name, is_routine):
                 return found

@@ -156,7 +156,7 @@ def _role(found: Sequence[Token], words: Sequence[str], in_block: bool) -> Role:
     assigns = (":", "=") in pairwise(words)
     fills_variables = first == "declare" or (first in _QUERIES and position_of(found, "into") < len(found))
     is_assignment = assigns and first not in _QUERIES and position_of(found, ":") < 6 and first != "call"
-    if first in _REMEMBERING or is_assignment or (in_block and fills_variables):
+    if first in _REMEMBERING or is_assignment or "set_config" in words or (in_block and fills_variables):
         return Role.REMEMBERS
     return Role.OTHER
 

@@ -19,7 +19,8 @@ from gov_assets.model.readers import (
     ReadersState,
     TagAccess,
 )
-from gov_assets.model.table import LiveColumn, MissingTable, TableState, UnreadableTable
+from gov_assets.model.table import Definition, LiveColumn, MissingTable, TableState, UnreadableTable
+from gov_assets.warehouses.definitions import Names
 from gov_assets.warehouses.grants import GrantRules
 from gov_assets.warehouses.names import stored_relation
 
@@ -78,6 +79,10 @@ class Warehouse(Protocol):
 
     def describe(self, sql: str) -> tuple[LiveColumn, ...]:
         """The columns that a query would give, without running it. Raises GovError."""
+
+    def read_definitions(self, tables: Names, routines: Names) -> Sequence[Definition]:
+        """Of the views and routines among these, which are no nodes. Raises GovError."""
+        return ()
 
     def locations(self, nodes: Iterable[Node]) -> dict[str, str]:
         """Where each node's table is or would be made, by node id, if the warehouse has locations and tells."""

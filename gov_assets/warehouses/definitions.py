@@ -4,6 +4,7 @@ A name has up to three parts, in the letter case in which the warehouse compares
 not know, or does not tell about, is left out of the answer.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,7 @@ from gov_assets.warehouses.names import quoted
 
 Names = Set[tuple[str, ...]]
 Ask = Callable[[str, Sequence[Any]], Iterable[Sequence[Any]]]
+Get = Callable[[Relation], dict[str, Any]]
 
 # A partition shows rows of its parent, and a parent those of its children. An extension's functions read no model.
 _POSTGRES = """
@@ -83,14 +85,14 @@ def in_snowflake(
                     yield from [Definition(tuple(name), sql, catalog != "views")] if sql else ()
 
 
-def in_bigquery(
-    get: Callable[[Relation, bool], dict[str, Any]], project: str, tables: Names, routines: Names
-) -> Iterator[Definition]:
-    """`get` fetches a table's resource, or with True a routine's. A clone and a snapshot keep their base's rows."""
+def in_bigquery(get_table: Get, get_routine: Get, project: str, tables: Names, routines: Names) -> Iterator[Definition]:
+    """A clone and a snapshot hold the rows of their base table."""
     for name, is_routine in sorted({(name, False) for name in tables} | {(name, True) for name in routines}):
-        relation = Relation(*name) if len(name) == 3 else Relation(project, *("", *name)[-2:])
+        if len(name) == 1 or not re.fullmatch(r"[\w\- ]+", "".join(name[-2:])):
+            continue
+        relation = Relation(*(project, *name)[-3:])
         with suppress(GovError):
-            found = get(relation, is_routine) if relation.schema and not relation.table.endswith("*") else {}
+            found = get_routine(relation) if is_routine else get_table(relation)
             view = found.get("view") or found.get("materializedView") or {}
             base = (found.get("cloneDefinition") or found.get("snapshotDefinition") or {}).get("baseTableReference")
             copied = base and "select * from `{projectId}.{datasetId}.{tableId}`".format(**base)

@@ -180,9 +180,7 @@ def compare(adapter, connect, database, warehouse, seed=24, count=CASES):
             passed += [case] * (has_leaked and not verdict)
             held += [case] * (is_harmless and verdict)
             harmless, leaking = harmless + is_harmless, leaking + has_leaked
-    print(
-        f"{adapter}: {leaking} cases leak, {len(passed)} of them pass; {harmless} are harmless, {len(held)} of them held"
-    )
+    print(f"{adapter}: {len(passed)} of {leaking} leaks pass; {len(held)} of {harmless} harmless cases are held")
     assert min(harmless, leaking) > count / 5
     return passed, held, harmless
 

@@ -53,7 +53,8 @@ MACROS = """
   select id, {{ config.get('meta').shifted }} from {{ given.temp_relation }}
 {% endmacro %}
 
-{% macro copy_of(table) %} {% do run_query('create table main.copy_of_' ~ table ~ ' as from raw.' ~ table) %} {% endmacro %}
+{% macro copy_of(table) %}
+  {% do run_query('create table main.copy_of_' ~ table ~ ' as from raw.' ~ table) %} {% endmacro %}
 
 {# As packages for test reports do: keep some failing rows, and store them at the end of the run. #}
 {% materialization test, default %}
@@ -69,7 +70,8 @@ MACROS = """
 {% endmacro %}
 
 {% test copying(model) %}
-  {% do run_query('create table main.kept_by_test as from raw.wages') if execute %} select 1 from {{ model }} where false
+  {% do run_query('create table main.kept_by_test as from raw.wages') if execute %}
+  select 1 from {{ model }} where false
 {% endtest %}
 
 {% materialization swapped, default %}
@@ -151,7 +153,8 @@ create macro outside.first_email() as (select min(email) from raw.users);
 create macro outside.first_city() as (select min(city) from raw.users);
 create table inlined_wages as from raw.wages; create table inlined_offices as from raw.offices;
 create table retired as from raw.users;
-create table without_email as select id, email from raw.users; create table without_city as select id, city from raw.users;
+create table without_email as select id, email from raw.users;
+create table without_city as select id, city from raw.users;
 """ + "".join(f"create table {k}_{c} as from raw.users;" for k in ("merged", "strategy") for c in ("email", "city"))
 
 

@@ -23,7 +23,14 @@ from gov_assets.gate.lifecycle import Phase, Refuse, Wait
 from gov_assets.lineage.effects import only_reads, writes_of
 from gov_assets.lineage.names import TableIndex, is_own_table, is_staging
 from gov_assets.lineage.purposes import replaces_own_table
-from gov_assets.lineage.statements import names_others, reads_rows, unjudged_part, without_own_sql
+from gov_assets.lineage.statements import (
+    names_others,
+    reads_rows,
+    staging_tables_in,
+    tables_made_by,
+    unjudged_part,
+    without_own_sql,
+)
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import finding
 from gov_assets.model.project import Node, Rendered
@@ -41,12 +48,16 @@ class _Sent:
     has_own_sql: bool = False
     # It is built in place, and its table has been replaced or added to. No rollback can undo that.
     has_changed_table: bool = False
+    # The staging tables that its materialization is known to remove, so that the gate may do so in its place.
+    removable: tuple[tuple[str, ...], ...] = ()
 
 
 class _ThisThread(threading.local):
     node_id: str | None = None
     # The batches of a microbatch model each have their own.
     sql: str | None = None
+    # The statements come from a materialization of dbt's or of the adapter's, and not from a hook.
+    is_dbts_code = False
     # What the open transaction holds.
     has_unsaved_write = False
     has_unsaved_table = False
@@ -107,7 +118,9 @@ class StatementGuard:
         if self.publication:
             return self._run_batch(runner, self.publication, proceed) if is_batch(runner) else proceed()
         raise_if_held = partial(self._raise_if_held, node_id)
-        publication = None if is_batch(runner) else self._publishing.publication_of(runner, raise_if_held)
+        publication = (
+            None if is_batch(runner) or self._session.clones else self._publishing.publication_of(runner, raise_if_held)
+        )
         if publication is None:
             with self._dropping_staging_tables(node_id):
                 return proceed()
@@ -142,7 +155,11 @@ class StatementGuard:
     def _dropping_staging_tables(self, node_id: str) -> Iterator[None]:
         """dbt drops them only when all goes well."""
         node, session, before = self._node(node_id), self._session, self._thread.staging_tables
-        tables = self._thread.staging_tables = StagingTables(node, self._index.adapter) if node.is_stored else None
+        tables = self._thread.staging_tables = (
+            StagingTables(replace(node, staging_tables=self._sent[node_id].removable), self._index.adapter)
+            if node.is_stored
+            else None
+        )
         try:
             yield
         finally:
@@ -191,14 +208,63 @@ class StatementGuard:
         node_id = dbt_node.unique_id
         if self._judges(node_id) and self._node(node_id).kind not in ("unit_test", "exposure", "saved_query"):
             self._before_writing(self._node(node_id), dbt_node, is_batch)
-        is_published = self.publication and self.publication.node.id == node_id
+        publication = self.publication if self.publication and self.publication.node.id == node_id else None
+        is_dbts = (
+            self._judges(node_id)
+            and self._node(node_id).is_buildable
+            and self._session.has_dbts_materialization(node_id)
+        )
         with (
-            self.publication.materializing(dbt_node) if self.publication and is_published else contextlib.nullcontext()
+            self._sent_by_dbt(is_dbts),
+            publication.materializing(dbt_node) if publication else contextlib.nullcontext(),
         ):
             yield
 
+    @contextlib.contextmanager
+    def _sent_by_dbt(self, is_dbts_code: bool) -> Iterator[None]:
+        before, self._thread.is_dbts_code = self._thread.is_dbts_code, is_dbts_code
+        try:
+            yield
+        finally:
+            self._thread.is_dbts_code = before
+
+    def add_to_context(self, node_id: str, context: dict[str, Any]) -> None:
+        """Tells the statements of the hooks from those of the materialization."""
+        run_hooks = context["run_hooks"]
+
+        def as_hooks(*arguments: Any, **keywords: Any) -> Any:
+            with self._sent_by_dbt(False):
+                return run_hooks(*arguments, **keywords)
+
+        context["run_hooks"] = as_hooks
+        if self.publication and self.publication.node.id == node_id:
+            self.publication.add_to_context(context)
+
+    def _note_staging(self, node_id: str, tables: tuple[tuple[str, ...], ...], are_removable: bool) -> None:
+        if not tables:
+            return
+        self._gate.learn(node_id, Rendered(staging_tables=tables))
+        sent, node = self._sent[node_id], self._node(node_id)
+        sent.removable += tuple(name for name in tables if are_removable or "__dbt_" in name[-1])
+        if self._thread.staging_tables:
+            self._thread.staging_tables.node = replace(node, staging_tables=sent.removable)
+        if self.publication:
+            self.publication.node = replace(self.publication.node, staging_tables=node.staging_tables)
+
+    def _note_tables_made(self, sql: str) -> None:
+        """Whatever dbt's own code makes for a node serves to build it. A project's macro can only choose the place."""
+        if self._thread.is_dbts_code and (node_id := self._thread.node_id) and self._node(node_id).is_buildable:
+            made = tables_made_by(sql, self._as_running(node_id), self._index.adapter)
+            if made and self._renderer.is_custom(node_id):
+                made = tuple(name for name in made if "__dbt_" in name[-1])
+            self._note_staging(node_id, made, are_removable=False)
+
     def _before_writing(self, node: Node, dbt_node: Any, is_batch: bool) -> None:
         gate, session, sent = self._gate, self._session, self._sent[node.id]
+        if session.clones:
+            # dbt compiles nothing for a clone. It is judged as the model that it stands in for.
+            self._judge_sql_ahead(node.id)
+            return
         sql = self._thread.sql = getattr(dbt_node, "compiled_code", None) if node.language == "sql" else None
         has_batches = session.is_microbatch(node.id) and not is_batch
         with gate.failing_closed(node.id):
@@ -215,7 +281,13 @@ class StatementGuard:
         self._raise_if_held(node.id, Phase.COMPILING if has_batches else Phase.WRITING)
         if sql and node.is_buildable and not sent.has_own_sql:
             with gate.failing_closed(node.id):
-                for statement in self._renderer.custom_statements(dbt_node, sql):
+                statements = self._renderer.custom_statements(dbt_node, sql)
+                self._note_staging(
+                    node.id, staging_tables_in(statements, node, self._index.adapter), are_removable=True
+                )
+                for statement in statements:
+                    with self._sent_by_dbt(session.has_dbts_materialization(node.id)):
+                        self._note_tables_made(statement)
                     self._learn_statement(node.id, statement, is_setup=False)
             self._raise_if_held(node.id)
         sent.is_sql_known = True
@@ -235,9 +307,11 @@ class StatementGuard:
         def proceed(_sql: str = "") -> Any:
             return self.publication.call(method, send) if self.publication else send()
 
+        self._note_tables_made(amounts_to or "")
         return self._judged(amounts_to, proceed) if amounts_to else proceed()
 
     def statement(self, sql: str, send: Send) -> Any:
+        self._note_tables_made(sql)
         if self.publication and self._thread.node_id:
             send = partial(self.publication.send, running=self._as_running(self._thread.node_id), send=send)
         return self._judged(sql, send)
@@ -276,10 +350,23 @@ class StatementGuard:
             with self._gate.failing_closed(node_id):
                 if (fetched := fetched_by(sql, result)) and reads_rows(sql, adapter):
                     self._gate.learn(node_id, Rendered(fetched=fetched))
+        elif not writes and node.test:
+            result = self._without_withheld_rows(node_id, sql, result)
         sent.has_own_sql |= rest != sql or (sent.is_sql_known and node.compiled_sql is None and "__dbt_" in sql)
         self._thread.has_unsaved_write |= writes
         self._thread.has_unsaved_table |= writes and not self.publication and self._fills_table(node, rest, sent)
         self._note_commit(node_id)
+        return result
+
+    def _without_withheld_rows(self, test_id: str, sql: str, result: Any) -> Any:
+        """A package's test materialization fetches failing rows, to store them when the run ends."""
+        for fetched in fetched_by(sql, result):
+            if "should_error" in map(str.lower, fetched.names) or not reads_rows(sql, self._index.adapter):
+                return result
+            self._gate.learn(test_id, Rendered(fetched=(replace(fetched, columns=(), is_sample=True),)))
+            self._raise_if_held(test_id)
+            if self._gate.withholds_sample(test_id, fetched.sql):
+                return result[0], result[1].limit(0)
         return result
 
     def _fills_table(self, node: Node, sql: str, sent: _Sent) -> bool:

@@ -269,6 +269,7 @@ class TaskListener:
             # An error that reached dbt's thread pool would hang the run.
             with self._build.gate.failing_closed(result.node.unique_id):
                 self._build.results.finished(result)
+                self._session.spare_children(result, self._build.gate.state.of(result.node.unique_id).cause)
 
     def early_result(self, test_id: str) -> Any:
         return self._build.results.early_result(test_id) if self._build else None
@@ -287,8 +288,8 @@ class TaskListener:
         return self._build.guard.executing(dbt_node, is_batch) if self._build else nullcontext()
 
     def add_to_context(self, node_id: str, context: dict[str, Any]) -> None:
-        if self._build and (publication := self._build.guard.publication) and publication.node.id == node_id:
-            publication.add_to_context(context)
+        if self._build:
+            self._build.guard.add_to_context(node_id, context)
 
     def is_in_one_transaction(self) -> bool:
         return bool(self._build and self._build.guard.publication)

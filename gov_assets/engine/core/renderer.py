@@ -84,8 +84,10 @@ class DbtRenderer:
 
     def custom_statements(self, compiled: Any, sql: str) -> list[str]:
         """What the node's materialization would send, if code of the project takes part in it."""
-        rehearsal = Rehearsal(self._session)
-        return rehearsal.materialization(compiled, sql) if rehearsal.is_custom(compiled) else []
+        return Rehearsal(self._session).materialization(compiled, sql) if self.is_custom(compiled.unique_id) else []
+
+    def is_custom(self, node_id: str) -> bool:
+        return Rehearsal(self._session).is_custom(self._session.dbt_node(node_id))
 
     def _cached(self, node: Node) -> Rendered:
         def still_holds(inputs: Inputs) -> bool:

@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 from dbt.adapters.factory import get_adapter, get_adapter_type_names
 from dbt.adapters.reference_keys import _make_ref_key
+from dbt.artifacts.schemas.results import TestStatus
 from dbt.flags import get_flags
 from dbt.task.clone import CloneTask
 from dbt.task.freshness import FreshnessRunner, FreshnessTask
@@ -136,6 +137,12 @@ class Session:
         flags = get_flags()
         is_strict = flags.WARN_ERROR or flags.WARN_ERROR_OPTIONS.includes("LogTestResult")
         return bool(is_strict or self.manifest.nodes[test_id].config.severity.upper() == "ERROR")
+
+    def spare_children(self, result: Any, cause: str | None) -> None:
+        """dbt skips the models below a test that has an error. One that could only have warned must not stop them."""
+        test_id = result.node.unique_id
+        if cause == test_id and test_id.startswith("test.") and not self.can_fail(test_id):
+            result.status, result.failures = TestStatus.Warn, 0
 
     def run_test(self, test_id: str, model_id: str) -> Any:
         """On this thread, and so in the model's open transaction. Returns dbt's result, of which dbt logs nothing."""

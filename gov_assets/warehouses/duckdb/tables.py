@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,9 +11,10 @@ import duckdb
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node
-from gov_assets.model.table import LiveColumn, LiveTable, MissingTable, TableState, UnreadableTable
+from gov_assets.model.table import Definition, LiveColumn, LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.model.types import unquote
 from gov_assets.warehouses.base import Warehouse
+from gov_assets.warehouses.definitions import Names, in_duckdb
 
 T = TypeVar("T")
 Connection = duckdb.DuckDBPyConnection
@@ -52,6 +53,10 @@ class DuckDbWarehouse(Warehouse):
     def describe(self, sql: str) -> tuple[LiveColumn, ...]:
         with self._connect() as (connection, _):
             return _columns(connection, f"select * from (\n{sql.rstrip().rstrip(';')}\n)")
+
+    def read_definitions(self, tables: Names, routines: Names) -> Sequence[Definition]:
+        with self._connect() as (connection, _):
+            return in_duckdb(lambda sql, values: connection.execute(sql, values).fetchall(), tables, routines)
 
     def _is_in_memory(self, database: str) -> bool:
         for attachment in self._attachments:

@@ -12,9 +12,10 @@ from psycopg2.extensions import STATUS_READY, TRANSACTION_STATUS_IDLE
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Relation
 from gov_assets.model.readers import DependentView, Protections, ProtectionsState, Readers, ReadersState, RowPolicy
-from gov_assets.model.table import LiveColumn, LiveTable, MissingTable, TableState, UnreadableTable
+from gov_assets.model.table import Definition, LiveColumn, LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.warehouses.base import Access, Warehouse
 from gov_assets.warehouses.connecting import cause_of, cursor_of
+from gov_assets.warehouses.definitions import Names, in_postgres
 from gov_assets.warehouses.names import name_pattern, stored_relation
 from gov_assets.warehouses.postgres import catalog, dependents
 from gov_assets.warehouses.postgres.catalog import GRANTEE, rows
@@ -62,6 +63,10 @@ class PostgresWarehouse(Warehouse):
             columns = cursor.description
             types = rows(cursor, _TYPES, ([c.type_code for c in columns], [_modifier(c) for c in columns]))
         return tuple(LiveColumn(column.name, name) for column, (name,) in zip(columns, types, strict=True))
+
+    def read_definitions(self, tables: Names, routines: Names) -> Sequence[Definition]:
+        with self._cursor() as cursor, self._transaction(cursor):
+            return in_postgres(partial(rows, cursor), tables, routines)
 
     def read_readers(self, nodes: Iterable[Node], named: Set[str]) -> Mapping[str, ReadersState]:
         def readers(cursor: Any, oids: list[int]) -> dict[int, Readers]:
