@@ -341,8 +341,10 @@ class Analysis:
             return Row(rests=(Rest(extra=doubt("it reads a table by way of a string", *rows)),))
         is_whole = not "".join(read.name[-1:]).endswith("*")
         row = shared_row(rows, is_whole) if rows else FOREIGN
-        # A file's reader, and a function's signature, may give the columns other names.
-        is_renamed = not read.name and (item.find(exp.EQ, exp.PropertyEQ) or self.adapter != "duckdb")
+        # A file's reader, and a routine's signature, may give the columns other names.
+        routines = (piece.defines for piece in read.definitions if piece.defines and piece.defines.name)
+        is_renamed = self.adapter != "duckdb" and any(each.is_routine and not each.columns for each in routines)
+        is_renamed |= not (read.name or read.definitions) and bool(item.find(exp.EQ, exp.PropertyEQ))
         return Row(rests=(Rest(extra=row.sources),)) if is_renamed else row
 
     def _defined(self, piece: Piece) -> Row:
@@ -351,6 +353,7 @@ class Analysis:
             self.definitions[piece] = FOREIGN
             rows = [self._given(statement, piece) for statement in piece.statements]
             row = shared_row(given, is_whole=True) if (given := [row for row in rows if row is not None]) else FOREIGN
+            row = row.renamed(piece.defines.columns if piece.defines else ())
             held = self.loose.get(piece, CLEAN)
             self.definitions[piece] = _spoiled(row, Row(rests=(Rest(extra=held),))) if held else row
         return self.definitions[piece]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from gov_assets.lineage.effects import word_set
-from gov_assets.lineage.text import Mention, Part, is_name, mentions, name_parts
+from gov_assets.lineage.text import Mention, Part, is_name, name_parts
 
 # These take a table's name or some text, and read no rows by it. So do all the functions that sqlglot knows.
 _HARMLESS = re.compile(
@@ -19,6 +19,7 @@ _HARMLESS = re.compile(
 _RUN_TEXT = re.compile(r"crosstab\d?|connectby|dblink\w*|(?:query|table|cursor)_to_xml\w*|ts_stat|to_query")
 _READS_FILES = re.compile(r"read(?:_\w+|csv|parquet)|(?!result)\w+_scan|sniff_csv|st_read|pg_read_\w*file")
 _READS_EVERYTHING = word_set("database_to_xml schema_to_xml database_to_xml_and_xmlschema schema_to_xml_and_xmlschema")
+_AS_THEY_ARE = word_set("query query_table identifier dynamicidentifier tablefromrows")
 _QUERY = re.compile(r"(?is)[\s(]*(?:(?:select|with|insert|update|merge|create|copy)\b.*\bfrom\b|(?:from|table)\s)")
 
 CALLS = (exp.Anonymous, exp.ReadCSV, exp.ReadParquet, exp.DynamicIdentifier)
@@ -27,31 +28,45 @@ CALLS = (exp.Anonymous, exp.ReadCSV, exp.ReadParquet, exp.DynamicIdentifier)
 class Call(NamedTuple):
     # The function's own name.
     function: Mention
+    # Strings that may name a table, and strings that are SQL.
     tables: list[Mention]
+    queries: list[str]
     # Strings that may be the paths of files. `*` stands for a part that is computed.
     paths: list[str]
     # It reads something whose name is not in the SQL.
     is_computed: bool = False
 
+    @property
+    def gives_rows_as_they_are(self) -> bool:
+        return self.function.written.lower() in _AS_THEY_ARE
+
 
 def call_of(node: exp.Expr, dialect: str) -> Call:
     name = node.name if isinstance(node, exp.Anonymous) else node.key
     function, word = _function_name(node, name), name.lower()
-    arguments = [a for a in node.iter_expressions() if not isinstance(a, exp.Identifier | exp.EQ | exp.Kwarg)]
+    arguments = [
+        a
+        for a in node.iter_expressions()
+        if not isinstance(a, exp.Identifier | exp.EQ | exp.Kwarg | exp.TableAlias | exp.Join)
+    ]
     arguments += [a.expression for a in node.iter_expressions() if isinstance(a, exp.Kwarg)]
-    is_table = isinstance(node.parent, exp.Table | exp.TableFromRows | exp.Lateral)
+    is_table = isinstance(node, exp.TableFromRows) or isinstance(
+        node.parent, exp.Table | exp.TableFromRows | exp.Lateral
+    )
     if _HARMLESS.fullmatch(word) or (isinstance(node, exp.DynamicIdentifier) and not is_table):
-        return Call(function, [], [])
+        return Call(function, [], [], [])
     texts = [text for argument in arguments for text in _texts(argument)]
     known = [text for text, is_whole in texts if is_whole]
     runs_text = bool(_RUN_TEXT.fullmatch(word))
-    tables = [mention for text in known for mention in _named_in(text, dialect, is_table or runs_text)]
+    names = (Mention(text, name_parts(text)) for text in known if is_name(text, dialect))
+    tables = [name for name in names if len(name.parts) > (not (is_table or runs_text))]
+    queries = list(filter(_QUERY.match, known))
     is_computed = any(_QUERY.match(text) for text, is_whole in texts if not is_whole)
-    is_computed |= word in _READS_EVERYTHING or (runs_text and not tables and not any(map(_is_sql, known)))
+    is_computed |= word in _READS_EVERYTHING or (runs_text and not (tables or queries or any(map(_is_sql, known))))
     if _READS_FILES.fullmatch(word) and arguments:
         listed = arguments[0].expressions if isinstance(arguments[0], exp.Array) else arguments[:1]
-        return Call(function, tables, list(map(_path, listed)), is_computed)
-    return Call(function, tables, known if is_table else [], is_computed)
+        return Call(function, tables, queries, list(map(_path, listed)), is_computed)
+    return Call(function, tables, queries, known if is_table else [], is_computed)
 
 
 def _path(node: exp.Expr) -> str:
@@ -93,10 +108,3 @@ def _texts(argument: exp.Expr) -> Iterator[tuple[str, bool]]:
         elif not isinstance(node, exp.DPipe | exp.Concat | exp.Paren | exp.Cast | exp.DataType | exp.ObjectIdentifier):
             is_whole = False
     yield "".join(pieces), is_whole
-
-
-def _named_in(text: str, dialect: str, may_be_bare: bool) -> Iterator[Mention]:
-    if _QUERY.match(text):
-        yield from mentions(text, dialect, in_strings=True)
-    elif is_name(text, dialect) and (parts := name_parts(text)) and (may_be_bare or len(parts) > 1):
-        yield Mention(text, parts)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from gov_assets.lineage.calls import CALLS, call_of
-from gov_assets.lineage.text import Mention, Part
+from gov_assets.lineage.text import Mention, Part, mentions
 
 _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Create, exp.Alter, exp.Index)
 
@@ -24,7 +24,11 @@ def reads_in(statement: exp.Expr, dialect: str) -> Iterator[exp.Expr]:
 def named_tables(statement: exp.Expr, dialect: str) -> Iterator[Mention]:
     """Those in FROM, and those in the strings that it hands to a function."""
     for item in reads_in(statement, dialect):
-        yield from [mention_of(item, dialect)] if isinstance(item, exp.Table) else call_of(item, dialect).tables
+        if isinstance(item, exp.Table):
+            yield mention_of(item, dialect)
+        else:
+            call = call_of(item, dialect)
+            yield from (*call.tables, *(name for sql in call.queries for name in mentions(sql, dialect)))
 
 
 def _is_named(table: exp.Table) -> bool:

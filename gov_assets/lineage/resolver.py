@@ -58,7 +58,7 @@ class Resolver:
     def inside(self, definition: Definition, how: str | None) -> Iterator[None]:
         """A definition's own schema comes first for its names, and a view sees no temporary table."""
         before = self._through, self._search_path, self.temporary
-        self._through = self._through or (how, ".".join(definition.name[-2:]))
+        self._through = self._through or ((how, ".".join(definition.name[-2:])) if definition.name else None)
         self._search_path = [*((Part(text, True),) for text in definition.name[-2:-1]), *self._search_path]
         self.temporary = self.temporary if definition.is_routine else set()
         try:

@@ -1,12 +1,12 @@
 """A node's SQL and hooks as parsed statements, with every table that each of them reads and writes."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from gov_assets.lineage.calls import call_of
+from gov_assets.lineage.calls import Call, call_of
 from gov_assets.lineage.effects import Write, exports, text_run, writes_of
 from gov_assets.lineage.ephemerals import as_reads
 from gov_assets.lineage.names import TEMPORARY_SCHEMAS, Name, TableIndex, is_lasting_table, is_own_table
@@ -24,7 +24,9 @@ from gov_assets.model.project import UNDECLARED_WORD, UNKNOWN_WORD, Node, Projec
 from gov_assets.model.table import Definition
 
 _KIND_OF_TABLE = re.compile(r"(?i)^(create\s+(?:or\s+replace\s+)?)(?:(?!temp|volatile)\w+\s+){1,2}(?=table\s)")
-_STARTS_STATEMENT = re.compile(r"(?is)\s*(?:\(*\s*(?:select|with|from|insert|update|delete|merge)\b|.*;)")
+_STARTS_STATEMENT = re.compile(
+    r"(?is)\s*(?:\(*\s*(?:select|with|from|table|insert|update|delete|merge|create|copy)\b|.*;)"
+)
 _EARLIER_RESULT = "reads the result of an earlier query, which could have read any table"
 _WHOLE_DATABASE = "has a statement that is not understood, and that is about a whole database"
 _UNDERSTOOD = (exp.Query, exp.Values, exp.Pivot, exp.Summarize, exp.DML, exp.Export, exp.Declare, exp.Set)
@@ -53,6 +55,7 @@ class Piece:
     sql: str
     statements: list[Statement] = field(default_factory=list)
     problem: str | None = None
+    defines: Definition | None = None
     # For a routine: the statements that call it, and so choose its arguments.
     callers: list[Statement] = field(default_factory=list)
 
@@ -174,10 +177,12 @@ class Script:
         if definition not in self._defined:
             sql = definition.sql
             is_expression = definition.is_routine and not _STARTS_STATEMENT.match(sql)
-            piece = self._defined[definition] = Piece(f"select {sql}" if is_expression else sql)
+            piece = self._defined[definition] = Piece(f"select {sql}" if is_expression else sql, defines=definition)
             with self.names.inside(definition, how):
                 for step in steps(piece.sql, self._adapter, in_block=definition.is_routine):
-                    piece.statements.append(self._statement(step, piece, "hook", is_result=not definition.is_routine))
+                    piece.statements.append(
+                        self._statement(step, piece, how or "hook", is_result=not definition.is_routine)
+                    )
         return self._defined[definition]
 
     def _statement(self, step: Step, piece: Piece, how: str, is_result: bool) -> Statement:
@@ -201,7 +206,6 @@ class Script:
         run = text_run(sql, adapter, step.in_block)
         if not statement.tree:
             computed = self._search(statement, "unparsed" if how == "sql" else how)
-        elif run.texts:
             self._search_texts(statement, run.texts, how)
         for write in writes:
             statement.reads |= self.names.search([write.renamed_from], how) if write.renamed_from else set()
@@ -238,16 +242,10 @@ class Script:
         for item in reads_in(tree, self._adapter):
             if isinstance(item, exp.Table):
                 read = self._table(item, how)
-            elif isinstance(item, exp.TableFromRows):
-                mention = Mention(item.name, name_parts(item.name))
-                read = Read(nodes=tuple(self.names.search([mention], how)))
             else:
                 call = call_of(item, self._adapter)
                 computed = COMPUTED_NAME if call.is_computed else computed
-                read = self._routine(call.function, statement, how)
-                named = () if read.definitions or read.nodes else sorted(self.names.search(call.tables, how))
-                read.is_opaque = bool(named)
-                read.nodes += (*named, *self.names.files(call.paths))
+                read = self._call(call, statement, how)
                 if not (read.nodes or read.definitions):
                     continue
             self.tables[id(item)] = read
@@ -268,6 +266,21 @@ class Script:
             if not read.disabled and not read.definitions:
                 self._strangers[id(item)] = mention
         return read
+
+    def _call(self, call: Call, caller: Statement, how: str) -> Read:
+        """A function's definition tells best what it reads. Otherwise its strings do."""
+        read = self._routine(call.function, caller, how)
+        if read.nodes or read.definitions:
+            return read
+        names, is_exact = self.names, call.gives_rows_as_they_are
+        tables = (
+            m for m in call.tables if is_exact or names.resolve(m) or names.disabled(m) or names.definitions(m, False)
+        )
+        texts = [*call.queries, *(f"select * from {table.written}" for table in tables)]
+        pieces = [self._definition(Definition((), text, is_routine=True), how) for text in texts]
+        for piece in pieces:
+            piece.callers.append(caller)
+        return Read(nodes=names.files(call.paths), definitions=pieces, is_opaque=bool(pieces) and not is_exact)
 
     def _routine(self, function: Mention, caller: Statement, how: str) -> Read:
         if nodes := self.names.table_functions(function, how):
@@ -319,14 +332,9 @@ class Script:
     def _search_texts(self, statement: Statement, texts: Iterable[str], how: str) -> None:
         for text in texts:
             parts = name_parts(text) if is_name(text, self._adapter) else ()
-            is_named = len(parts) > 1 or (parts and statement.tree)
-            named = [Mention(text, parts)] if is_named else list(mentions(text, self._adapter))
+            named = [Mention(text, parts)] if len(parts) > 1 else list(mentions(text, self._adapter))
             views = [d for m in named if not self.names.resolve(m) for d in self.names.definitions(m, False)]
-            reads = self.names.search(named, how).union(*(self._definition(view, "view").reads for view in views))
-            statement.reads |= reads
-            for item in _text_runners(statement.tree) if reads else ():
-                read = self.tables.setdefault(id(item), Read())
-                read.nodes, read.is_opaque = tuple(sorted({*read.nodes, *reads})), True
+            statement.reads.update(self.names.search(named, how), *(self._definition(v, "view").reads for v in views))
 
     def _note_writes(self, statement: Statement, writes: list[Write]) -> None:
         if statement.step.role is Role.OTHER and exports(statement.step.sql, self._adapter):
@@ -356,13 +364,6 @@ class Script:
         for table in self.tables.values() if unread else ():
             if table.name and not table.nodes:
                 table.nodes = tuple(home.node for home in unread if home.name.lower() == table.name[-1].lower())
-
-
-def _text_runners(tree: exp.Expr | None) -> Iterator[exp.Expr]:
-    """`query(...)`, `query_table(...)` and `identifier(...)` in FROM."""
-    for item in tree.find_all(exp.Anonymous, exp.DynamicIdentifier) if tree else ():
-        if isinstance(item, exp.DynamicIdentifier) or item.name.lower() in ("query", "query_table", "identifier"):
-            yield from [item] if isinstance(item.parent, exp.Table) else ()
 
 
 def _loads_file(tree: exp.Expr) -> bool:

@@ -43,6 +43,8 @@ class Definition(Struct, frozen=True):
     sql: str
     is_routine: bool = False
     is_temporary: bool = False
+    # The names that a routine gives the columns of its result, if they are known.
+    columns: tuple[str, ...] = ()
 
 
 class Measurement(Struct, frozen=True):

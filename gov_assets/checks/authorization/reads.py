@@ -99,7 +99,10 @@ class _Reads:
         if is_excluded and not is_stored and not self.lands_in_failures(reader, read):
             return None
         if self.admits(reader, target):
-            return self.admitted(reader, read) if read.hidden and target is read.named and not is_excluded else None
+            # The project can do nothing about how a package's hook names that package's tables.
+            is_packages = reader.kind == "operation" and reader.package == target.package != self.project.name
+            is_told = read.hidden and target is read.named and not (is_excluded or is_packages)
+            return self.admitted(reader, read) if is_told else None
         # A project's hook is refused only if it stores what it reads. Without its SQL, that cannot be ruled out.
         only_looks = (
             reader.kind == "operation" and not is_stored and bool(reader.compiled_sql is not None or reader.setup_sql)
