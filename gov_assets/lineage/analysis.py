@@ -8,6 +8,7 @@ from operator import eq
 from msgspec.structs import replace
 from sqlglot import exp
 
+from gov_assets.lineage.calls import SENDS_ARGUMENTS
 from gov_assets.lineage.deep import with_room
 from gov_assets.lineage.layouts import layout_of, table_row
 from gov_assets.lineage.names import Name
@@ -75,6 +76,7 @@ class Analysis:
         self.scratch: dict[Name, Row] = {}
         self.variables: dict[str, Value] = {}
         self.keys: list[Sources] = []
+        self.sent: list[Sources] = []
         self.selected: Layout | None = None
         # By statement and place. A later pass over a statement knows more.
         self.copies: dict[tuple[Statement, str], Copy] = {}
@@ -87,7 +89,7 @@ class Analysis:
 
     def side_effects(self) -> NodeLineage:
         self._prepare([*self.script.hooks, *self.script.renderings])
-        return NodeLineage(copies=tuple(self.copies.values()), unseen=self._unseen(), samples=self.samples)
+        return NodeLineage(copies=self._copies(), unseen=self._unseen(), samples=self.samples)
 
     def result(self) -> NodeLineage:
         row, problem = self._attempt()
@@ -110,7 +112,7 @@ class Analysis:
         )
         lineage = replace(lineage, old_columns=self.old_columns, samples=self.samples)
         lineage = _with_disabled_apart(lineage, self.script.names.disabled_reads.keys())
-        return replace(lineage, copies=tuple(self.copies.values()), unseen=self._unseen())
+        return replace(lineage, copies=self._copies(), unseen=self._unseen())
 
     def _attempt(self) -> tuple[Row, str | None]:
         try:
@@ -235,6 +237,10 @@ class Analysis:
             return self._write(statement, tree, target, piece)
         if rows:
             self._note_copy(statement, "", tainted_row(query(rows, self._scope(piece)), self._loose_in(piece)))
+        elif statement.step.role is Role.REMEMBERS:
+            self._remember(piece, query(tree, self._scope(piece)).sources)
+        elif isinstance(tree, exp.Query) and SENDS_ARGUMENTS.search(statement.step.sql):
+            query(tree, self._scope(piece))
         elif isinstance(tree, exp.Declare | exp.Set):
             for name, value in variables_set(tree, self._scope(piece)):
                 self.variables[name] = merge(self.variables.get(name, value), value, by_name=True)
@@ -261,13 +267,21 @@ class Analysis:
         if statement.is_unknown:
             self.copies[statement, ""] = Copy("", fields, whole, unknown_statement=" ".join(words[:1]))
         if not (statement.writes or statement.fills):
-            held = doubt("it uses a variable or a cursor that is not followed", reach)
-            self.loose[piece] = self.loose.get(piece, CLEAN) | held
+            held = self._remember(piece, reach)
             # `prepare p`, `declare c cursor` and `set v` name something that outlasts the block.
             self.variables |= {name: held for name in words[1:2] if held and words[0] in _NAMING}
             if "set_config" in words:
                 self.variables["current_setting"] = sources(self.variables.get("current_setting", CLEAN)) | held
         return own
+
+    def _remember(self, piece: Piece, values: Sources) -> Sources:
+        held = doubt("it uses a variable or a cursor that is not followed", values)
+        self.loose[piece] = self.loose.get(piece, CLEAN) | held
+        return held
+
+    def _copies(self) -> tuple[Copy, ...]:
+        sent = fields_in(sources_of(self.sent))
+        return (*self.copies.values(), *([Copy("a call that sends them elsewhere", {"": sent})] if sent else ()))
 
     def _in_reach(self, statement: Statement, piece: Piece) -> Sources:
         """The tables that it reads, and what it names of all that the session holds."""
@@ -327,7 +341,7 @@ class Analysis:
     def _scope(self, piece: Piece) -> Scope:
         by_pattern = self.adapter == "duckdb" and "columns" in piece.sql.lower()
         literal = self.pasting.in_text if self.pasting else None
-        scope = Scope(Context(self.adapter, self._read, query, by_pattern, self.keys, literal))
+        scope = Scope(Context(self.adapter, self._read, query, by_pattern, self.keys, literal, self.sent))
         scope.variables = self.variables
         return scope
 
@@ -360,7 +374,7 @@ class Analysis:
 
     def _given(self, statement: Statement, piece: Piece) -> Row | None:
         tree = statement.tree
-        if tree is None or statement.writes:
+        if tree is None or statement.writes or statement.step.role is Role.REMEMBERS:
             self._run(statement, piece)
             return None
         with suppress(*_NOT_UNDERSTOOD):

@@ -11,7 +11,7 @@ from gov_assets.lineage.text import Mention, Part, is_name, name_parts
 
 # These take a table's name or some text, and read no rows by it. So do all the functions that sqlglot knows.
 _HARMLESS = re.compile(
-    r"(?:pg_(?!read_|file_)|has_|to_reg|pragma_|duckdb_|system\$|regexp?_|jsonb?_(?!execute|serialize_sql)|string_|str"
+    r"(?:pg_(?!read_|file_)|has_|to_reg|pragma_|duckdb_(?!table_sample)|system\$|regexp?_|jsonb?_(?!execute|serialize_sql)|string_|str"
     r"|array_|list_|split_|parquet_(?:schema|file_meta))\w*|\w+_(?:description|references\w*|history)"
     r"|(?:next|curr|set)val|set_config|current_setting|get_ddl|format|printf|quote_\w+|object_id|col_length|row|glob"
 )
@@ -22,6 +22,9 @@ _READS_EVERYTHING = word_set("database_to_xml schema_to_xml database_to_xml_and_
 _AS_THEY_ARE = word_set("query query_table identifier dynamicidentifier tablefromrows")
 _QUERY = re.compile(r"(?is)[\s(]*(?:(?:select|with|insert|update|merge|create|copy)\b.*\bfrom\b|(?:from|table)\s)")
 
+SENDS_ARGUMENTS = re.compile(
+    r"(?i)\b(?:pg_notify|pg_file_write|lo_(?:from_bytea|put)|dblink\w*|http(?:_\w+)?|\w+_execute|system\$send\w+)\b"
+)
 CALLS = (exp.Anonymous, exp.ReadCSV, exp.ReadParquet, exp.DynamicIdentifier)
 
 
@@ -60,6 +63,10 @@ def call_of(node: exp.Expr, dialect: str) -> Call:
     runs_text = bool(_RUN_TEXT.fullmatch(word))
     names = (Mention(text, name_parts(text)) for text in known if is_name(text, dialect))
     tables = [name for name in names if len(name.parts) > (not (is_table or runs_text))]
+    if is_table and dialect == "duckdb":
+        # It takes a table's name without quotes too.
+        written = (argument.sql(dialect) for argument in arguments[:1] if isinstance(argument, exp.Column))
+        tables += [Mention(text, name_parts(text)) for text in written if "." in text]
     queries = list(filter(_QUERY.match, known))
     is_computed = any(_QUERY.match(text) for text, is_whole in texts if not is_whole)
     is_computed |= word in _READS_EVERYTHING or (runs_text and not (tables or queries or any(map(_is_sql, known))))

@@ -21,7 +21,8 @@ _NO_NAME = word_set("set values row by when as is in and end")
 _READING = word_set("select with from ( values table show describe desc explain summarize pivot unpivot")
 _SESSION_ONLY = word_set("set use declare commit rollback load")
 _CHANGING_FUNCTIONS = word_set("nextval setval dblink_exec lo_export lo_import lo_unlink")
-_MAINTENANCE = word_set("grant revoke drop alter truncate comment vacuum analyze refresh")
+_MAINTENANCE = word_set("grant revoke drop alter truncate comment vacuum analyze refresh reindex cluster set")
+_HOLD_NO_ROWS = word_set("index role user schema policy sequence")
 _MAY_EXPORT = re.compile(r"(?i)\b(?:copy|export|unload)\b")
 _RUNS_TEXT = re.compile(
     r"(?i)\b(?:(?:query|query_table|identifier|table|unload)\s*\(|exec(?:ute)?\b|do\s*(?:[$']|language))"
@@ -223,6 +224,7 @@ def _alternatives(argument: list[Token]) -> Iterator[list[Token]]:
 def _only_maintains(literals: Sequence[str]) -> bool:
     """`execute immediate 'drop table ' || name` reads no rows, whatever the name."""
     words = " ".join(literals).lower().replace(";", " ; ").split()
-    verbs = [word for before, word in zip([";", *words], words, strict=False) if before == ";" != word]
-    is_grant = {"grant", "revoke"}.issuperset(verbs)
-    return bool(verbs) and _MAINTENANCE.issuperset(verbs) and (is_grant or {"select", "rename"}.isdisjoint(words))
+    starts = [words[position : position + 3] for position, before in enumerate([";", *words[:-1]]) if before == ";"]
+    is_grant = all(start[0] in ("grant", "revoke") for start in starts if start)
+    is_harmless = all(s and (s[0] in _MAINTENANCE or (s[0] == "create" and _HOLD_NO_ROWS & set(s))) for s in starts)
+    return is_harmless and (is_grant or {"select", "rename", "generated", "clone"}.isdisjoint(words))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from sqlglot import exp
 
+from gov_assets.lineage.calls import SENDS_ARGUMENTS
 from gov_assets.lineage.casts import as_type
 from gov_assets.lineage.column_names import FOLDS, implicit_name
 from gov_assets.lineage.result import Known
@@ -145,8 +146,8 @@ def _dot(node: exp.Expr, scope: Scope) -> Value:
     is_path = all(isinstance(part, exp.Dot | exp.Identifier) for part in node.this.walk())
     if is_path and isinstance(member, exp.Func) and scope.context.dialect != "duckdb":
         is_count = f"{node.this.name}.{member.name}".lower() in ("hll_count.extract", "hll_count.merge")
-        return CLEAN if is_count else computed(_arguments(member), scope) | _read_by(member, scope)
-    return computed([node.this, *_arguments(member)], scope) | _read_by(member, scope)
+        return CLEAN if is_count else _called(member, scope)
+    return computed([node.this], scope) | _called(member, scope)
 
 
 def _arguments(call: exp.Expr) -> list[exp.Expr]:
@@ -368,13 +369,15 @@ def _nothing(node: exp.Expr, scope: Scope) -> Value:
 
 def _anonymous(node: exp.Expr, scope: Scope) -> Value:
     rule = _BY_NAME.get(node.name.lower())
-    return rule(node, scope) if rule else computed(node.expressions, scope) | _read_by(node, scope)
+    return rule(node, scope) if rule else _called(node, scope)
 
 
-def _read_by(call: exp.Expr, scope: Scope) -> Sources:
-    """What a function gives of the tables that it reads itself."""
-    row = scope.context.table(call)
-    return row.sources if row else CLEAN
+def _called(call: exp.Expr, scope: Scope) -> Sources:
+    """What a function gives: something of its arguments, and of the tables that it reads itself."""
+    given, row = computed(_arguments(call), scope), scope.context.table(call)
+    if isinstance(call, exp.Anonymous) and SENDS_ARGUMENTS.fullmatch(call.name):
+        scope.context.sent.append(given)
+    return given | row.sources if row else given
 
 
 def _each(rule: Rule, *kinds: type[exp.Expr]) -> dict[type[exp.Expr], Rule]:

@@ -37,6 +37,8 @@ class Context:
     keys: list[Sources] = default(default_factory=list)
     # What a literal holds, where Jinja has fetched values that it could have written there.
     literal: Callable[[str], Sources] | None = None
+    # The arguments of the calls that hand them to something outside the warehouse's tables.
+    sent: list[Sources] = default(default_factory=list)
     # The FROM items of the SELECT that ended last.
     last_ranges: dict[str, Value] = default(default_factory=dict)
 

@@ -27,6 +27,7 @@ _KIND_OF_TABLE = re.compile(r"(?i)^(create\s+(?:or\s+replace\s+)?)(?:(?!temp|vol
 _STARTS_STATEMENT = re.compile(
     r"(?is)\s*(?:\(*\s*(?:select|with|from|table|insert|update|delete|merge|create|copy)\b|.*;)"
 )
+_STARTS_QUERY = re.compile(r"(?i)[\s(]*(?:select|with)\b")
 _EARLIER_RESULT = "reads the result of an earlier query, which could have read any table"
 _WHOLE_DATABASE = "has a statement that is not understood, and that is about a whole database"
 _UNDERSTOOD = (exp.Query, exp.Values, exp.Pivot, exp.Summarize, exp.DML, exp.Export, exp.Declare, exp.Set)
@@ -186,7 +187,8 @@ class Script:
         return self._defined[definition]
 
     def _statement(self, step: Step, piece: Piece, how: str, is_result: bool) -> Statement:
-        tree = self._tree(step.sql, piece) if step.role is Role.OTHER else None
+        is_query = step.role is Role.REMEMBERS and _STARTS_QUERY.match(step.sql) and "set_config" not in step.sql
+        tree = self._tree(step.sql, piece) if step.role is Role.OTHER or is_query else None
         return self._noted(Statement(step, tree), piece, how, is_result)
 
     def _noted(self, statement: Statement, piece: Piece, how: str, is_result: bool) -> Statement:
@@ -300,6 +302,8 @@ class Script:
         is_call = statement.is_unknown and words[1] in ("call", "exec", "execute")
         is_open = statement.is_unknown or bool(statement.writes or statement.fills)
         strings = [unquoted(token.text) for token in found if token.kind == "string"] if is_open else []
+        # In another language's code, double quotes hold text too.
+        strings += [token.text[1:-1] for token in found if is_open and token.text[0] == '"' and " " in token.text]
         # Alone, a `*` is rather part of a schedule or a list of columns.
         paths = [text for text in strings if text.strip("*/ ")]
         named, written = list(mentions(sql, adapter)), {write.table.written for write in statement.writes}
@@ -327,7 +331,7 @@ class Script:
             self._search_texts(statement, strings, how)
             # A procedure that is given the model's own name mostly logs it, or sets its policies.
             statement.reads -= {self.node.id} if is_call and not is_own_read else set()
-        return _WHOLE_DATABASE if is_open and {"database", "databases"} & set(words[1:5]) else None
+        return _WHOLE_DATABASE if is_open and any(word.endswith("database") for word in words[1:5]) else None
 
     def _search_texts(self, statement: Statement, texts: Iterable[str], how: str) -> None:
         for text in texts:
@@ -372,7 +376,8 @@ def _loads_file(tree: exp.Expr) -> bool:
 
 
 def _only_looks(statement: Statement) -> bool:
-    return statement.step.role is Role.DECIDES or isinstance(statement.tree, exp.Query | exp.Delete | exp.Summarize)
+    is_query = isinstance(statement.tree, exp.Query | exp.Delete | exp.Summarize)
+    return statement.step.role is Role.DECIDES or (is_query and statement.step.role is Role.OTHER)
 
 
 def _has_effects(piece: Piece) -> bool:

@@ -56,7 +56,7 @@ def _is_plain(step: Step, node: Node, dialect: str, is_dbts: bool) -> bool:
         return _keeps_columns(found) and all(is_own_table(parts, node) for parts in named)
     # A query may call a routine, or read a view by its bare name. dbt's own look-ups are of a catalog.
     names = (name_parts(token.text) for token in found if token.kind == "name")
-    is_look_up = any(parts and is_catalog(parts) for parts in names)
+    is_look_up = any(parts and is_catalog(parts) for parts in names) and all(len(parts) == 1 for parts in named)
     return is_look_up or not (named or any(token.text == "(" for token in found))
 
 

@@ -37,7 +37,8 @@ class Step(NamedTuple):
 _HARMLESS = word_set(
     """grant revoke deny drop undrop truncate comment security vacuum analyze analyse optimize msck reindex cluster
     checkpoint force refresh show describe desc list use reset unset discard deallocate close commit rollback abort
-    start savepoint release lock unlock listen unlisten install attach detach null exit continue break leave"""
+    start savepoint release lock unlock listen unlisten notify cache uncache generate
+    install attach detach null exit continue break leave"""
 )
 # What `create` and `alter` may be about without moving a row.
 _HOLD_NO_ROWS = word_set(
@@ -102,7 +103,8 @@ def _steps(sql: str, found: Sequence[Token], dialect: str, in_block: bool) -> It
         elif first in _CONDITIONS or first in ("for", "foreach"):
             skipped = position_of(found, "then", "loop", "do", "begin") + 1
             role = Role.DECIDES if first in _CONDITIONS else Role.REMEMBERS
-            yield Step(_text(sql, found[: skipped - 1]), role)
+            is_loop = first == "for" and words[2] == "in" and words[3] in _QUERIES
+            yield Step(_text(sql, found[3 * is_loop : skipped - 1]), role)
         elif first in ("return", "perform") and words[1]:
             rest = _text(sql, found[1 + (words[1] in ("query", "next")) :])
             yield from steps(rest if words[1] == "query" else f"select {rest}", dialect, in_block)
@@ -118,9 +120,21 @@ def _steps(sql: str, found: Sequence[Token], dialect: str, in_block: bool) -> It
             yield from _alterations(sql, found, words)
             return
         else:
-            yield Step(text, _role(found, words, in_block))
+            role = _role(found, words, in_block)
+            yield Step(_remembered(sql, found) if role is Role.REMEMBERS else text, role)
+            if in_block and "into" in words[position_of(found, "returning") :]:
+                yield Step(_text(sql, found[1:]), Role.REMEMBERS)
             return
         found = found[skipped:]
+
+
+def _remembered(sql: str, found: Sequence[Token]) -> str:
+    """The query whose result `select ... into v` or `v := ...` keeps, or else the whole statement."""
+    into, colon = position_of(found, "into"), position_of(found, ":")
+    if found[0].text.lower() in _QUERIES:
+        return f"{_text(sql, found[:into])} {_text(sql, found[into + position_of(found[into:], 'from') :])}"
+    is_assignment = [token.text for token in found[colon : colon + 2]] == [":", "="]
+    return f"select {_text(sql, found[colon + 2 :])}" if is_assignment else _text(sql, found)
 
 
 def _text_steps(sql: str, found: Sequence[Token], dialect: str, in_block: bool) -> Iterator[Step]:
@@ -145,7 +159,7 @@ def _object(words: Sequence[str]) -> str:
 def _role(found: Sequence[Token], words: Sequence[str], in_block: bool) -> Role:
     first, about = words[0], _object(words)
     is_setting = (first == "pragma" and not _MOVING_PRAGMA.search(words[1])) or (first == "load" and len(found) == 2)
-    if first in _HARMLESS or is_setting or first == "explain":
+    if first in _HARMLESS or is_setting or first == "explain" or "statistics" in (about, words[1]):
         return Role.HARMLESS
     if about in _HOLD_NO_ROWS:
         return Role.HARMLESS if first == "alter" or {"clone", "from"}.isdisjoint(words) else Role.OTHER
@@ -190,7 +204,7 @@ def _new_value(sql: str, verb: str, column: Sequence[Token]) -> tuple[str, str, 
     name, words = column[0].text, [token.text.lower() for token in column]
     if words[0] in ("constraint", "primary", "foreign", "unique", "check", "exclude", "row", "search", "partition"):
         return None
-    if verb in ("rename", "change"):
+    if verb == "rename" or (verb == "change" and words[1] not in ("comment", "type", "set", "drop", "first", "after")):
         new = column[-1 if verb == "rename" else 1].text
         return (new, name, name_parts(name)[-1].text) if column[0].kind == "name" and new != name else None
     start = position_of(column, "as", "default", "using", "materialized", "alias") + 1
@@ -203,13 +217,16 @@ def _new_value(sql: str, verb: str, column: Sequence[Token]) -> tuple[str, str, 
 
 
 def definitions_in(sql: str, dialect: str) -> Iterator[Definition]:
-    """The views, functions and procedures that a script makes."""
-    if not re.search(r"(?i)\b(view|function|macro|procedure)\b", sql):
+    """The views, streams, functions and procedures that a script makes."""
+    if not re.search(r"(?i)\b(view|function|macro|procedure|stream)\b", sql):
         return
     for step in steps(sql, dialect):
         found = tokens(step.sql, dialect)
         words = [*(token.text.lower() for token in found), "", ""]
         about = _object(words)
+        if about == "stream" and (base := found[position_of(found, "on") + 1 :][1:2]):
+            name = tuple(part.text for part in name_parts(found[position_of(found, "on", "copy") - 1].text))
+            yield Definition(name, f"select * from {base[0].text}")
         if words[0] != "create" or about not in (*_ROUTINES, "view", "table"):
             continue
         at = words.index(about) + 1

@@ -55,6 +55,7 @@ HOOKS = {
         copy x.t from '{in/users.csv|in/offices.csv}'
         create table x.t as from query('select {email from raw.users|city from raw.offices}')
         create table x.t as from json_execute_serialized_sql(json_serialize_sql('select * from raw.{wages|offices}'))
+        create table x.t as from histogram(raw.{wages|offices}, id)
         create macro f() as (select max({email|city}) from raw.users); create table x.t as select f() as v
         create macro f() as table select {email|city} from raw.users; create table x.t as from f()
         prepare p as insert into x.t select {email|city} from main.people; execute p
@@ -73,6 +74,13 @@ HOOKS = {
         do $$ begin update main.people set city = {email|'x'}; end $$
         do language plpgsql 'begin create table x.t as select {email|city} from main.people; end'
         prepare p as select * from raw.{users|offices}; create table x.t as execute p
+        do $$ declare v text; begin select {max|count}(email) into v from main.people;
+            insert into x.t values (v); end $$
+        do $$ declare v text; begin update raw.{users|offices} set id = 1 returning * into v;
+            insert into x.t values (v); end $$
+        do $$ begin execute format('create {table x.t as table %s|index on %s (id)}', t); end $$
+        do $$ plpy.execute("insert into x.t select * from raw.{wages|offices}") $$ language plpython3u
+        select pg_notify('channel', {email|city}) from main.people
         explain {analyze|verbose} create table x.t as select email from main.people
         select * into temp t from raw.{users|offices}; insert into x.t select * from t
         create publication p for table raw.{users|offices}
@@ -93,6 +101,7 @@ HOOKS = {
         create dynamic table x.t target_lag = '1 day' warehouse = w as select {email|city} from main.people
         insert all into x.a into x.b select * from raw.{users|offices}
         create alert a if (exists (select 1)) then insert into x.t select * from raw.{users|offices}
+        create stream s on table raw.users; create table x.t as select {email|city} from s
         call archive('raw.{wages|offices}')
         alter table main.people {add column e text as (email)|
             modify column email set masking policy p using (email, id)}

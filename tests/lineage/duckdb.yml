@@ -258,7 +258,7 @@ cases:
     tagged: [e]
   query_table:
     sql: select * from query_table('raw.users')
-    unresolved: true
+    tagged: [email, profile.phone, visits.ip]
   summarize:
     sql: select * from (summarize raw.users)
     unresolved: true
