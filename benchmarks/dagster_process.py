@@ -1,4 +1,4 @@
-"""One process that loads or runs a project's definitions: `dagster_process.py plain|governed load|run PROJECT`."""
+"""Loads or runs a project's definitions: `dagster_process.py plain|decorated|governed load|run PROJECT`."""
 
 import sys
 from importlib import metadata
@@ -16,13 +16,19 @@ class Dbt(DbtCliResource):
         return Version(metadata.version("dbt-core"))
 
 
-def plain(project: Path) -> dg.Definitions:
-    @dbt_assets(manifest=project / "target/manifest.json")
+def plain(project: Path, decorator=dbt_assets) -> dg.Definitions:
+    @decorator(manifest=project / "target/manifest.json")
     def models(context: dg.AssetExecutionContext, dbt: DbtCliResource):
         yield from dbt.cli(["build"], context=context).stream()
 
     dbt = Dbt(project_dir=project, profiles_dir=project)
     return dg.Definitions(assets=[models], jobs=[dg.define_asset_job("governed_build_job")], resources={"dbt": dbt})
+
+
+def decorated(project: Path) -> dg.Definitions:
+    from gov_assets import governed_dbt_assets
+
+    return plain(project, governed_dbt_assets)
 
 
 def governed(project: Path) -> dg.Definitions:
@@ -32,7 +38,7 @@ def governed(project: Path) -> dg.Definitions:
 
 
 def definitions(side: str, folder: str) -> dg.Definitions:
-    return {"plain": plain, "governed": governed}[side](Path(folder).resolve())
+    return {"plain": plain, "decorated": decorated, "governed": governed}[side](Path(folder).resolve())
 
 
 def job(side: str, folder: str) -> dg.JobDefinition:

@@ -5,6 +5,7 @@ Projects and peers are set up once, under .tools/bench. The figures go to stdout
 
 import argparse
 import compileall
+import functools
 import itertools
 import os
 import shutil
@@ -120,25 +121,24 @@ def dagster(side: str, work: str, root: Path, prepare: Callable[[], object] = la
 
 
 def load(rounds: int) -> Iterator[Row]:
-    cost = medians({side: dagster(side, "load", project(2000)) for side in ("governed", "plain")}, rounds)
-    yield "loading the definitions of 2,000 models / plain `@dbt_assets`", cost["governed"], cost["plain"], 2
+    cost = medians({side: dagster(side, "load", project(2000)) for side in ("governed", "decorated", "plain")}, rounds)
+    yield "loading the definitions of 2,000 models / plain `@dbt_assets`", cost["governed"], cost["plain"], 1.3
+    yield "the same with `@governed_dbt_assets`", cost["decorated"], cost["plain"], 1.3
 
 
 def build(rounds: int) -> Iterator[Row]:
-    root = project(200, "--macros")
-    commands = {
-        "first": dagster("governed", "run", root, lambda: shutil.rmtree(root / "target/gov", ignore_errors=True)),
-        "unchanged": dagster("governed", "run", root),
-        "plain": dagster("plain", "run", root),
-    }
-    cost = medians(commands, rounds)
-    yield (
-        "a governed run of 200 models with macros, the first time / plain `@dbt_assets`",
-        cost["first"],
-        cost["plain"],
-        1.3,
-    )
-    yield "the same, project unchanged", cost["unchanged"], cost["plain"], 1.2
+    for flags, work in (((), "with macros"), (("--freshness",), "with macros and source thresholds")):
+        root = project(200, "--macros", *flags)
+        forget = functools.partial(shutil.rmtree, root / "target/gov", ignore_errors=True)
+        commands = {
+            "first": dagster("governed", "run", root, forget),
+            "unchanged": dagster("governed", "run", root),
+            "plain": dagster("plain", "run", root),
+        }
+        cost = medians(commands, rounds)
+        first = f"a governed run of 200 models {work}, the first time / plain `@dbt_assets`"
+        yield first, cost["first"], cost["plain"], 1.1
+        yield "the same, project unchanged", cost["unchanged"], cost["plain"], 1.1
 
 
 def latency(rounds: int) -> Iterator[Row]:

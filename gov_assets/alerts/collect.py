@@ -88,8 +88,9 @@ def _judged(report: RunReport, what: str, node: str) -> str:
 def _evaluated(report: RunReport) -> Iterator[str]:
     for check, nodes in report.evaluated.items():
         yield from (_judged(report, check, node) for node in nodes)
-    yield from (_judged(report, DBT_TEST, test.id) for test in report.tests)
-    yield from (_judged(report, "passes", test.id) for test in report.tests if test.status == "pass")
+    tests = [test for test in report.tests if test.id not in report.failing_elsewhere]
+    yield from (_judged(report, DBT_TEST, test.id) for test in tests)
+    yield from (_judged(report, "passes", test.id) for test in tests if test.status == "pass")
     yield from (_judged(report, BUILD, node) for node in report.built)
     stale = {item.node for item in report.findings if item.check == SOURCE_FRESHNESS}
     fresh = set(report.evaluated.get(SOURCE_FRESHNESS, ())) - stale
@@ -151,8 +152,15 @@ def _override_alert(report: RunReport, node: str, reason: str) -> Alert:
 
 def _finding_alert(report: RunReport, item: Finding) -> Alert:
     cleared_by = _judged(report, item.check, item.node)
-    place = {"related": item.related, "column": item.column, "path": item.path, "line": item.line}
+    place: dict[str, Any] = {"related": item.related, "column": item.column, "path": item.path, "line": item.line}
     message = _FRESHNESS_ERROR.sub(". dbt's error is in the run's log.", item.message)
+    if item.code == "failed-test" and item.related:
+        # It is the fault that the test's own alert has told of, and ends with that.
+        cleared_by, test = _judged(report, DBT_TEST, item.related), item.related.split(".")[2]
+        place |= {"help": item.help, "test": test}
+        return _alert(report, "test-result", item.severity, [item.node], (item.related,), cleared_by, message, **place)
+    if item.code == "unpublished-partition":
+        cleared_by = _judged(report, BUILD, item.node)
     return _alert(
         report,
         item.code,

@@ -7,6 +7,7 @@ from functools import cached_property
 from msgspec.structs import asdict, replace
 
 from gov_assets.checks.facts import Facts
+from gov_assets.checks.freshness import is_passed
 from gov_assets.model.baseline import Baseline
 from gov_assets.model.config import Waiver
 from gov_assets.model.finding import GOVERNANCE, IN_BASELINE, Finding, Identity, Waived, finding
@@ -78,7 +79,7 @@ def _rated(findings: Iterable[Finding], facts: Facts) -> Iterator[Finding]:
     for item in findings:
         severity = facts.config.severity.get(item.code, item.severity)
         # A stale source that the run passed must not come back as an error.
-        if item.code == "stale-source" and item.node in facts.overrides and severity == "error":
+        if item.code == "stale-source" and is_passed(facts, item.node) and severity == "error":
             yield replace(item, severity="warn")
         elif severity != "off":
             yield item if severity == item.severity else replace(item, severity=severity)

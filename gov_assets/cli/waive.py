@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
+from gov_assets.checks import failed_tests, freshness, publishing
 from gov_assets.checks.exemptions import CODES as UPKEEP_CODES
+from gov_assets.checks.exemptions import Exemptions
 from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish
 from gov_assets.editing.edits import Edits
@@ -15,6 +17,7 @@ from gov_assets.editing.yaml_project import ProjectYaml
 from gov_assets.engine.inspection import beside, gather_facts
 from gov_assets.gate.judge import judge
 from gov_assets.model.errors import GovError, suggestion
+from gov_assets.model.finding import Waived
 from gov_assets.model.section import names_variable
 from gov_assets.model.wording import count, few
 from gov_assets.review.rules.subjects import node_named
@@ -24,6 +27,8 @@ from gov_assets.settings.config_file import CONFIG_NAME
 from gov_assets.workspace.workspace import Workspace
 
 _NEEDS = {"breaking-change": " It is found by comparing with production, so pass --state DIR."}
+_FOUND_BY_RUNS = {*failed_tests.CHECK.codes, *freshness.CHECK.codes, *publishing.CODES}
+_ASK_RUNS = " Only a run finds it. For the runs of a Dagster deployment, set DAGSTER_HOME, and pass their --target."
 
 
 def _reason(_context: click.Context, _option: click.Parameter, text: str) -> str:
@@ -79,13 +84,20 @@ def waive(
     # A model that the change removes is known to production only.
     known = replace(project, nodes={**facts.state.nodes, **project.nodes}) if facts.state else project
     node = node_named(known, name)
-    own = [item for item in report.findings if item.node == node.id]
+    judged = [*report.findings, *report.waived]
+    if code in _FOUND_BY_RUNS:
+        from gov_assets.orchestration.history import standing_findings
+
+        exemptions = Exemptions(project, facts, workspace.baseline)
+        judged += filter(None, map(exemptions.apply, standing_findings(workspace, project, node, code)))
+    own = [item for item in judged if item.node == node.id and not isinstance(item, Waived)]
     files = ProjectYaml(project, Edits(workspace.root))
     if found := [item for item in own if item.code == code]:
         waiver = waiver_for(project, node, found, reason, expires)
         add_waiver(files.file(workspace.config_path or CONFIG_NAME), facts.config, waiver, facts.today)
         click.echo(plain(f"A waiver for {count(len(found), 'finding')} of {node.label}, until {expires}."), err=True)
-    elif not any((item.code, item.node) == (code, node.id) for item in report.waived):
+    elif not any((item.code, item.node) == (code, node.id) for item in judged):
         others = f" It has {few(item.code for item in own)}." if own else ""
-        raise GovError(f"{node.label} has no {code}.{'' if facts.state else _NEEDS.get(code, '')}{others}")
+        hint = _ASK_RUNS if code in _FOUND_BY_RUNS else "" if facts.state else _NEEDS.get(code, "")
+        raise GovError(f"{node.label} has no {code}.{hint}{others}")
     finish(files.finish(), write=write, check=check)

@@ -1,7 +1,7 @@
 """The file and line that a finding points at."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ from gov_assets.dbt.jinja import without_comments
 from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding, Report
-from gov_assets.model.project import Node, Project
+from gov_assets.model.project import Node, Project, TestSettings
 from gov_assets.settings.files import compose_yaml, read_text
 
 AnyFinding = TypeVar("AnyFinding", bound=Finding)
@@ -89,8 +89,9 @@ class Locator:
         if item.code == "wrong-destination":
             return self._in_code(node, r"\b(?:database|project|schema|dataset|alias)\s*=") or (node.path, 1)
         if item.code == "undeclared-table":
-            table = re.escape((item.related or "").rpartition(".")[2])
-            return self._in_code(node, rf"(?i)\.[\"`]?{table}") or self._in_code(node, f"(?i){table}") or (node.path, 1)
+            return self._table_place(node, item.related or "")
+        if item.code == "failed-test" and related:
+            return self._test_place(related)
         if item.code in _KEY_BY_CODE and not item.column:
             return self._key_place(node, _KEY_BY_CODE[item.code])
         if item.code in _IN_YAML or item.code in _KEY_BY_CODE or node.path == node.yaml_path:
@@ -105,6 +106,39 @@ class Locator:
         listed, whole = items(tree, key), entry(tree, key)
         found = listed[int(index)] if index.isdecimal() and int(index) < len(listed) else whole and whole[0]
         return hook.path, line_of(found) if found else 1
+
+    def _table_place(self, reader: Node, table: str) -> Place:
+        """The fullest spelling of the name comes first, since another table may share its last part."""
+        parts = [re.escape(part) for part in table.split(".")]
+        names = [r"[\"`\]]?\s*\.\s*[\"`\[]?".join(parts[start:]) for start in range(len(parts))]
+        whole = [rf"{name}(?![\w$]|[\"`]?\.)" for name in names]
+        patterns = [start + name for start in (r"\b(?:from|join)\s+[\"`\[]?", r"(?<![\w$])") for name in whole]
+        text = re.sub(r"--.*", "", without_comments(self._text(reader.path) or reader.raw_sql))
+        matches = (re.search(pattern, text, re.IGNORECASE) for pattern in patterns)
+        places = ((reader.path, text.count("\n", 0, match.end()) + 1) for match in matches if match)
+        return next(places, (reader.path, 1))
+
+    def _test_place(self, test: Node) -> Place:
+        from gov_assets.settings.yaml_tree import column_entry, items, line_of, node_entries
+
+        settings = test.test or TestSettings()
+        tested = self._project.nodes.get(settings.attached_to or "")
+        if not (tested and settings.generic_name):
+            return test.path, 1
+        entries = node_entries(self._tree(test.path), tested)
+        column = column_entry(entries, settings.column) if settings.column else None
+        owners = [column, *entries] if column else entries
+        listed = [found for owner in owners for key in ("data_tests", "tests") for found in items(owner, key)]
+
+        def likeness(found: Any) -> tuple[bool, bool, int]:
+            # dbt makes a test's name of its kind and its arguments, unless YAML gives one.
+            words = list(_scalars(found))
+            is_of_kind = any(word.rpartition(".")[2] == settings.generic_name for word in words)
+            in_name = sum(re.sub(r"\W+", "_", word).strip("_") in test.name for word in words)
+            return test.name in words, is_of_kind, in_name
+
+        best = max(listed, key=likeness, default=None)
+        return test.path, line_of(best) if best else self.yaml_line(tested, settings.column)
 
     def _read_place(self, reader: Node, target: Node, hidden: bool) -> Place:
         sources = [self._project.nodes[parent] for parent in reader.parents if parent.startswith("source.")]
@@ -189,6 +223,16 @@ class Locator:
             except GovError:
                 self._trees[path] = None
         return self._trees.get(path or "")
+
+
+def _scalars(tree: Any, depth: int = 4) -> Iterator[str]:
+    """The keys and values near the top of a YAML tree."""
+    if isinstance(tree.value, str):
+        yield tree.value
+    elif depth:
+        for item in tree.value:
+            for part in item if isinstance(item, tuple) else [item]:
+                yield from _scalars(part, depth - 1)
 
 
 def _call_pattern(target: Node) -> str:

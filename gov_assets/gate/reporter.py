@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gov_assets.dbt.locate import Locator
 from gov_assets.dbt.results import BUILT, NodeResult, contract_refusals
-from gov_assets.gate.events import BuildEnded, BuildEvent, FindingsFound, NodeRan, NodeVerdict, TestsDue
+from gov_assets.gate.events import BuildEnded, BuildEvent, BuiltColumn, FindingsFound, NodeRan, NodeVerdict, TestsDue
 from gov_assets.gate.gather import Gatherer
 from gov_assets.gate.inspector import Inspector
 from gov_assets.gate.judge import in_order
@@ -18,6 +18,8 @@ from gov_assets.lineage.result import Lineage
 from gov_assets.model.finding import Finding, Identity, Report, Waived
 from gov_assets.model.project import READABLE_KINDS, Node, TestSettings
 from gov_assets.model.run import NodeSummary, RunReport, TestResult, TestStatus
+from gov_assets.model.table import LiveTable
+from gov_assets.model.tags import declared_marks, declared_tags, mark_key, mark_value, tag_label
 
 _TEST_STATUSES: dict[str, TestStatus] = {"pass": "pass", "success": "pass", "warn": "warn", "fail": "fail"}
 _NEAREST = 10
@@ -83,6 +85,7 @@ class Reporter:
                 invocation_id=self.invocation_id,
                 column_lineage=self._column_lineage(node.id),
                 verdict=self._verdict(node.id) if is_settled else None,
+                columns=self._columns(node),
             )
         )
 
@@ -192,6 +195,20 @@ class Reporter:
                 if (reason := column.meta_value("declassified"))
             ),
         )
+
+    def _columns(self, node: Node) -> list[BuiltColumn] | None:
+        table, config = self._inspector.new_tables.pop(node.id, None), self._facts.config.policy_tags
+        if not isinstance(table, LiveTable):
+            return None
+        tags: dict[str, dict[str, str]] = {}
+        for path, tag in (*declared_tags(node).items(), *(table.tags or {}).items()):
+            column, dot, field = path.casefold().partition(".")
+            tags.setdefault(column, {})[f"policy_tag{dot}{field}"] = tag_label(tag, config)
+        for path, marks in declared_marks(node, config.from_meta).items():
+            column, dot, field = path.casefold().partition(".")
+            for mark in marks:
+                tags.setdefault(column, {})[f"{mark_key(mark)}{dot}{field}"] = str(mark_value(mark))
+        return [BuiltColumn(column.name, column.type, tags.get(column.name.casefold(), {})) for column in table.columns]
 
     def _column_lineage(self, node_id: str) -> dict[str, list[tuple[str, str]]]:
         """Through ephemeral models, to the nodes that are assets."""

@@ -12,6 +12,8 @@ POLICY_TAG_PARITY = "policy_tag_parity"
 ACCESS_PARITY = "access_parity"
 SOURCE_FRESHNESS = "source_freshness"
 PROJECT_RULES = "project_rules"
+# An asset check with no findings of its own: it fails while its asset is held.
+PUBLISHING = "publishing"
 # These three group findings, and are no asset checks.
 GOVERNANCE = "governance"
 DBT_TEST = "dbt_test"

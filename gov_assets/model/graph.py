@@ -21,8 +21,10 @@ class Graph:
         self._hidden_reads: dict[str, list[str]] = {}
         self._hidden_readers: dict[str, list[str]] = {}
         for node_id, others in self._twins.items():
-            if project.nodes[node_id].kind == "source":
-                self.add_reads(node_id, (other for other in others if project.nodes[other].kind != "source"))
+            if (node := project.nodes[node_id]).kind == "source":
+                # A source without thresholds is as stale as another source on its table.
+                dated = {other for other in others if project.nodes[other].freshness and not node.freshness}
+                self.add_reads(node_id, (key for key in others if key in dated or project.nodes[key].kind != "source"))
 
     def add_reads(self, reader: str, targets: Iterable[str]) -> None:
         for target in targets:

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gov_assets.model.finding import Finding, Waived
+from gov_assets.model.project import BUILT_KINDS
 
 TestStatus = Literal["pass", "warn", "fail", "error"]
 
@@ -67,6 +68,8 @@ class RunReport(Struct, frozen=True, kw_only=True):
     would_hold: Mapping[str, str] = {}
     # Why dbt could not start: a project that does not parse, or a warehouse that cannot be reached.
     problem: str | None = None
+    # Tests that have passed in this run, and still count as failed for other partitions.
+    failing_elsewhere: tuple[str, ...] = ()
 
 
 class StoredRun(Struct, frozen=True, kw_only=True):
@@ -81,6 +84,12 @@ class StoredRun(Struct, frozen=True, kw_only=True):
     reports: tuple[RunReport, ...] = ()
     # For each report that cannot be read, why.
     problems: tuple[str, ...] = ()
+
+
+def unpublished(report: RunReport) -> set[str]:
+    """The models, seeds and snapshots that the run set out to build, and whose tables it left as they were."""
+    failed = (key for key in report.failed if key.partition(".")[0] in BUILT_KINDS)
+    return {*report.held, *failed}.difference(report.built)
 
 
 def merged(pieces: Sequence[RunReport]) -> RunReport:

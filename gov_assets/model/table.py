@@ -1,6 +1,7 @@
 """What a warehouse, or a catalog file, says about a table."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -56,3 +57,12 @@ class Measurement(Struct, frozen=True):
     reason: str | None = None
     # Only asked where dbt has found no time.
     has_rows: bool | None = None
+
+    @property
+    def loaded_time(self) -> datetime | None:
+        """None where dbt has found no time, for which it gives the year 1."""
+        try:
+            time = datetime.fromisoformat(self.loaded_at or "")
+        except ValueError:
+            return None
+        return time.replace(tzinfo=time.tzinfo or UTC) if time.year > 1 else None

@@ -1,7 +1,7 @@
 """The ops as one subsettable assets definition."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dagster import (
@@ -17,8 +17,6 @@ from dagster import (
     NodeInvocation,
     Nothing,
     OpExecutionContext,
-    Out,
-    OutputMapping,
     PartitionsDefinition,
     RetryPolicy,
     op,
@@ -27,6 +25,7 @@ from dagster import (
 from gov_assets.gate.freshness import with_thresholds
 from gov_assets.orchestration import private
 from gov_assets.orchestration.outlet import FAULTS
+from gov_assets.orchestration.private_speed import OPTIONAL, SameName
 from gov_assets.orchestration.run_log import GOVERNED_TAG
 from gov_assets.orchestration.specs import named
 from gov_assets.orchestration.steps import CONFIG_SCHEMA, Steps
@@ -67,13 +66,12 @@ def graph_of_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
     # A job that only loads a source gets its check, and with that no more than the first op.
     of_sources = {name for name, check in checks_by_output.items() if measures and check.key in specs.source_checks}
     of_build = [name for name in (*keys_by_output, *checks_by_output) if name not in of_sources]
-    optional = Out(Nothing, is_required=False)
 
     # Every value is Nothing, so that no IO manager is needed. The verdict travels in the event log.
     @op(
         name=f"{options.name}_{FRESHNESS_OP}",
         ins=inputs,
-        out=dict.fromkeys(("result", *sorted(of_sources)), optional),
+        out=dict.fromkeys(("result", *sorted(of_sources)), OPTIONAL),
         config_schema=CONFIG_SCHEMA,
         **shared,
     )
@@ -84,7 +82,7 @@ def graph_of_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
     @op(
         name=f"{options.name}_{BUILD_OP}",
         ins={"verdict": In(Nothing)} if measures else inputs,
-        out=dict.fromkeys((*of_build, FAULTS), optional),
+        out=dict.fromkeys((*of_build, FAULTS), OPTIONAL),
         config_schema=CONFIG_SCHEMA,
         **shared,
     )
@@ -93,7 +91,7 @@ def graph_of_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
         yield from steps.build(context)
 
     @op(
-        name=f"{options.name}_{FAIL_OP}", ins={FAULTS: In(Nothing)}, out=optional, config_schema=CONFIG_SCHEMA, **shared
+        name=f"{options.name}_{FAIL_OP}", ins={FAULTS: In(Nothing)}, out=OPTIONAL, config_schema=CONFIG_SCHEMA, **shared
     )
     def fail_run(context: OpExecutionContext) -> Iterator[Any]:
         """Fails the run in place of the build, where other assets wait for its healthy models. Else it is skipped."""
@@ -114,13 +112,14 @@ def graph_of_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
             for name in keys_by_input
         ],
         output_mappings=[
-            OutputMapping(graph_output_name=name, mapped_node_name=alias, mapped_node_output_name=name)
+            SameName(name, alias, name)
             for alias, names in ((FRESHNESS_OP, sorted(of_sources)), (BUILD_OP, of_build), (FAIL_OP, ["result"]))
             for name in names
         ],
         config=ConfigMapping(lambda config: {alias: {"config": config} for alias in ops}, CONFIG_SCHEMA),
     )
     graph.follower = FAIL_OP, BUILD_OP, FAULTS
+    private.renamable(graph, lambda name: graph_of_ops(steps, replace(options, name=name)).node_def)
     return private.assets_of_graph(
         graph, assets, keys_by_input, keys_by_output, checks_by_output, options.backfill_policy
     )
@@ -144,6 +143,7 @@ def one_op(steps: Steps, options: OpOptions) -> AssetsDefinition:
     def governed_build(context: AssetExecutionContext) -> Iterator[Any]:
         yield from steps.build(context.op_execution_context)
 
+    private.renamable(governed_build.op, lambda name: one_op(steps, replace(options, name=name)).node_def)
     return governed_build
 
 

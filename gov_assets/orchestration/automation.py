@@ -51,7 +51,7 @@ class WarningTag:
         """Before the results are stored."""
         for result in (result for result in results if not result.passed):
             self._has_failures = True
-            is_exempt = result.asset_key in held or result.check_name == SOURCE_FRESHNESS
+            is_exempt = result.asset_key in held or str(result.check_name).startswith(SOURCE_FRESHNESS)
             if result.severity == AssetCheckSeverity.ERROR and not is_exempt and not self._has_errors:
                 self._has_errors = True
                 self._set("false")

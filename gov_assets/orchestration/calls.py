@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Set
@@ -13,6 +12,7 @@ from typing import Any
 from dagster import AssetCheckKey, Failure, OpExecutionContext
 from dagster_dbt import DbtCliInvocation, DbtCliResource
 
+from gov_assets.dbt.command_line import builds_with_dbt
 from gov_assets.dbt.invoke import beside_python, other_executable
 from gov_assets.dbt.manifest import MANIFEST
 from gov_assets.engine.client import Client
@@ -23,11 +23,10 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.run import RunReport
 from gov_assets.orchestration import private
 from gov_assets.orchestration.recording import Recording
-from gov_assets.orchestration.run_options import allowed
+from gov_assets.orchestration.specs import Specs
 from gov_assets.workspace.workspace import Workspace
 
 HOW_TO_CALL = "Call dbt with `dbt.cli([...], context=context)` on a DbtCliResource, and leave its dbt_executable unset."
-_BUILDS_WITH_DBT = re.compile(r"(?:^|[\s/;&|])(?:gov-)?dbtf?\s(?:.*\s)?(?:build|run|seed|snapshot|retry)(?![\w-])")
 _starting = threading.RLock()
 _open: list["Calls"] = []
 
@@ -35,14 +34,13 @@ _open: list["Calls"] = []
 class Call:
     """One invocation. What it says is stored at once, while the team's code reads dbt's output."""
 
-    def __init__(self, context: OpExecutionContext, project: str, workspace: Workspace) -> None:
+    def __init__(self, context: OpExecutionContext, selected: Specs, workspace: Workspace) -> None:
         self.workspace = workspace
         self.client = Client()
         self.invocation: DbtCliInvocation | None = None
         self.verdicts: dict[str, NodeVerdict] = {}
         self.problem: Exception | None = None
-        self._context = context
-        self._recording = Recording(context, project)
+        self._recording = Recording(context, selected.project.name, selected)
         self._report: RunReport | None = None
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
@@ -68,13 +66,7 @@ class Call:
             self._report = self._recording.close(None)
 
     def _order(self, hello: Hello) -> Order:
-        failed_tests = self._recording.failed_tests(hello.target)
-        request = Request(
-            freshness={},
-            allow_stale=allowed(self._context, "stale"),
-            allow_failed=allowed(self._context, "failed"),
-            failed_tests=failed_tests if self.workspace.config.tests.remember_failures else frozenset(),
-        )
+        request = self._recording.start(hello.target, self.workspace.config.tests.remember_failures)
         state = self.workspace.state_path
         return Order(
             work="build",
@@ -96,7 +88,7 @@ class Call:
         errors = private.logged_errors(invocation) if invocation and not (self.client.hello or self.problem) else []
         if self.problem or (self.client.hello and self.client.hello.builds):
             return self._recording.close(self.problem)
-        if errors and invocation and _BUILDS_WITH_DBT.search(invocation.dbt_command):
+        if errors and invocation and builds_with_dbt(invocation.process.args):
             return self._recording.close(GovError(self.workspace.dbt.scrubbed(errors[0])))
         return None
 
@@ -104,12 +96,12 @@ class Call:
 class Calls:
     """`hidden` are the gate's checks, of which dagster-dbt must not learn."""
 
-    def __init__(self, context: OpExecutionContext, project: str, hidden: Set[AssetCheckKey]) -> None:
+    def __init__(self, context: OpExecutionContext, selected: Specs, hidden: Set[AssetCheckKey]) -> None:
         self.made: list[Call] = []
         # A call that was stopped fails the run, even if the team's code catches that.
         self.refusal: Failure | None = None
         self.context = context
-        self._project = project
+        self._selected = selected
         self._hidden = hidden
         self._is_starting = False
 
@@ -129,7 +121,7 @@ class Calls:
                 f"The gate cannot enter {dbt.dbt_executable}. Set dbt_executable='dbt' for the dbt-core beside "
                 "gov_assets, or load the project with GovernedProject(dbt_executable=...), which builds in stages."
             )
-        call = Call(self.context, self._project, workspace_of(dbt))
+        call = Call(self.context, self._selected, workspace_of(dbt))
         self.made.append(call)
         gov_dbt = dbt.model_copy(update={"dbt_executable": beside_python("gov-dbt") or "gov-dbt"})
         context = keywords.get("context")
@@ -149,8 +141,7 @@ class Calls:
         return invocation
 
     def watch_process(self, command: Any) -> None:
-        words = [command] if isinstance(command, str | bytes | os.PathLike) else command
-        if not self._is_starting and _BUILDS_WITH_DBT.search(" ".join(map(os.fsdecode, words))):
+        if not self._is_starting and builds_with_dbt(command):
             self._refuse(f"This op started a dbt that is not gated. {HOW_TO_CALL}")
 
     def _refuse(self, message: str) -> None:

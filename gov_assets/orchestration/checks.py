@@ -9,7 +9,7 @@ from dagster import AssetCheckKey, AssetCheckResult, AssetCheckSeverity, Metadat
 
 from gov_assets.gate.events import NodeVerdict
 from gov_assets.model.finding import POLICY_TAG_PARITY, SOURCE_FRESHNESS, Report, Skipped
-from gov_assets.orchestration.specs import Specs
+from gov_assets.orchestration.specs import Specs, gate_check
 from gov_assets.report import markdown
 
 
@@ -30,17 +30,16 @@ def gate_result(
     key: AssetCheckKey, verdicts: Sequence[NodeVerdict], not_built: str | None, skipped: Sequence[Skipped]
 ) -> AssetCheckResult | None:
     """A check that was not evaluated gets no result, rather than a green one. Several sources may share one key."""
+    name = gate_check(key)
     reports = [*(verdict.report for verdict in verdicts), Report(skipped=tuple(skipped))]
     report = Report(
-        findings=tuple(item for part in reports for item in part.findings if item.check == key.name),
-        waived=tuple(item for part in reports for item in part.waived if item.check == key.name),
-        skipped=tuple(dict.fromkeys(entry for part in reports for entry in part.skipped if entry.check == key.name)),
+        findings=tuple(item for part in reports for item in part.findings if item.check == name),
+        waived=tuple(item for part in reports for item in part.waived if item.check == name),
+        skipped=tuple(dict.fromkeys(entry for part in reports for entry in part.skipped if entry.check == name)),
     )
-    if not report.findings and not all(key.name in verdict.answered for verdict in verdicts):
+    if not report.findings and not all(name in verdict.answered for verdict in verdicts):
         return None
-    metadata = (
-        _report_metadata(report) | _details(key.name, verdicts[0]) | ({"not_built": not_built} if not_built else {})
-    )
+    metadata = _report_metadata(report) | _details(name, verdicts[0]) | ({"not_built": not_built} if not_built else {})
     # The UI shows a description at once, and metadata after a click.
     table = markdown.findings_for_narrow_pane(report.findings) or None
     return check_result(key, not report.findings, not report.errors, metadata, table)
@@ -69,7 +68,7 @@ class SharedChecks:
 
 def age_of(verdict: NodeVerdict) -> dict[str, Any]:
     measured = verdict.measurement
-    if measured is None or measured.age_seconds is None:
+    if measured is None or measured.age_seconds is None or measured.loaded_time is None:
         return {}
     return {"loaded_at": measured.loaded_at, "age_hours": round(measured.age_seconds / 3600, 2)}
 

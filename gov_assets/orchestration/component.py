@@ -7,8 +7,11 @@ from typing import Any
 from dagster import AssetsDefinition, Component, ComponentLoadContext, Definitions, Model, Resolvable
 from dagster_dbt import DbtProjectComponent
 
+from gov_assets.orchestration import private
 from gov_assets.orchestration.decorator import governed
 from gov_assets.orchestration.project import build_definitions
+from gov_assets.orchestration.sensor import project_sensor
+from gov_assets.workspace.workspace import Workspace
 
 _PATHS = ("project_dir", "profiles_dir", "config", "manifest", "state_path")
 
@@ -41,8 +44,14 @@ class GovernedDbtComponent(Component, Model, Resolvable):
 
 @dataclass
 class GovernedDbtProjectComponent(DbtProjectComponent):
-    """dagster-dbt's DbtProjectComponent with all its attributes, behind the gate."""
+    """dagster-dbt's DbtProjectComponent with all its attributes, behind the gate, and the alert sensor."""
 
     def build_defs_from_state(self, context: ComponentLoadContext, state_path: Path | None) -> Definitions:
         plain = super().build_defs_from_state(context, state_path)
-        return Definitions(assets=[governed(each) for each in plain.assets or () if isinstance(each, AssetsDefinition)])
+        assets = [governed(each) for each in plain.assets or () if isinstance(each, AssetsDefinition)]
+        sensors = []
+        for each in (each for each in assets if each.keys):
+            manifest, _, project = private.made_from(each)
+            workspace = Workspace(project_dir=Path(project.project_dir).resolve() if project else None)
+            sensors.append(project_sensor(workspace, manifest["metadata"]["project_name"], each.keys))
+        return Definitions(assets=assets, sensors=sensors)

@@ -15,24 +15,29 @@ from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.model.config import Config
 from gov_assets.orchestration import private
 from gov_assets.orchestration.own_op import OwnOp
+from gov_assets.orchestration.private_speed import OPTIONAL, without_garbage_collection
 from gov_assets.orchestration.run_log import GOVERNED_TAG
+from gov_assets.orchestration.sharing import share_code_location
 from gov_assets.orchestration.specs import named, with_governance
 from gov_assets.workspace.workspace import Workspace
 
 
 def governed_dbt_assets(**arguments: Any) -> Callable[[Callable[..., Any]], AssetsDefinition]:
     """`@dbt_assets` with the same arguments and the same body, in which every `dbt.cli(...)` passes the gate."""
-    plain = dbt_assets(**arguments)
+    with without_garbage_collection():
+        plain = dbt_assets(**arguments)
     manifest = arguments["manifest"]
     folders = Path(manifest).resolve().parents if isinstance(manifest, str | Path) else ()
     root = next((folder for folder in folders if (folder / PROJECT_FILE).is_file()), None)
-    return lambda body: governed(plain(body), root)
+    return without_garbage_collection()(lambda body: governed(plain(body), root))
 
 
+@without_garbage_collection()
 def governed(plain: AssetsDefinition, root: Path | None = None) -> AssetsDefinition:
     """`root` is the dbt project's folder, for assets that were made without a DbtProject."""
     if not plain.keys:
         return plain
+    share_code_location()
     manifest, translator, dbt_project = private.made_from(plain)
     root = Path(dbt_project.project_dir).resolve() if dbt_project else root
     project = decode_manifest(msgspec.json.encode(manifest), Path(MANIFEST), root)
@@ -41,11 +46,12 @@ def governed(plain: AssetsDefinition, root: Path | None = None) -> AssetsDefinit
     source_checks = False if private.needs_config(plain) else None
     tests = list(plain.check_specs)
     specs = with_governance(manifest, project, config, dbt_project, translator, list(plain.specs), tests, source_checks)
+    own = plain.check_keys
     checks = [
         # Blocking, it would make every other reader of the source wait for this op.
         _not_blocking(spec) if spec.key in specs.source_checks else spec
         for spec in specs.checks
-        if spec.key in specs.nodes_by_check and spec.key not in plain.check_keys
+        if spec.key in specs.nodes_by_check and spec.key not in own
     ]
     op = OwnOp(replace(specs, checks=[*checks, *tests]), dbt_project or root)
 
@@ -57,7 +63,7 @@ def governed(plain: AssetsDefinition, root: Path | None = None) -> AssetsDefinit
         return governed_body
 
     outputs = named(((private.identifier(spec), spec) for spec in checks), set(plain.op.output_dict))
-    return private.with_body_and_checks(plain, around, outputs, {GOVERNED_TAG: project.name})
+    return private.with_body_and_checks(plain, around, outputs, OPTIONAL, {GOVERNED_TAG: project.name})
 
 
 def _not_blocking(spec: AssetCheckSpec) -> AssetCheckSpec:

@@ -5,12 +5,21 @@ import getpass
 import os
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from operator import attrgetter
 
+import msgspec
 from dagster import DagsterInstance, RunsFilter
 
+from gov_assets.checks import failed_tests
+from gov_assets.checks.facts import Facts
 from gov_assets.model.errors import GovError
+from gov_assets.model.finding import SOURCE_FRESHNESS, Finding
+from gov_assets.model.graph import Graph
+from gov_assets.model.project import Node, Project
 from gov_assets.model.run import StoredRun
 from gov_assets.orchestration.instances import cause_of, named_instance, own_folder, own_instance
+from gov_assets.orchestration.memory import Failures
+from gov_assets.orchestration.partitions import Span, names_of
 from gov_assets.orchestration.run_log import GOVERNED_TAG, stored_reports
 from gov_assets.workspace.workspace import Workspace
 
@@ -45,6 +54,28 @@ def stored_runs(workspace: Workspace, project: str | None, since: datetime | Non
                 raise GovError(f"the runs in {instance.root_directory} cannot be listed: {cause_of(error)}.") from None
             runs |= {run_id: run for run_id in reversed(run_ids) if (run := _stored(instance, run_id, project))}
     return [run for run in runs.values() if not (since and run.time and run.time < since)]
+
+
+def standing_findings(workspace: Workspace, project: Project, node: Node, code: str) -> list[Finding]:
+    """Of a code that only a run finds: what the node had in its latest run, or would have in the next."""
+    target = workspace.resolved_target_name
+    if code in failed_tests.CHECK.codes:
+        failed: dict[str, list[Span]] = {}
+        for instance in _instances(workspace):
+            with instance:
+                failed |= Failures(instance, project.name, target).recall()
+        partitions = {key: names_of(spans) for key, spans in failed.items() if spans}
+        tests = failed.keys() & project.nodes.keys()
+        facts = Facts({node.id}, failed_tests=tests, failed_partitions=partitions, unbuilt={node.id})
+        found = failed_tests.CHECK.prepare(Graph(project), facts)(node)
+        return [item for item in found if isinstance(item, Finding) and item.code == code]
+    runs = sorted((run for run in stored_runs(workspace, project.name, None) if run.time), key=attrgetter("time"))
+    for report in reversed([report for run in runs for report in run.reports if report.target == target]):
+        own = [item for item in (*report.findings, *report.waived) if (item.node, item.code) == (node.id, code)]
+        if own or node.id in (*report.built, *report.evaluated.get(SOURCE_FRESHNESS, ())):
+            # Its waiver may have been removed since.
+            return [msgspec.convert(item, Finding, from_attributes=True) for item in own]
+    return []
 
 
 def _instances(workspace: Workspace) -> Iterator[DagsterInstance]:

@@ -1,9 +1,12 @@
 """Jobs and schedules."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass
 from typing import Any
 
 from dagster import (
+    AssetCheckKey,
+    AssetKey,
     AssetsDefinition,
     AssetSelection,
     DagsterInvalidDefinitionError,
@@ -15,30 +18,42 @@ from dagster import (
     define_asset_job,
 )
 
-from gov_assets.checks.catalog import CHECKS
 from gov_assets.model.config import ScheduleConfig
 from gov_assets.model.errors import GovError
+from gov_assets.model.finding import PUBLISHING
 from gov_assets.orchestration.audit_asset import audit_job
 from gov_assets.orchestration.metadata_job import metadata_push_definitions
 from gov_assets.orchestration.private import Job
 from gov_assets.orchestration.run_log import GOVERNED_TAG
+from gov_assets.orchestration.specs import is_gate_check
 from gov_assets.workspace.workspace import Workspace
 
 
-def with_checks(assets: Iterable[AssetsDefinition]) -> AssetSelection:
-    """Selecting assets alone leaves out the checks on their sources."""
-    keys = [key for definition in assets for key in definition.keys]
-    checks = [key for definition in assets for key in definition.check_keys]
-    return AssetSelection.assets(*keys) | AssetSelection.checks(*checks)
+@dataclass(frozen=True)
+class _OfDefinitions(AssetSelection):
+    """Looks the checks up when the job is resolved, since one may have been renamed by then."""
+
+    asset_keys: Sequence[AssetKey]
+    builds: bool
+
+    def resolve_inner(self, asset_graph: Any, allow_missing: bool) -> Set[AssetKey]:
+        return set(self.asset_keys) if self.builds else set()
+
+    def resolve_checks_inner(self, asset_graph: Any, allow_missing: bool) -> Set[AssetCheckKey]:
+        specs = (spec for each in asset_graph.assets_defs_for_keys(self.asset_keys) for spec in each.check_specs)
+        if self.builds:
+            nodes = map(asset_graph.get, self.asset_keys)
+            return {*(spec.key for spec in specs), *(key for node in nodes for key in node.check_keys)}
+        return {spec.key for spec in specs if is_gate_check(spec) and spec.name != PUBLISHING}
 
 
-def governance_checks(assets: Iterable[AssetsDefinition]) -> AssetSelection:
-    names = {check.name for check in CHECKS if check.description}
-    return AssetSelection.checks(*(key for entry in assets for key in entry.check_keys if key.name in names))
+def selection(assets: Iterable[AssetsDefinition], builds: bool) -> AssetSelection:
+    """The assets with all their checks, also those on their sources. Without `builds`, the gate's checks alone."""
+    return _OfDefinitions(asset_keys=[key for definition in assets for key in definition.keys], builds=builds)
 
 
-def job(name: str, selection: AssetSelection, project: str, description: str | None = None) -> Job:
-    return define_asset_job(name, selection, description=description, tags={GOVERNED_TAG: project})
+def job(name: str, chosen: AssetSelection, project: str, description: str | None = None) -> Job:
+    return define_asset_job(name, chosen, description=description, tags={GOVERNED_TAG: project})
 
 
 def schedules(build: Job, checks: Job, assets: AssetsDefinition, config: ScheduleConfig) -> list[ScheduleDefinition]:

@@ -19,7 +19,7 @@ from dagster import (
     job,
     op,
 )
-from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, DbtProject
+from dagster_dbt import DagsterDbtTranslatorSettings, DbtProject
 from filelock import FileLock, Timeout
 
 from gov_assets.dbt.project_file import read_project_file
@@ -33,13 +33,14 @@ from gov_assets.orchestration.assets import OpOptions, graph_of_ops
 from gov_assets.orchestration.history import user_tags
 from gov_assets.orchestration.instances import named_instance, own_instance
 from gov_assets.orchestration.recording import Recording
-from gov_assets.orchestration.run_log import GOVERNED_TAG, read_reports
+from gov_assets.orchestration.run_log import COMMAND_JOB, GOVERNED_TAG, read_reports
+from gov_assets.orchestration.sharing import share_code_location
+from gov_assets.orchestration.sources import KeepingSourcesApart
 from gov_assets.orchestration.specs import Specs, build_specs
 from gov_assets.orchestration.steps import COULD_NOT_RUN, Steps, could_not_run
 from gov_assets.workspace.settings import load_for_alerts
 from gov_assets.workspace.workspace import Workspace
 
-_JOB = "gov_build"
 # The command prints its own summary.
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -62,23 +63,25 @@ def launch(
     alert: bool,
 ) -> Finished | None:
     """None where the selection holds nothing to build or check."""
+    share_code_location()
     everything = {"select": "fqn:*", "exclude": "", "selector": ""}
     manifest = msgspec.json.decode(workspace.manifest)
-    translator = DagsterDbtTranslator(DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
+    translator = KeepingSourcesApart(manifest, DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
     specs = build_specs(manifest, project, workspace.config, DbtProject(workspace.root), translator, everything, True)
     specs = replace(specs, excluded_tests=frozenset(excluded))
     if (selection := _selection(specs, node_ids)) is None:
         return None
     name = f"{project.name}_dbt"
-    assets = graph_of_ops(Steps(workspace, specs), OpOptions(name, None, None, None, None, {}))
-    definitions = Definitions(assets=[assets], jobs=[jobs.job(_JOB, selection, project.name)])
+    steps = Steps(workspace.reloaded(table_facts=("column_metadata",)), specs)
+    assets = graph_of_ops(steps, OpOptions(name, None, None, None, None, {}))
+    definitions = Definitions(assets=[assets], jobs=[jobs.job(COMMAND_JOB, selection, project.name)])
     config = {
         "allow_stale": allowed.allow_stale,
         "allow_failed": allowed.allow_failed,
         "full_refresh": workspace.full_refresh,
     }
     return _execute(
-        workspace, project.name, definitions.resolve_job_def(_JOB), {"ops": {name: {"config": config}}}, alert
+        workspace, project.name, definitions.resolve_job_def(COMMAND_JOB), {"ops": {name: {"config": config}}}, alert
     )
 
 
@@ -91,7 +94,7 @@ def alert_failed_start(workspace: Workspace, error: GovError) -> Sequence[str]:
         Recording(context, project).close(error)
         raise could_not_run(error)
 
-    @job(name=_JOB, tags={GOVERNED_TAG: project})
+    @job(name=COMMAND_JOB, tags={GOVERNED_TAG: project})
     def failed_start() -> None:
         read_project()
 

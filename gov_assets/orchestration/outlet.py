@@ -19,6 +19,7 @@ from dagster import (
 
 from gov_assets.orchestration import private
 from gov_assets.orchestration.automation import WarningTag
+from gov_assets.orchestration.retries import retry_from_asset_failure
 
 # The output that starts the later op.
 FAULTS = "faults"
@@ -27,13 +28,14 @@ FAULTS = "faults"
 class Outlet:
     def __init__(self, context: OpExecutionContext) -> None:
         self._context = context
-        self._events = private.CheckEvents(context)
+        private.allow_checks_without_outputs(context)
+        awaited = private.awaited_assets(context)
+        self._events = private.CheckEvents(context, awaited)
         self._tag = WarningTag(context)
         self._outputs = private.output_names(context.assets_def)
         self._specs = context.assets_def.specs_by_key
         self._own_checks = private.checks_of_op(context)
-        can_hand_over = FAULTS in context.op_def.output_dict
-        self._awaited = private.awaited_assets(context) if can_hand_over else set()
+        self._awaited = awaited if FAULTS in context.op_def.output_dict else set()
         # What is kept back until it is known whether its asset is sound, and whether this op fails.
         self._built: dict[AssetKey, dict[str, Any]] = {}
         self._results: list[AssetCheckResult] = []
@@ -59,7 +61,8 @@ class Outlet:
     def close(self, failure: Failure | None, unsound: Set[AssetKey]) -> Iterator[Any]:
         """Raises the failure, unless a later op will."""
         errors = [result for result in self._results if _is_error(result)]
-        yield from self._release({*unsound, *(result.asset_key for result in errors if result.asset_key)})
+        unsound = {*unsound, *(result.asset_key for result in errors if result.asset_key)}
+        yield from self._release(unsound)
         yield from self._check_events([result for result in self._results if not _is_error(result)])
         self._tag.close()
         policy = private.retry_policy(self._context)
@@ -68,6 +71,8 @@ class Outlet:
             # Yielded, they would fail this op.
             for evaluation in self._events.evaluations(errors):
                 self._context.log_event(evaluation)  # type: ignore[arg-type]
+            if self._awaited - (self._built.keys() - unsound):
+                retry_from_asset_failure(self._context)
             yield Output(None, FAULTS, metadata={**failure.metadata, FAULTS: failure.description})
             return
         yield from self._check_events(errors)

@@ -25,6 +25,7 @@ from gov_assets.model.wording import few
 from gov_assets.orchestration import private
 from gov_assets.orchestration.alert_delivery import deliver_reports
 from gov_assets.orchestration.calls import HOW_TO_CALL, Call, Calls, workspace_of
+from gov_assets.orchestration.private_speed import event_log_kept_open
 from gov_assets.orchestration.results import Results, failure_of
 from gov_assets.orchestration.sensor import WATCHED
 from gov_assets.orchestration.specs import Specs
@@ -39,13 +40,17 @@ class OwnOp:
 
     def run(self, body: partial[Any]) -> Iterator[Any]:
         context = OpExecutionContext.get()
+        with event_log_kept_open(context):
+            yield from self._run(context, body)
+
+    def _run(self, context: OpExecutionContext, body: partial[Any]) -> Iterator[Any]:
         selected = self.specs.selected_in(context.assets_def)
         if not selected.assets and not selected.check_by_test:
             # With nothing to select, the body's `dbt build` would build everything.
             yield from Steps(workspace_of(self._resource(context, body)), self.specs, has_config=False).build(context)
             return
         declared = self.specs.declared_in(context.assets_def).nodes_by_check
-        calls, results = Calls(context, self.specs.project.name, set(declared)), Results(context, selected)
+        calls, results = Calls(context, selected, set(declared)), Results(context, selected)
         claimed: set[AssetKey] = set()
         error: Exception | None = None
         try:
@@ -64,7 +69,8 @@ class OwnOp:
         if ended:
             # A job from a dbt selection has only dbt's tests as its checks.
             unselected = {key: ids for key, ids in declared.items() if key.asset_key in selected.node_by_asset}
-            yield from results.of_end(ended, failure, unselected | dict(selected.unselected_source_checks))
+            unasked = {**unselected, **selected.unselected_source_checks}
+            yield from results.of_end(ended, failure, unasked, fails=bool(failure or error))
         if cause := failure or error:
             raise cause
 
@@ -133,6 +139,8 @@ def _together(reports: Sequence[RunReport]) -> RunReport:
         report,
         held={key: cause for each in reports for key, cause in each.held.items() if key not in built},
         failed={key: text for each in reports for key, text in each.failed.items() if key not in built},
+        failing_elsewhere=tuple(key for each in reports for key in each.failing_elsewhere),
+        evaluated={check: nodes for each in reports for check, nodes in each.evaluated.items()},
         would_hold={key: cause for each in reports for key, cause in each.would_hold.items()},
     )
 

@@ -1,8 +1,9 @@
-"""Every use of a part of Dagster or dagster-dbt that is not public. This is why their minor versions are pinned."""
+"""The parts of Dagster and dagster-dbt that are not public, and for which their minor versions are pinned."""
 
-import contextlib
+import copy
+import functools
+import inspect
 import re
-import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from pathlib import Path
@@ -23,12 +24,14 @@ from dagster import (
     DagsterRun,
     GraphDefinition,
     In,
-    Nothing,
+    JobDefinition,
     OpDefinition,
     OpExecutionContext,
     Out,
     OutputMapping,
+    PartitionsDefinition,
     RetryPolicy,
+    ScheduleDefinition,
     SensorEvaluationContext,
     multi_asset,
 )
@@ -37,10 +40,11 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 from dagster._core.definitions.decorators.op_decorator import DecoratedOpFunction
 from dagster._core.definitions.dependency import NodeHandle, NodeInputHandle, NodeOutputHandle
+from dagster._core.definitions.partitions.context import partition_loading_context
+from dagster._core.definitions.repository_definition import repository_data_builder
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 from dagster._core.events import EngineEventData
-from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
-from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
+from dagster._record import replace as replace_fields
 from dagster_dbt import DagsterDbtTranslator, DbtCliInvocation, DbtProject
 from dagster_dbt.asset_utils import (
     DAGSTER_DBT_UNIQUE_ID_METADATA_KEY,
@@ -96,6 +100,7 @@ def with_body_and_checks(
     definition: AssetsDefinition,
     around: Callable[[Callable[..., Any]], Callable[..., Any]],
     checks: Mapping[str, AssetCheckSpec],
+    out: Out,
     tags: Mapping[str, str],
 ) -> AssetsDefinition:
     """The same op with its function wrapped, and with more checks, by the names of their outputs."""
@@ -104,7 +109,7 @@ def with_body_and_checks(
     op = OpDefinition.dagster_internal_init(
         name=old.name,
         ins={each.name: In.from_definition(each) for each in old.input_defs},
-        outs=outs | dict.fromkeys(checks, Out(Nothing, is_required=False)),
+        outs=outs | dict.fromkeys(checks, out),
         compute_fn=DecoratedOpFunction(around(old.compute_fn.decorated_fn)),
         config_schema=old.config_schema,
         description=old.description,
@@ -122,6 +127,59 @@ def with_body_and_checks(
         "selected_asset_keys": None,
     }
     return AssetsDefinition.dagster_internal_init(**{**definition.get_attributes_dict(), **changes})
+
+
+def op_tag(definition: AssetsDefinition, name: str) -> str | None:
+    return next((op.tags[name] for op in definition.node_def.iterate_op_defs() if name in op.tags), None)
+
+
+def around_repository_building(build: Callable[[Callable[[Sequence[Any]], Any], Sequence[Any]], Any]) -> None:
+    """For each code location that this process loads from now on, `build` gets Dagster's way and the definitions."""
+    original = inspect.unwrap(repository_data_builder.build_caching_repository_data_from_list)
+
+    @functools.wraps(original)
+    def instead(repository_definitions: Sequence[Any], **options: Any) -> Any:
+        return build(functools.partial(original, **options), repository_definitions)
+
+    repository_data_builder.build_caching_repository_data_from_list = instead  # type: ignore[assignment]
+
+
+def renamable(node: Any, named: Callable[[str], Any]) -> None:
+    """`named` makes the same graph or op under another name."""
+    node.named = named
+
+
+def can_rename(definition: AssetsDefinition) -> bool:
+    return hasattr(definition.node_def, "named")
+
+
+def renamed_assets(
+    definition: AssetsDefinition, name: str, checks: Mapping[AssetCheckKey, AssetCheckKey]
+) -> AssetsDefinition:
+    node: Any = definition.node_def
+    changes = {
+        "node_def": node if name == node.name else node.named(name),
+        "check_specs_by_output_name": {
+            output: spec.replace_key(checks[spec.key]) if spec.key in checks else spec
+            for output, spec in definition.node_check_specs_by_output_name.items()
+        },
+        "selected_asset_check_keys": {checks.get(key, key) for key in definition.check_keys},
+    }
+    return AssetsDefinition.dagster_internal_init(**{**definition.get_attributes_dict(), **changes})
+
+
+def renamed(definition: Any, name: str, jobs: Mapping[int, Any]) -> Any:
+    """A job, schedule or sensor. `jobs` has what a job has become, by its `id()`."""
+    if isinstance(definition, Job):
+        return replace_fields(definition, name=name)
+    if isinstance(definition, JobDefinition):
+        return definition._copy(name=name, graph_def=definition.graph.copy(name=name))
+    if isinstance(definition, ScheduleDefinition):
+        job = definition.target.resolvable_to_job
+        definition = definition.with_updated_job(jobs.get(id(job), job))
+    definition = copy.copy(definition)
+    definition._name = name
+    return definition
 
 
 def identifier(item: AssetKey | AssetCheckSpec) -> str:
@@ -204,6 +262,34 @@ def has_partitions(context: OpExecutionContext) -> bool:
     return context.has_partition_key or context.has_partition_key_range
 
 
+def run_partitions_def(context: OpExecutionContext) -> PartitionsDefinition[str] | None:
+    return context.get_step_execution_context().run_partitions_def
+
+
+def has_partition(instance: DagsterInstance, definition: PartitionsDefinition[str], key: str) -> bool:
+    with partition_loading_context(dynamic_partitions_store=instance):
+        return definition.has_partition_key(key)
+
+
+def asset_graph(context: OpExecutionContext) -> Any:
+    return context.job_def.asset_layer.asset_graph
+
+
+def skipped_assets(context: OpExecutionContext, run_id: str) -> Iterator[tuple[AssetKey, float]]:
+    """The assets of the steps that an earlier run of this job skipped, each with the time."""
+    for entry in context.instance.all_logs(run_id, of_type=DagsterEventType.STEP_SKIPPED):
+        node = NodeHandle.from_string((entry.step_key or "").partition(".")[0].partition("[")[0])
+        definition = context.job_def.asset_layer.get_assets_def_for_node(node)
+        # One of a graph's ops may be skipped while the others make its assets.
+        built = context.instance.get_asset_keys_for_run(run_id, of_type=DagsterEventType.ASSET_MATERIALIZATION)
+        yield from ((key, entry.timestamp) for key in (definition.keys if definition else ()) if key not in built)
+
+
+def allow_checks_without_outputs(context: OpExecutionContext) -> None:
+    """Dagster would list as missing each check whose result was stored without an output."""
+    context.log.addFilter(lambda record: "did not yield or return expected outputs" not in str(record.msg))
+
+
 def retry_policy(context: OpExecutionContext) -> RetryPolicy | None:
     return context.get_step_execution_context().op_retry_policy
 
@@ -240,12 +326,14 @@ def check_evaluations(instance: DagsterInstance, run_id: str) -> list[AssetCheck
     return [event.asset_check_evaluation_data for event in events]
 
 
-class _View:
+class View:
+    """An object with some of its attributes replaced."""
+
     def __init__(self, behind: Any, **instead: Any) -> None:
-        vars(self).update(instead, _behind=behind)
+        vars(self).update(instead, behind=behind)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._behind, name)
+        return getattr(self.behind, name)
 
 
 def without_checks(context: Any, hidden: Set[AssetCheckKey]) -> Any:
@@ -255,13 +343,13 @@ def without_checks(context: Any, hidden: Set[AssetCheckKey]) -> Any:
     def shown(specs: Mapping[str, AssetCheckSpec]) -> dict[str, AssetCheckSpec]:
         return {name: spec for name, spec in specs.items() if spec.key not in hidden}
 
-    assets = _View(
+    assets = View(
         definition,
         check_specs_by_output_name=shown(definition.check_specs_by_output_name),
         node_check_specs_by_output_name=shown(definition.node_check_specs_by_output_name),
         get_checks_targeting_keys=lambda keys: definition.get_checks_targeting_keys(keys) - hidden,
     )
-    return _View(context, assets_def=assets, selected_asset_check_keys=context.selected_asset_check_keys - hidden)
+    return View(context, assets_def=assets, selected_asset_check_keys=context.selected_asset_check_keys - hidden)
 
 
 def logged_errors(invocation: DbtCliInvocation) -> list[str]:
@@ -278,15 +366,25 @@ def store_event(context: OpExecutionContext, message: str, metadata: Mapping[str
 class CheckEvents:
     """An AssetCheckResult is stored as an output and an evaluation. Only a later step needs the output."""
 
-    def __init__(self, context: OpExecutionContext) -> None:
+    def __init__(self, context: OpExecutionContext, awaited: Set[AssetKey]) -> None:
         self._instance = context.instance
+        self._awaited = awaited
+        self._own_assets = context.assets_def.keys
         # With a partition, Dagster knows best which materialization a check describes.
-        self._needs_results = len(context.job_def.graph.nodes) > 1 or context.has_partition_key
+        self._has_partition = context.has_partition_key
         self._blocking = {spec.key for spec in declared_checks(context.assets_def) if spec.blocking}
         self._targets: dict[AssetKey | None, Target | None] = {}
+        self._with_output: set[tuple[AssetKey | None, str | None]] = set()
 
     def of(self, results: Sequence[AssetCheckResult]) -> Iterator[AssetCheckResult | AssetCheckEvaluation]:
-        return iter(results) if self._needs_results else self.evaluations(results)
+        for result in results:
+            asset, key = result.asset_key, (result.asset_key, result.check_name)
+            needs_output = self._has_partition or asset in self._awaited or asset not in self._own_assets
+            if needs_output and key not in self._with_output:
+                self._with_output.add(key)
+                yield result
+            else:
+                yield from self.evaluations([result])
 
     def evaluations(self, results: Sequence[AssetCheckResult]) -> Iterator[AssetCheckEvaluation]:
         """An asset's checks come after its materialization, so that is looked up once."""
@@ -303,19 +401,6 @@ class CheckEvents:
                 target_materialization_data=self._targets[result.asset_key],
                 blocking=AssetCheckKey(fields["asset_key"], fields["check_name"]) in self._blocking,
             )
-
-
-@contextlib.contextmanager
-def event_log_kept_open(context: OpExecutionContext) -> Iterator[None]:
-    """Dagster connects to SQLite anew for each event, and SQLite rewrites its log whenever the last connection ends."""
-    storage = context.instance.event_log_storage
-    with contextlib.ExitStack() as connections:
-        if isinstance(storage, SqliteEventLogStorage):
-            for shard in (INDEX_SHARD_NAME, context.run.run_id):
-                with contextlib.suppress(sqlite3.Error):
-                    idle = connections.enter_context(contextlib.closing(sqlite3.connect(storage.path_for_shard(shard))))
-                    idle.execute("select count(*) from sqlite_master").fetchall()
-        yield
 
 
 # The instance
@@ -374,6 +459,8 @@ def mark_failed(instance: DagsterInstance, run: DagsterRun, message: str) -> Non
 
 def has_value_store(instance: DagsterInstance) -> bool:
     """SQLite, PostgreSQL and MySQL have a table of keys and values. Dagster+ does not open it to user code."""
+    from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
+
     return isinstance(instance.run_storage, SqlRunStorage)
 
 

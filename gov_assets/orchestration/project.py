@@ -26,13 +26,15 @@ from gov_assets.model.project import Project
 from gov_assets.orchestration import jobs
 from gov_assets.orchestration.assets import OpOptions, graph_of_ops, one_op
 from gov_assets.orchestration.private import Job
+from gov_assets.orchestration.private_speed import without_garbage_collection
 from gov_assets.orchestration.run_options import CliArgs, with_cli_args
-from gov_assets.orchestration.sensor import governance_alerts_sensor
-from gov_assets.orchestration.specs import build_specs
+from gov_assets.orchestration.sensor import project_sensor
+from gov_assets.orchestration.sharing import share_code_location
+from gov_assets.orchestration.sources import KeepingSourcesApart, source_assets
+from gov_assets.orchestration.specs import Specs, build_specs
 from gov_assets.orchestration.steps import DbtVars, Steps
 from gov_assets.settings import cache
 from gov_assets.settings.files import read_bytes
-from gov_assets.workspace.settings import load_for_alerts
 from gov_assets.workspace.workspace import Workspace
 
 PathLike = str | os.PathLike[str]
@@ -72,7 +74,10 @@ class GovernedProject:
         )
         self._dbt_project = given or DbtProject(self._workspace.root)
         self._manifest_path = _path(manifest)
+        self._selections: list[Specs] = []
+        share_code_location()
 
+    @without_garbage_collection()
     def assets(
         self,
         *,
@@ -96,7 +101,7 @@ class GovernedProject:
 
         `dbt_vars` is a mapping, or a function of the op's context. `single_op` measures freshness inside the build op,
         which lets a Python asset stand between two of these models. `cli_args` go to `dbt build`, and may be a function
-        too. `include_metadata` has some of `row_count` and `column_metadata`.
+        too. `include_metadata` may have `row_count`; `column_metadata` is always on.
         """
         if unknown := set(include_metadata) - set(_METADATA):
             raise GovError(f"include_metadata takes {' and '.join(_METADATA)}, and not {min(unknown)!r}.")
@@ -104,41 +109,44 @@ class GovernedProject:
             with_cli_args(self._workspace, cli_args)
         manifest, project = self._loaded
         selection = {"select": select, "exclude": exclude, "selector": selector}
-        translator = translator or DagsterDbtTranslator()
+        translator = translator or KeepingSourcesApart(manifest)
         specs = build_specs(
             manifest, project, self._workspace.config, self._dbt_project, translator, selection, source_checks
         )
+        self._selections.append(specs)
         if backfill_policy is None and isinstance(partitions_def, TimeWindowPartitionsDefinition):
             backfill_policy = BackfillPolicy.single_run()
         name = name or f"{project.name}_dbt"
         options = OpOptions(name, partitions_def, backfill_policy, retry_policy, pool, op_tags or {})
         is_partitioned = any(partitions_def or spec.partitions_def for spec in specs.assets)
-        workspace = self._workspace.reloaded(table_facts=tuple(include_metadata))
+        workspace = self._workspace.reloaded(table_facts=("column_metadata", *include_metadata))
         steps = Steps(workspace, specs, dbt_vars, is_partitioned, cli_args)
         return (one_op if single_op else graph_of_ops)(steps, options)
 
     def job(self, *assets: AssetsDefinition, name: str = "governed_build_job", build: bool = True) -> Job:
         """The assets with all their checks, those on sources too. Without `build`, the gate's own checks alone."""
-        project = self._loaded[1].name
-        if build:
-            return jobs.job(name, jobs.with_checks(assets), project, "Builds every model that breaks no rule.")
-        return jobs.job(name, jobs.governance_checks(assets), project, "Checks the live tables, and builds nothing.")
+        does = "Builds every model that breaks no rule." if build else "Checks the live tables, and builds nothing."
+        return jobs.job(name, jobs.selection(assets, build), self._loaded[1].name, does)
+
+    def sources(self) -> list[AssetsDefinition]:
+        """The sources that the selections so far read. One that the code location defines itself is left out."""
+        return list(filter(None, [source_assets(self._selections)]))
 
     def alerts_sensor(self, *assets: AssetsDefinition, name: str = "governance_alerts") -> SensorDefinition:
         """One for the project, whatever the number of selections."""
         keys = {key for definition in assets for key in definition.keys}
-        project = self._loaded[1].name
-        return governance_alerts_sensor(
-            lambda: load_for_alerts(self._workspace.reloaded().config_path), project=project, asset_keys=keys, name=name
-        )
+        return project_sensor(self._workspace, self._loaded[1].name, keys, name)
 
     def definitions(self, **options: Any) -> Definitions:
-        """Assets, jobs, schedules and the sensor. `options` are those of `assets`."""
+        """Assets, sources, jobs, schedules and the sensor. `options` are those of `assets`."""
         assets = self.assets(**{"source_checks": True, **options})
         build, checks = self.job(assets), self.job(assets, name="governance_checks_job", build=False)
         schedules = jobs.schedules(build, checks, assets, self._workspace.config.schedule)
         own = Definitions(
-            assets=[assets], jobs=[build, checks], schedules=schedules, sensors=[self.alerts_sensor(assets)]
+            assets=[assets, *self.sources()],
+            jobs=[build, checks],
+            schedules=schedules,
+            sensors=[self.alerts_sensor(assets)],
         )
         return Definitions.merge(own, *jobs.companions(self._workspace))
 

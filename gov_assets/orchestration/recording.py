@@ -3,28 +3,49 @@
 from dagster import OpExecutionContext
 from msgspec.structs import replace
 
+from gov_assets.checks.failed_tests import tested_by
 from gov_assets.gate.events import BuildEnded, BuildEvent, FindingsFound, TestsDue
+from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
-from gov_assets.model.run import RunReport, merged
-from gov_assets.orchestration.memory import FailedTests
-from gov_assets.orchestration.run_log import record_progress, record_report
+from gov_assets.model.run import RunReport, merged, unpublished
+from gov_assets.orchestration.memory import Failures
+from gov_assets.orchestration.partitions import RunPartitions, names_of
+from gov_assets.orchestration.run_log import COMMAND_JOB, record_progress, record_report
+from gov_assets.orchestration.run_options import allowed
+from gov_assets.orchestration.specs import Specs
 
 
 class Recording:
-    def __init__(self, context: OpExecutionContext, project: str) -> None:
+    def __init__(self, context: OpExecutionContext, project: str, selected: Specs | None = None) -> None:
         self._context = context
+        self._nodes = selected.project.nodes if selected else {}
+        self._partitions = RunPartitions.of(context, selected) if selected else RunPartitions()
+        # `gov build` does not know which models have partitions in a deployment that shares its instance.
+        self._unpartitioned = frozenset() if context.job_name == COMMAND_JOB else self._partitions.whole
         self._pieces = [RunReport(project=project, target="")]
-        self._memory: FailedTests | None = None
-        self._remembered: frozenset[str] = frozenset()
+        self._memory: Failures | None = None
+        self._remembered: set[str] = set()
         self._due: set[str] = set()
         self.ended: BuildEnded | None = None
 
-    def failed_tests(self, target: str) -> frozenset[str]:
-        """Those of earlier runs. This run's are remembered for the same target."""
+    def start(self, target: str, remembers: bool) -> Request:
+        """What the run's tags, its partitions and earlier runs add to a request. Failures are kept for this target."""
+        context, partitions = self._context, self._partitions
         self._pieces[0] = replace(self._pieces[0], target=target)
-        self._memory = FailedTests(self._context.instance, self._pieces[0].project, target)
-        self._remembered = self._memory.recall()
-        return self._remembered
+        self._memory = Failures(context.instance, self._pieces[0].project, target, partitions)
+        failed = self._memory.recall()
+        self._remembered = set(failed)
+        tests = frozenset(key for key in failed if remembers and key.startswith("test."))
+        # A run without partitions is not held for a partition that is only missing.
+        holding = failed.keys() if remembers and partitions.spans and not partitions.whole else tests
+        return Request(
+            freshness={},
+            allow_stale=allowed(context, "stale"),
+            allow_failed=allowed(context, "failed"),
+            failed_tests=tests,
+            failed_partitions={key: names_of(failed[key]) for key in holding if failed[key]},
+            window_end=partitions.window[1] if partitions.window and not partitions.whole else None,
+        )
 
     def take(self, event: BuildEvent) -> None:
         if isinstance(event, BuildEnded):
@@ -39,15 +60,15 @@ class Recording:
         else:
             self._pieces.append(replace(self._pieces[0], tests=(event.test,)))
             if self._memory and (event.test.status != "pass" or event.test.id in self._remembered | self._due):
-                self._memory.update([event.test])
+                self._memory.update([event.test], self._unpartitioned)
 
     def _expect(self, event: TestsDue) -> None:
-        tests = set(event.tests) - self._remembered
         if self._memory and event.is_withdrawn:
-            self._memory.forget(tests & self._due)
+            self._memory.forget(self._due.intersection(event.tests) - self._remembered)
         elif self._memory:
-            self._memory.remember(tests)
-            self._due |= tests
+            test = self._nodes.get(event.tests[0])
+            self._memory.remember(event.tests, tested_by(test)[0] if test else "")
+            self._due.update(event.tests)
 
     def close(self, error: BaseException | None) -> RunReport:
         report = self.ended.report if self.ended else merged(self._pieces)
@@ -55,8 +76,13 @@ class Recording:
         has_started = bool(self.ended or report.built or report.tests) and str(error).startswith("dbt ")
         problem = str(error) if isinstance(error, GovError) and not has_started else None
         report = replace(report, problem=problem)
-        record_report(self._context, report)
         if self._memory:
             # Another run may have remembered a failure of a test that has passed here since.
-            self._memory.update(report.tests)
+            self._memory.update(report.tests, self._unpartitioned)
+            self._memory.remember_unpublished(unpublished(report))
+            self._memory.forget(set(report.built), self._unpartitioned)
+            passed = {test.id for test in report.tests if test.status == "pass"}
+            report = replace(report, failing_elsewhere=tuple(sorted(passed & self._memory.in_any_partition())))
+        record_report(self._context, report)
+        self.ended = self.ended and replace(self.ended, report=report)
         return report

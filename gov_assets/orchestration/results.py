@@ -1,11 +1,12 @@
 """What a governed build tells, as Dagster's events."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from dagster import (
     AssetCheckKey,
     AssetCheckResult,
+    AssetKey,
     AssetObservation,
     Failure,
     MetadataValue,
@@ -16,10 +17,13 @@ from dagster import (
     TableSchema,
 )
 
-from gov_assets.gate.events import BuildEnded, NodeRan, NodeVerdict
-from gov_assets.model.finding import SOURCE_FRESHNESS, Skipped
-from gov_assets.model.run import RunReport, TestResult
+from gov_assets.checks.failed_tests import tested_by
+from gov_assets.gate.events import BuildEnded, BuiltColumn, NodeRan, NodeVerdict
+from gov_assets.model.finding import PUBLISHING, SOURCE_FRESHNESS, Skipped
+from gov_assets.model.run import RunReport, TestResult, unpublished
+from gov_assets.model.wording import count, few
 from gov_assets.orchestration.checks import SharedChecks, age_of, check_result, gate_result
+from gov_assets.orchestration.holds import Holds
 from gov_assets.orchestration.outlet import Outlet
 from gov_assets.orchestration.specs import Specs
 from gov_assets.report import markdown, text
@@ -40,6 +44,9 @@ class Results:
         self._label = specs.project.label
         self._outlet = Outlet(context)
         self._shared = SharedChecks(specs)
+        self._holds = Holds(context, specs)
+        # The assets whose check `publishing` has passed in this run.
+        self._published: set[AssetKey] = set()
         self._checks_by_node: dict[str, list[AssetCheckKey]] = {}
         for key, node_ids in specs.nodes_by_check.items():
             self._checks_by_node.setdefault(node_ids[0], []).append(key)
@@ -59,7 +66,12 @@ class Results:
                 ran.test, metadata | ({"error": result.message} if ran.test.status == "error" else {})
             )
             return
-        yield from self._outlet.built(self._specs.keys[result.unique_id], metadata | self._table_metadata(ran))
+        key = self._specs.keys[result.unique_id]
+        yield from self._outlet.built(key, metadata | self._table_metadata(key, ran))
+        yield from self._holds.built(result.unique_id)
+        if AssetCheckKey(key, PUBLISHING) in self._specs.nodes_by_check:
+            self._published.add(key)
+            yield from self._outlet.checked([self._holds.result(key, is_built=True, only_warns=False)])
         if ran.verdict:
             checks = {key: [result.unique_id] for key in self._checks_by_node.get(result.unique_id, ())}
             yield from self._outlet.checked(self._gate_results(checks, {result.unique_id: ran.verdict}, {}))
@@ -86,15 +98,45 @@ class Results:
         if not self._shared.keeps(result):
             yield from self._outlet.checked([result])
 
-    def of_end(self, ended: BuildEnded, failure: Failure | None, unselected: Checks) -> Iterator[Any]:
+    def of_end(self, ended: BuildEnded, failure: Failure | None, unselected: Checks, fails: bool) -> Iterator[Any]:
         """`unselected` are checks that the run has not asked for, and that get their results all the same."""
         report, specs = ended.report, self._specs
-        reasons = held_because(report, self._label)
         verdicts = {verdict.node: verdict for verdict in ended.verdicts}
-        yield from self._observations(report, reasons, verdicts)
-        results = self._gate_results({**specs.nodes_by_check, **unselected}, verdicts, reasons)
-        held = {specs.keys[node_id] for node_id in report.held.keys() & specs.keys.keys()}
+        yield from self._ages(report, verdicts)
+        notices = list(self._holds.ended(report))
+        yield from notices
+        checks = {**specs.nodes_by_check, **unselected}
+        results = self._gate_results(checks, verdicts, held_because(report, self._label))
+        at_fault = self._at_fault(report)
+        asked = {key.asset_key for key in checks if key.name == PUBLISHING}
+        results += self._publishing(report, asked | {notice.asset_key for notice in notices}, at_fault, not fails)
+        held = {specs.keys[node_id] for node_id in unpublished(report) & specs.keys.keys()}
         yield from self._outlet.checked([*self._shared.results(), *results], held)
+        self._log(report)
+        yield from self._outlet.close(failure, {specs.keys[node_id] for node_id in at_fault.keys() & specs.keys.keys()})
+
+    def _at_fault(self, report: RunReport) -> dict[str, str]:
+        """With a few words on why."""
+        failed = (test for test in report.tests if test.status in ("fail", "error"))
+        return {key: f"the test {test.name} failed" for test in failed for key in self._tested(test)} | faults(report)
+
+    def _publishing(
+        self, report: RunReport, asked: Set[AssetKey], at_fault: Mapping[str, str], only_warns: bool
+    ) -> Iterator[AssetCheckResult]:
+        """A failed result is given unasked: it makes "From asset failure" repeat the asset with all its checks."""
+        keys, own = self._specs.keys, self._specs.node_by_asset
+        built = {keys[node_id] for node_id in report.built if keys.get(node_id) in own}
+        for key in sorted({*asked, *built, *filter(self._holds.of, own)}):
+            if key in built and own[key] in at_fault:
+                why = f"Its new rows are live, but what reads it is held: {at_fault[own[key]]}."
+                yield check_result(AssetCheckKey(key, PUBLISHING), False, only_warns, {}, markdown.escape(why))
+            elif key not in self._published and (key in asked or key not in built):
+                yield self._holds.result(key, key in built, only_warns or key not in own)
+
+    def _log(self, report: RunReport) -> None:
+        for test in [test for test in report.tests if test.status == "warn"][:_LOGGED]:
+            rows = f" found {count(test.failures, 'failing row')}" if test.failures else " did not pass"
+            self._context.log.warning(f"The test {test.name} on {few(map(self._label, self._tested(test)))}{rows}.")
         for item in report.findings[:_LOGGED]:
             log = self._context.log.error if item.severity == "error" else self._context.log.warning
             log(text.describe(item))
@@ -102,31 +144,25 @@ class Results:
             self._context.log.warning(f"Not evaluated: {entry.what}, since {entry.reason}.")
         if would_hold := warn_mode_summary(report, self._label):
             self._context.log.warning(would_hold)
-        failed_tests = (test for test in report.tests if test.status in ("fail", "error"))
-        at_fault = {*faults(report), *(node_id for test in failed_tests for node_id in self._tested(test))}
-        yield from self._outlet.close(failure, {specs.keys[node_id] for node_id in at_fault & specs.keys.keys()})
 
     def of_break(self) -> Iterator[Any]:
         yield from self._outlet.break_off()
 
     def _tested(self, test: TestResult) -> Sequence[str]:
         node = self._specs.project.nodes.get(test.id)
-        return [node.test.attached_to] if node and node.test and node.test.attached_to else test.nodes
+        return tested_by(node) if node else test.nodes
 
-    def _observations(
-        self, report: RunReport, reasons: Mapping[str, str], verdicts: Mapping[str, NodeVerdict]
-    ) -> Iterator[AssetObservation]:
+    def _ages(self, report: RunReport, verdicts: Mapping[str, NodeVerdict]) -> Iterator[AssetObservation]:
+        """A source's page shows its latest observation. Where sources share a key, the stalest comes last."""
         keys = self._specs.keys
-        stale = {i.node: i.message for i in report.findings if i.check == SOURCE_FRESHNESS and i.node in keys}
-        for source_id, message in stale.items():
-            # Without an event of its own, a source has no page that shows anything.
-            details = age_of(verdicts[source_id]) if source_id in verdicts else {}
-            yield AssetObservation(keys[source_id], message, details)
-        for node_id, cause in report.held.items():
-            if node_id in keys:
-                why = f"{reasons[node_id]}. {stale[cause]}" if cause in stale else reasons[node_id]
-                holder = MetadataValue.asset(keys[cause]) if cause in keys else self._label(cause)
-                yield AssetObservation(keys[node_id], f"Held: {why}", {"held_by": holder, "not_built": why})
+        stale = {item.node: item for item in report.findings if item.check == SOURCE_FRESHNESS}
+        measured = [(key, each) for key, each in verdicts.items() if each.measurement and key in keys]
+        for source_id, verdict in sorted(measured, key=lambda pair: pair[0] in stale):
+            metadata = age_of(verdict)
+            if verdict.measurement and (time := verdict.measurement.loaded_time):
+                metadata["dagster/last_updated_timestamp"] = MetadataValue.timestamp(time)
+            says = stale[source_id].message if source_id in stale else f"{self._label(source_id)} is fresh."
+            yield AssetObservation(keys[source_id], says, metadata)
 
     def _gate_results(
         self, checks: Checks, verdicts: Mapping[str, NodeVerdict], reasons: Mapping[str, str]
@@ -138,18 +174,32 @@ class Results:
         )
         return list(filter(None, results))
 
-    def _table_metadata(self, ran: NodeRan) -> dict[str, Any]:
+    def _table_metadata(self, key: AssetKey, ran: NodeRan) -> dict[str, Any]:
         keys = self._specs.keys
-        deps = {
-            path: [TableColumnDep(keys[node], column) for node, column in origins if node in keys]
+        # Two sources may share a key, and Dagster refuses the same column twice.
+        read = {
+            path: dict.fromkeys((keys[node], column) for node, column in origins if node in keys)
             for path, origins in ran.column_lineage.items()
         }
+        deps = {path: [TableColumnDep(*origin) for origin in origins] for path, origins in read.items()}
         metadata = {
             "dagster/column_lineage": TableColumnLineage(deps) if deps else None,
             "dagster/row_count": ran.row_count,
-            "dagster/column_schema": TableSchema([TableColumn(*pair) for pair in ran.columns]) if ran.columns else None,
+            "dagster/column_schema": self._schema(key, ran.columns) if ran.columns else None,
         }
         return {name: value for name, value in metadata.items() if value is not None}
+
+    def _schema(self, key: AssetKey, columns: Sequence[BuiltColumn]) -> TableSchema:
+        """The table's columns, with the descriptions and tags that dagster-dbt has taken from YAML."""
+        schema = self._context.assets_def.specs_by_key[key].metadata.get("dagster/column_schema")
+        listed = getattr(getattr(schema, "value", schema), "columns", ())
+        declared = {column.name.strip('"`').casefold(): column for column in listed}
+
+        def shown(column: BuiltColumn) -> TableColumn:
+            known = declared.get(column.name.casefold()) or TableColumn(column.name)
+            return TableColumn(column.name, column.type, known.description, tags={**known.tags, **column.tags})
+
+        return TableSchema(list(map(shown, columns)))
 
 
 def failure_of(report: RunReport, label: Labeller) -> Failure | None:

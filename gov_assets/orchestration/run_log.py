@@ -11,6 +11,8 @@ from gov_assets.orchestration import private
 
 # The key of a tag on the governed ops and jobs. Its value is the dbt project's name.
 GOVERNED_TAG = "gov_assets/project"
+# The job of `gov build`.
+COMMAND_JOB = "gov_build"
 
 _REPORT = "governance_report"
 _PROGRESS = "governance_progress"

@@ -6,10 +6,10 @@ from datetime import UTC
 from typing import Literal
 
 import yaml
-from dagster import OpExecutionContext, TimeWindowPartitionsDefinition
+from dagster import OpExecutionContext
 
 from gov_assets.model.errors import GovError
-from gov_assets.orchestration import private
+from gov_assets.orchestration.partitions import RunPartitions
 from gov_assets.orchestration.specs import Specs
 from gov_assets.workspace.workspace import Workspace
 
@@ -44,15 +44,12 @@ def with_cli_args(workspace: Workspace, arguments: Sequence[str]) -> Workspace:
 
 def event_times(context: OpExecutionContext, selected: Specs) -> list[str]:
     """Without these, dbt builds a microbatch model's latest batches, whichever partitions the run is for."""
-    for spec in selected.assets if private.has_partitions(context) else ():
-        partitions = spec.partitions_def
-        is_batched = selected.node_by_asset[spec.key] in selected.microbatch_models
-        if is_batched and isinstance(partitions, TimeWindowPartitionsDefinition):
-            keys = context.partition_key_range
-            start = partitions.time_window_for_partition_key(keys.start).start.astimezone(UTC)
-            end = partitions.time_window_for_partition_key(keys.end).end.astimezone(UTC)
-            return ["--event-time-start", f"{start:%Y-%m-%dT%H:%M:%S}", "--event-time-end", f"{end:%Y-%m-%dT%H:%M:%S}"]
-    return []
+    partitions = RunPartitions.of(context, selected)
+    batched = selected.microbatch_models.intersection(selected.node_by_asset.values()) - partitions.whole
+    if not (partitions.window and batched):
+        return []
+    start, end = (f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%S}" for time in partitions.window)
+    return ["--event-time-start", start, "--event-time-end", end]
 
 
 def allowed(context: OpExecutionContext, what: Literal["stale", "failed"]) -> dict[str, str]:

@@ -10,6 +10,9 @@ from gov_assets.model.errors import GovError
 from gov_assets.orchestration.alert_delivery import Round, mark_start
 from gov_assets.orchestration.alert_store import Busy, CursorStore, InstanceStore, Store
 from gov_assets.orchestration.private import has_value_store, is_preview, location_name
+from gov_assets.orchestration.run_log import GOVERNED_TAG
+from gov_assets.workspace.settings import load_for_alerts
+from gov_assets.workspace.workspace import Workspace
 
 # With the time-out of the last request, a tick stays under half of the 60 seconds that Dagster allows.
 _READ_SECONDS = 4
@@ -17,6 +20,14 @@ _SEND_SECONDS = 8
 
 # The projects for which this process has defined a sensor.
 WATCHED: set[str] = set()
+
+
+def project_sensor(
+    workspace: Workspace, project: str, asset_keys: Set[AssetKey], name: str = "governance_alerts"
+) -> SensorDefinition:
+    return governance_alerts_sensor(
+        lambda: load_for_alerts(workspace.reloaded().config_path), project=project, asset_keys=asset_keys, name=name
+    )
 
 
 def governance_alerts_sensor(
@@ -49,6 +60,7 @@ def governance_alerts_sensor(
         description=f"Tells owners of the warnings, failed gates and failed tests of {project}, and of their end.",
         default_status=DefaultSensorStatus.RUNNING,
         minimum_interval_seconds=30,
+        metadata={GOVERNED_TAG: project},
     )
     def governance_alerts(context: SensorEvaluationContext) -> SkipReason:
         if is_preview(context):

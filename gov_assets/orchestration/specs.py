@@ -22,15 +22,31 @@ from gov_assets.lineage.names import TableIndex
 from gov_assets.lineage.statements import literal_reads
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
-from gov_assets.model.finding import SOURCE_FRESHNESS
+from gov_assets.model.finding import PUBLISHING, SOURCE_FRESHNESS
 from gov_assets.model.graph import Graph, build_order
 from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Project
 from gov_assets.orchestration import private
 from gov_assets.orchestration.private import NODE_ID_KEY
 
 _CHECKED = "gov_assets/nodes"
-_TABLE_NAME = "dagster/table_name"
+TABLE_NAME = "dagster/table_name"
 _NAME = re.compile(r"\w+", re.ASCII)
+_DESCRIPTIONS = {check.name: check.description for check in CHECKS if check.description} | {
+    PUBLISHING: "Its latest build was not held, or the cause is gone."
+}
+
+
+def gate_check(key: AssetCheckKey) -> str:
+    """Which of the gate's checks it is. Where two definitions check one source, the second name has a suffix."""
+    return SOURCE_FRESHNESS if key.name.startswith(SOURCE_FRESHNESS) else key.name
+
+
+def is_gate_check(spec: AssetCheckSpec) -> bool:
+    return _CHECKED in spec.metadata
+
+
+def is_source_check(spec: AssetCheckSpec) -> bool:
+    return is_gate_check(spec) and gate_check(spec.key) == SOURCE_FRESHNESS
 
 
 @dataclass(frozen=True)
@@ -43,6 +59,10 @@ class Specs:
     excluded_tests: frozenset[str]
     # For a test that is a check, the others whose names give the same check.
     namesakes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # What the translator makes of each source above the assets.
+    sources: Mapping[str, AssetSpec] = field(default_factory=dict)
+    # For each node that shares its table, the other nodes on it.
+    twins: Mapping[str, Sequence[str]] = field(default_factory=dict)
     microbatch_models: frozenset[str] = frozenset()
     unselected_source_checks: Mapping[AssetCheckKey, Sequence[str]] = field(default_factory=dict)
 
@@ -64,9 +84,9 @@ class Specs:
         """Several sources may share one asset key."""
         return {spec.key: spec.metadata[_CHECKED].splitlines() for spec in self.checks if _CHECKED in spec.metadata}
 
-    @property
+    @cached_property
     def source_checks(self) -> dict[AssetCheckKey, list[str]]:
-        return {key: node_ids for key, node_ids in self.nodes_by_check.items() if key.name == SOURCE_FRESHNESS}
+        return {key: node_ids for key, node_ids in self.nodes_by_check.items() if gate_check(key) == SOURCE_FRESHNESS}
 
     def declared_in(self, definition: AssetsDefinition) -> "Specs":
         """With the checks that a run has not selected, too."""
@@ -123,19 +143,23 @@ def with_governance(
 ) -> Specs:
     """dagster-dbt's specs, and the gate's checks beside them."""
     own = {spec.metadata[NODE_ID_KEY] for spec in assets}
-    known = (node_id for node_id in project.with_ancestors(own) if project.nodes[node_id].kind in READABLE_KINDS)
-    keys = {node_id: translator.get_asset_spec(manifest, node_id, dbt_project).key for node_id in known}
+    index = TableIndex(project)
+    twins = index.twins()
+    graph = Graph(project, twins)
+    known = (node_id for node_id in graph.above(own) if project.nodes[node_id].kind in READABLE_KINDS)
+    translated = {node_id: translator.get_asset_spec(manifest, node_id, dbt_project) for node_id in known}
+    keys = {node_id: spec.key for node_id, spec in translated.items()}
+    sources = {node_id: spec for node_id, spec in translated.items() if project.nodes[node_id].kind == "source"}
     checked: dict[AssetCheckKey, list[str]] = {}
-    for node_id, name in sorted(_governance_checks(project, config, own, source_checks)):
+    for node_id, name in sorted(_governance_checks(graph, index, config, own, source_checks)):
         checked.setdefault(AssetCheckKey(keys[node_id], name), []).append(node_id)
     # A dbt test that has the name of one of these, or one that Dagster refuses, still runs but is no check.
     tests = [spec for spec in tests if spec.key not in checked and _NAME.fullmatch(private.identifier(spec))]
-    descriptions = {check.name: check.description for check in CHECKS if check.description}
     checks = [
         AssetCheckSpec(
             key.name,
             asset=key.asset_key,
-            description=descriptions[key.name],
+            description=_DESCRIPTIONS[key.name],
             blocking=True,
             metadata={_CHECKED: "\n".join(node_ids)},
         )
@@ -153,7 +177,7 @@ def with_governance(
         for spec in tests
         if (test_id := spec.metadata.get(NODE_ID_KEY, "")) in project.nodes
     }
-    return Specs(project, assets, [*checks, *tests], keys, frozenset(), namesakes)
+    return Specs(project, assets, [*checks, *tests], keys, frozenset(), namesakes, sources, twins)
 
 
 def _excluded_tests(
@@ -171,11 +195,11 @@ def _excluded_tests(
 
 def _keeping_sources_apart(spec: AssetSpec, tables: set[str]) -> AssetSpec:
     """Dagster takes a source with a model's table name for that model, which can make a cycle that does not load."""
-    if not any(dep.metadata.get(_TABLE_NAME) in tables for dep in spec.deps):
+    if not any(dep.metadata.get(TABLE_NAME) in tables for dep in spec.deps):
         return spec
     deps = [
         AssetDep(dep.asset_key, partition_mapping=dep.partition_mapping)
-        if dep.metadata.get(_TABLE_NAME) in tables
+        if dep.metadata.get(TABLE_NAME) in tables
         else dep
         for dep in spec.deps
     ]
@@ -183,11 +207,11 @@ def _keeping_sources_apart(spec: AssetSpec, tables: set[str]) -> AssetSpec:
 
 
 def _governance_checks(
-    project: Project, config: Config, own: set[str], source_checks: bool | None
+    graph: Graph, index: TableIndex, config: Config, own: set[str], source_checks: bool | None
 ) -> Iterator[tuple[str, str]]:
+    project = graph.project
     owned = own | _sources_checked_here(project, own, source_checks)
-    index = TableIndex(project)
-    graph = Graph(project, index.twins())
+    yield from ((node_id, PUBLISHING) for node_id in own if project.nodes[node_id].is_buildable)
     # No SQL is compiled yet, so of the hidden reads these are the ones that stand in the code itself.
     for node in project.of_kind(*BUILT_KINDS):
         graph.add_reads(node.id, literal_reads(node, index))
@@ -197,7 +221,7 @@ def _governance_checks(
 
 
 def _sources_checked_here(project: Project, own: set[str], source_checks: bool | None) -> set[str]:
-    """Dagster refuses a check that two definitions declare, so by default it goes with the source's first reader."""
+    """By default a source is checked once, by the selection that has its first reader."""
     if source_checks is False:
         return set()
     readers = own if source_checks else {node.id for node in project.nodes.values() if node.is_buildable}

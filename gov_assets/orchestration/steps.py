@@ -20,9 +20,11 @@ from gov_assets.model.finding import CONTRACT_DRIFT, Skipped
 from gov_assets.model.table import Measurement
 from gov_assets.orchestration import private
 from gov_assets.orchestration.outlet import FAULTS
+from gov_assets.orchestration.private_speed import event_log_kept_open
 from gov_assets.orchestration.recording import Recording
 from gov_assets.orchestration.results import Results, failure_of
-from gov_assets.orchestration.run_options import CliArgs, allowed, event_times, with_cli_args
+from gov_assets.orchestration.retries import require_nothing_skipped
+from gov_assets.orchestration.run_options import CliArgs, event_times, with_cli_args
 from gov_assets.orchestration.specs import Specs
 from gov_assets.report.wording import printable
 from gov_assets.workspace.workspace import Workspace
@@ -57,12 +59,13 @@ class Steps:
     has_config: bool = True
 
     def measure(self, context: OpExecutionContext) -> Iterator[Any]:
+        private.allow_checks_without_outputs(context)
         selected = self.specs.selected_in(context.assets_def)
         if not selected.assets and len(selected.checks) == len(selected.source_checks):
             # No build follows that could give these checks their results.
             yield from self.build(context)
             return
-        project, request = self.specs.project, self._request(selected)
+        project, request = self.specs.project, self._request(selected, Request())
         measured: dict[str, Measurement] = {}
         if sources := freshness.with_thresholds(project, project.with_ancestors(request.models) | request.checked):
             try:
@@ -78,9 +81,9 @@ class Steps:
 
     def build(self, context: OpExecutionContext) -> Iterator[Any]:
         selected = self.specs.selected_in(context.assets_def)
-        recording = Recording(context, self.specs.project.name)
+        recording = Recording(context, self.specs.project.name, selected)
         results = Results(context, selected, self._skipped_for_state())
-        with private.event_log_kept_open(context):
+        with event_log_kept_open(context):
             try:
                 with contextlib.closing(self._run(context, selected, recording)) as run:
                     for ran in run:
@@ -97,15 +100,15 @@ class Steps:
             failure = failure_of(recording.ended.report, selected.project.label)
             # "Materialize" in the UI selects no source's check. The sources were measured all the same.
             unselected = selected.unselected_source_checks if selected.checks else {}
-            yield from results.of_end(recording.ended, failure, unselected)
+            yield from results.of_end(recording.ended, failure, unselected, fails=bool(failure))
 
     def fail(self, context: OpExecutionContext) -> Iterator[Any]:
         metadata = dict(_siblings_output(context, FAULTS))
         if metadata:
             raise Failure(metadata.pop(FAULTS).value, metadata=metadata, allow_retries=False)
         # Re-executed "from failure", this is the only step, since the build's has succeeded.
-        context.log.warning("Building the models again. Assets that were skipped below them need a run of their own.")
         yield from self.build(context)
+        require_nothing_skipped(context)
 
     def _skipped_for_state(self) -> list[Skipped]:
         """Dagster+ puts production's manifest only into branch deployments."""
@@ -118,16 +121,16 @@ class Steps:
         workspace = self._workspace(context)
         if not any(flag.startswith("--event-time-") for flag in workspace.build_flags):
             workspace = workspace.reloaded(build_flags=(*workspace.build_flags, *event_times(context, selected)))
-        remembers = workspace.config.tests.remember_failures
+        config = self._config(context)
 
         def request_for(target: str) -> Request:
-            failed_tests = recording.failed_tests(target)
+            request = recording.start(target, workspace.config.tests.remember_failures)
             return msgspec.structs.replace(
-                self._request(selected),
+                self._request(selected, request),
                 freshness=_verdict(context),
-                allow_stale=allowed(context, "stale") | self._config(context)["allow_stale"],
-                allow_failed=allowed(context, "failed") | self._config(context)["allow_failed"],
-                failed_tests=failed_tests if remembers else frozenset(),
+                allow_stale=request.allow_stale | config["allow_stale"],
+                allow_failed=request.allow_failed | config["allow_failed"],
+                wants_columns="column_metadata" in workspace.table_facts,
             )
 
         with workspace.exclusive(), contextlib.closing(governed_build(workspace, request_for, _show)) as build:
@@ -155,9 +158,10 @@ class Steps:
     def _config(self, context: OpExecutionContext) -> Mapping[str, Any]:
         return context.op_config if self.has_config else {"allow_stale": {}, "allow_failed": {}, "full_refresh": False}
 
-    def _request(self, selected: Specs) -> Request:
+    def _request(self, selected: Specs, request: Request) -> Request:
         tests = frozenset(selected.check_by_test)
-        return Request(
+        return msgspec.structs.replace(
+            request,
             models=frozenset(selected.node_by_asset.values()),
             tests=tests,
             unwanted_tests=self.specs.excluded_tests | (self.specs.check_by_test.keys() - tests),

@@ -35,7 +35,7 @@ def bad_rows_are_live(project: Project, test_id: str) -> str | None:
     if any(node.kind == "snapshot" for node in tables):
         remedy = "A snapshot keeps its history, so correct the data and delete those rows from it."
     elif any(node.materialized == "incremental" for node in tables):
-        remedy = "Correct the data, then delete those rows or build with --full-refresh."
+        remedy = "Correct the data, then delete those rows or do a full refresh."
     else:
         remedy = "Correct the data, and build again."
     return f"The bad rows are live in {few(node.label for node in tables)}. {remedy}"

@@ -9,7 +9,7 @@ from gov_assets.alerts.memory import STATE_VERSION, State
 from gov_assets.alerts.packing import unpack
 from gov_assets.orchestration import private
 from gov_assets.orchestration.alert_store import InstanceStore
-from gov_assets.orchestration.memory import FailedTests
+from gov_assets.orchestration.memory import Failures
 from gov_assets.orchestration.run_log import read_reports
 from tests.support.projects import QUIET
 
@@ -31,7 +31,7 @@ def test_the_run_report_the_alert_state_and_the_failed_tests_open_whole():
     (report,) = read_reports(instance, run.run_id)
     assert [(item.code, item.related) for item in report.findings] == [("unauthorized-reference", "model.shop.orders")]
     assert report.held == {"model.shop.revenue": "model.shop.revenue"}
-    assert FailedTests(instance, "shop", "prod").recall() == {report.tests[0].id}
+    assert Failures(instance, "shop", "prod").recall() == {report.tests[0].id: []}
     state = unpack(InstanceStore(instance, "shop").read(), State, STATE_VERSION)
     assert sorted(fault.alert.code for fault in state.faults.values()) == ["test-result", "unauthorized-reference"]
     assert all(fault.told for fault in state.faults.values())

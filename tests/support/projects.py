@@ -70,7 +70,10 @@ class Run:
         self.result = result
         self.success = result.success
         self.reports = read_reports(instance, result.run_id)
-        evaluations = result.get_asset_check_evaluations()
+        every = result.get_asset_check_evaluations()
+        # It fails with every hold, so it is kept apart from the checks that find the faults.
+        self.publishing = {entry.asset_key.path[-1]: entry for entry in every if entry.check_name == "publishing"}
+        evaluations = [entry for entry in every if entry.check_name != "publishing"]
         self.checks = {(entry.asset_key.path[-1], entry.check_name): entry for entry in evaluations}
         self.red = {key for key, entry in self.checks.items() if not entry.passed and entry.severity.value == "ERROR"}
         self.yellow = {key for key, entry in self.checks.items() if not entry.passed} - self.red

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gov_assets import GovernedProject, governed_dbt_assets
 from gov_assets.orchestration import sensor
-from gov_assets.orchestration.memory import FailedTests
+from gov_assets.orchestration.memory import Failures
 from tests.support.projects import BIN, key, load
 from tests.support.receivers import Webhook
 from tests.teams import team
@@ -20,7 +20,7 @@ from tests.teams import team
 pytestmark = pytest.mark.slow
 
 DAY = "2026-01-03"
-GATES = {"authorization", "source_freshness"}
+GATES = {"authorization", "source_freshness", "publishing"}
 
 
 def shape(defs):
@@ -112,7 +112,7 @@ def test_a_hold_fails_the_run_whatever_the_body_swallows_and_is_alerted_without_
         def building(context, dbt):
             return dbt.cli(["build"], context=context).stream()
 
-        memory = FailedTests(instance, "tiny", "dev")
+        memory = Failures(instance, "tiny", "dev")
         assert not memory.recall()
         memory.update([replace(passed.reports[-1].tests[0], status="fail")])
         unchecked = dg.AssetSelection.assets("orders").without_checks()

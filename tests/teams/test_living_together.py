@@ -152,25 +152,3 @@ def test_nodes_that_share_an_asset_key_load_as_in_dagster_dbt(tmp_path):
         folder.run()
     built = folder.gov("build")
     assert (built.returncode, folder.tables()) == (1, {"codes", "coded"}), built.stderr
-
-
-def retried_job(root):
-    job = dg.define_asset_job("retried", executor_def=dg.in_process_executor)
-    return dg.Definitions([GovernedProject(root).assets(), reading("healthy")], jobs=[job]).resolve_job_def("retried")
-
-
-def test_from_failure_builds_what_was_held_although_the_build_op_had_succeeded(tmp_path):
-    files = {"models/healthy.sql": "select 1 as id", "models/orders.sql": "from {{ source('raw', 'orders') }}"}
-    folder = tiny(tmp_path / "dbt", files | {"models/sources.yml": fresh_sources("orders")})
-    load(folder, "orders", hours_ago=100)
-    job = dg.build_reconstructable_job(__name__, "retried_job", (str(folder.root),))
-    with dg.instance_for_test() as instance:
-        first = dg.execute_job(job, instance)
-        assert [event.step_key for event in first.get_step_failure_events()] == ["tiny_dbt.fail_run"]
-        load(folder, "orders")
-        again = dg.execute_job(
-            job, instance, reexecution_options=dg.ReexecutionOptions.from_failure(first.run_id, instance)
-        )
-        assert again.success
-        assert instance.get_latest_materialization_event(key("orders")).run_id == again.run_id
-    assert folder.tables() == {"healthy", "orders"}

@@ -8,7 +8,7 @@ from dbt.artifacts.schemas.results import TestStatus
 from gov_assets.dbt.results import NodeResult
 from gov_assets.engine.core.audit import Audit
 from gov_assets.engine.core.session import Send, Session
-from gov_assets.gate.events import NodeRan
+from gov_assets.gate.events import BuiltColumn, NodeRan
 from gov_assets.gate.gate import Gate
 from gov_assets.report.run import bad_rows_are_live
 
@@ -76,14 +76,19 @@ def table_facts(session: Session, ran: NodeRan, wanted: Sequence[str]) -> dict[s
     adapter, node = session.adapter, session.manifest.nodes.get(ran.result.unique_id)
     if node is None or not node.is_refable or node.is_ephemeral:
         return {}
+    # The gate has read the columns already, if it knows this kind of warehouse.
+    lacks_columns = "column_metadata" in wanted and ran.columns is None
+    # Counting a view would run its query.
+    lacks_count = "row_count" in wanted and node.get_materialization() != "view"
+    if not (lacks_columns or lacks_count):
+        return {}
     facts: dict[str, Any] = {}
 
     def look_up(relation: Any) -> None:
         with session.guarded_by(_Unjudged()):
-            if "column_metadata" in wanted:
-                facts["columns"] = [(c.name, c.data_type) for c in adapter.get_columns_in_relation(relation)]
-            # Counting a view would run its query.
-            if "row_count" in wanted and node.get_materialization() != "view":
+            if lacks_columns:
+                facts["columns"] = [BuiltColumn(c.name, c.data_type) for c in adapter.get_columns_in_relation(relation)]
+            if lacks_count:
                 facts["row_count"] = int(adapter.execute(f"select count(*) from {relation}", fetch=True)[1][0][0])
 
     try:
