@@ -15,7 +15,7 @@ _OTHER_COMMANDS = {
     *("run-operation", "show", "source", "test"),
 }
 # The value of one of these options may be spelt like a command.
-_NAMING = re.compile(r"-t|--(target|profile|state|[\w-]+-(dir|path))")
+_NAMING = re.compile(r"-t|--(target|profile|state|log-[\w-]+|[\w-]+-(dir|path))")
 # These only print, search or store their arguments.
 _QUOTING = {"echo", "printf", "git", "grep", "logger", "mkdir", "ls", "cp", "mv", "rm"}
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "ssh", "cmd", "eval"}

@@ -173,7 +173,9 @@ def renamed(definition: Any, name: str, jobs: Mapping[int, Any]) -> Any:
     if isinstance(definition, Job):
         return replace_fields(definition, name=name)
     if isinstance(definition, JobDefinition):
-        return definition._copy(name=name, graph_def=definition.graph.copy(name=name))
+        (only,) = definition.graph.iterate_op_defs()
+        op = only.with_replaced_properties(only.name + name.removeprefix(definition.name))
+        return GraphDefinition(name=name, node_defs=[op]).to_job(description=definition.description)
     if isinstance(definition, ScheduleDefinition):
         job = definition.target.resolvable_to_job
         definition = definition.with_updated_job(jobs.get(id(job), job))

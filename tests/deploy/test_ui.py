@@ -5,9 +5,11 @@ import re
 import subprocess
 import urllib.request
 
+import dagster as dg
 import pytest
 from playwright.sync_api import expect
 
+from gov_assets.cli.example import FAULTS
 from tests.support.browser import browser_page
 from tests.support.projects import BIN, REPOSITORY, example, wait_for
 from tests.support.receivers import free_port
@@ -25,7 +27,7 @@ def answers(url):
 
 @pytest.fixture
 def served(tmp_path):
-    shop = example(tmp_path / "shop", "reference")
+    shop = example(tmp_path / "shop", "reference", "test", "stale")
     settings = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
     # Without a daemon nothing takes a run off the queue.
     settings["run_coordinator"] = {"module": "dagster.core.run_coordinator", "class": "DefaultRunCoordinator"}
@@ -48,9 +50,21 @@ def photograph(page, name):
         page.screenshot(path=f"{folder}/{name}.png")
 
 
-def test_a_run_launched_from_the_ui_shows_the_failed_check_and_its_finding(served):
+def cure(shop, name):
+    shop.edit(FAULTS[name].path, FAULTS[name].new, FAULTS[name].old)
+
+
+def test_somebody_on_call_finds_each_cause_and_finishes_the_run(served):
     shop, url = served
-    with browser_page(viewport={"width": 1360, "height": 760}) as page:
+    expect.set_options(timeout=90_000)
+    with browser_page(viewport={"width": 1360, "height": 860}) as page:
+
+        def shows(path, *texts):
+            page.goto(f"{url}/assets/{path}")
+            for text in texts:
+                expect(page.get_by_text(text).first).to_be_visible()
+            photograph(page, re.sub(r"\W+", "-", f"{path} {texts[0]}")[:80])
+
         page.set_default_timeout(120_000)
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
         page.goto(f"{url}/locations/gov_assets/jobs/governed_build_job")
@@ -59,17 +73,35 @@ def test_a_run_launched_from_the_ui_shows_the_failed_check_and_its_finding(serve
         page.goto(f"{url}/runs")
         page.locator("a[href^='/runs/']").filter(has_text=re.compile("^[0-9a-f]{8}$")).first.click()
         expect(page.get_by_text("Failure", exact=True).first).to_be_visible(timeout=400_000)
+        first_run = page.url
+        assert "revenue" in shop.tables()
+        assert shop.tables().isdisjoint({"dim_customers", "campaign_reach", "campaign_plan", "daily_activity"})
 
-        page.goto(f"{url}/assets/marts/campaign_reach?view=checks&checkDetail=authorization")
-        table = page.get_by_role("table").filter(has_text="models/marts/marketing/campaign_reach.sql:3").last
-        expect(table).to_contain_text("campaign_reach may not read revenue", timeout=60_000)
-        expect(table).to_contain_text("gov allow campaign_reach revenue --write")
-        photograph(page, "failed-check")
+        authorization = "marts/campaign_reach?view=checks&checkDetail=authorization"
+        shows(authorization, "models/marts/marketing/campaign_reach.sql:3", "gov allow campaign_reach revenue --write")
+        shows("marts/dim_customers", "dim_customers was not published", "held_since")
+        shows("marts/dim_customers?view=checks&checkDetail=publishing", "Readers still see", "Remedy")
+        shows("raw/events", "raw.events is 5 days old")
+        shows("marts/campaign_plan", "held by campaign_reach", "held_since")
+        page.get_by_role("row").filter(has_text="held_by").get_by_role("link").click()
+        page.wait_for_url("**/assets/marts/campaign_reach*")
 
-        page.goto(f"{url}/assets/marts/campaign_plan")
-        expect(page.get_by_text("held by campaign_reach")).to_be_visible(timeout=60_000)
-        page.goto(f"{url}/assets/raw/users?view=checks")
-        expect(page.get_by_text("Succeeded").first).to_be_visible(timeout=60_000)
+        cure(shop, "reference")
+        with dg.DagsterInstance.from_config(str(shop.root.parent / "home")) as instance:
+            shop.run(dg.AssetSelection.assets(["marts", "campaign_reach"]), instance)
+        shows("marts/campaign_reach?view=checks&checkDetail=publishing", "failed or never finished in an earlier run")
 
-    assert "revenue" in shop.tables()
-    assert shop.tables().isdisjoint({"campaign_reach", "campaign_plan"})
+        cure(shop, "test")
+        cure(shop, "stale")
+        page.goto(first_run)
+        page.get_by_role("button", name="expand_more").or_(page.get_by_role("button", name="arrow_drop_down")).last.click()
+        page.get_by_role("menuitem", name="From asset failure").click()
+        page.wait_for_url(lambda address: address.split("?")[0] != first_run.split("?")[0])
+        expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=400_000)
+
+        shows("marts/campaign_plan", "3 / 3 Passed", "No longer held.")
+        expect(page.get_by_text("held_since")).to_have_count(0)
+        shows("raw/events", "raw.events is fresh.", "age_hours")
+        shows("staging/stg_events", "TIMESTAMP")
+
+    assert shop.tables() >= {"dim_customers", "campaign_reach", "campaign_plan", "daily_activity"}

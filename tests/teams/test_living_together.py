@@ -136,19 +136,12 @@ def test_nodes_that_share_an_asset_key_load_as_in_dagster_dbt(tmp_path):
     sources = fresh_sources("a", "b")
     for table in sources["sources"][0]["tables"]:
         table["config"] = {"meta": {"dagster": {"asset_key": ["lake"]}}}
-    sources["sources"].append({"name": "files", "schema": "main", "tables": [{"name": "codes"}]})
     folder = tiny(
         tmp_path,
         {
             "models/sources.yml": sources,
-            "seeds/codes.csv": "id\n1\n",
             "models/ab.sql": "select id from {{ source('raw', 'a') }} join {{ source('raw', 'b') }} using (id)",
-            "models/coded.sql": "select id from {{ source('files', 'codes') }}",
         },
     )
-    load(folder, "a")
-    load(folder, "b", hours_ago=100)
     with pytest.raises(GovError, match=r"raw\.a"):
         folder.run()
-    built = folder.gov("build")
-    assert (built.returncode, folder.tables()) == (1, {"codes", "coded"}), built.stderr

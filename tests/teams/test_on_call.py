@@ -137,14 +137,17 @@ def test_a_partition_is_held_by_its_own_failures_and_not_by_a_source_that_has_co
     )
     theirs, instance = dg.Definitions([own], resources={"dbt": DbtCliResource(project)}), dg.DagsterInstance.ephemeral()
 
-    def run(day, *names, defs=dg.Definitions([ours]), **options):
+    def run(day, *names, defs=None, **options):
         selection = dg.AssetSelection.assets(*names)
+        defs = defs or dg.Definitions([ours])
         return folder.run(selection, instance, defs=defs, partition_key=f"2018-01-0{day}", **options)
 
-    assert run(1, "daily", "child").held == {"child": "fine_daily_"}
+    failed = run(1, "daily", "child")
+    assert failed.held == {"child": "fine_daily_"}
     second = run(2, "daily", "child", defs=theirs)
     assert (second.success, second.yellow) == (True, {("events", "source_freshness")}), second.failure
-    assert not any("fine_daily_" in each for each in collect(second.reports)[1])
+    (alert,) = (alert for alert in collect(failed.reports)[0] if alert.code == "test-result")
+    assert alert.cleared_by not in collect(second.reports)[1]
     assert observed(instance, "child")[1]["held_partitions"] == "2018-01-01"
 
     first = run(1, "child")
@@ -170,7 +173,7 @@ def test_gov_build_takes_sources_that_share_a_key_and_its_remedies_work(tmp_path
         "seeds/codes.yml": {"seeds": [{"name": "codes", "columns": [{"name": "id", "data_tests": ["unique"]}]}]},
         "models/ab.sql": "select id from {{ source('raw', 'a') }} union all select id from {{ source('raw', 'b') }}",
         "models/coded.sql": "select id from {{ source('files', 'codes') }}",
-        "models/timed.sql": "select id from {{ source('raw', 'untimed') }} join {{ source('raw', 'empty') }} using (id)",
+        "models/timed.sql": "select 1 as n from {{ source('raw', 'untimed') }}, {{ source('raw', 'empty') }}",
     }
     folder = tiny(tmp_path, files, seeds={"+schema": "files"})
     for table in ("a", "b", "untimed", "empty"):
