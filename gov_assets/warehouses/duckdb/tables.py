@@ -148,9 +148,9 @@ def _read(connection: Connection, node: Node) -> TableState:
 
 
 def _has_row_ids(connection: Connection, name: str) -> bool:
-    with suppress(duckdb.BinderException):
-        return bool(_columns(connection, f"select rowid from {name}"))
-    return False
+    """A view has none, so the name means the outer column. An error would end the transaction of the view's build."""
+    (column,) = _columns(connection, f"select (select rowid from {name}) from (select true as rowid)")
+    return column.type != "BOOLEAN"
 
 
 def _columns(connection: Connection, query: str) -> tuple[LiveColumn, ...]:
