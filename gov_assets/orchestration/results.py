@@ -158,10 +158,10 @@ class Results:
         stale = {item.node: item for item in report.findings if item.check == SOURCE_FRESHNESS}
         measured = [(key, each) for key, each in verdicts.items() if each.measurement and key in keys]
         for source_id, verdict in sorted(measured, key=lambda pair: pair[0] in stale):
-            metadata = age_of(verdict)
+            says = stale[source_id].message if source_id in stale else f"{self._label(source_id)} is fresh."
+            metadata = {"freshness": says, **age_of(verdict)}
             if verdict.measurement and (time := verdict.measurement.loaded_time):
                 metadata["dagster/last_updated_timestamp"] = MetadataValue.timestamp(time)
-            says = stale[source_id].message if source_id in stale else f"{self._label(source_id)} is fresh."
             yield AssetObservation(keys[source_id], says, metadata)
 
     def _gate_results(

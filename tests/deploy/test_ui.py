@@ -94,13 +94,16 @@ def test_somebody_on_call_finds_each_cause_and_finishes_the_run(served):
         cure(shop, "test")
         cure(shop, "stale")
         page.goto(first_run)
-        page.get_by_role("button", name="expand_more").or_(page.get_by_role("button", name="arrow_drop_down")).last.click()
+        page.get_by_role("button", name="arrow_drop_down").click()
         page.get_by_role("menuitem", name="From asset failure").click()
         page.wait_for_url(lambda address: address.split("?")[0] != first_run.split("?")[0])
         expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=400_000)
 
-        shows("marts/campaign_plan", "3 / 3 Passed", "No longer held.")
+        shows("marts/campaign_plan", "Execution Duration")
         expect(page.get_by_text("held_since")).to_have_count(0)
+        shows("marts/campaign_plan?view=checks", "publishing")
+        expect(page.get_by_text("Succeeded", exact=True).nth(3)).to_be_visible()
+        expect(page.get_by_text(re.compile("Not evaluated|Failed", re.IGNORECASE))).to_have_count(0)
         shows("raw/events", "raw.events is fresh.", "age_hours")
         shows("staging/stg_events", "TIMESTAMP")
 
