@@ -21,13 +21,6 @@ class NodeVerdict(Struct, frozen=True, kw_only=True):
     declassified: tuple[tuple[str, str], ...] = ()
 
 
-class BuiltColumn(Struct, frozen=True, array_like=True):
-    name: str
-    type: str
-    # Its policy tags by their names in governance.yml, and its marks.
-    tags: dict[str, str] = {}
-
-
 class NodeRan(Struct, frozen=True, kw_only=True, tag=True):
     """A node's new rows are live, or a test has run."""
 
@@ -38,9 +31,11 @@ class NodeRan(Struct, frozen=True, kw_only=True, tag=True):
     column_lineage: dict[str, list[tuple[str, str]]] = {}
     # Set if nothing later in the run can add to the verdict.
     verdict: NodeVerdict | None = None
-    # If the caller asked for them: the number of rows, and the columns of the table.
+    # If the caller asked for them: the number of rows, and the name and type of each column.
     row_count: int | None = None
-    columns: list[BuiltColumn] | None = None
+    columns: list[tuple[str, str]] | None = None
+    # By a column's name in lower case: its policy tags, by their names in governance.yml, and its marks.
+    column_tags: dict[str, dict[str, str]] = {}
 
 
 class FindingsFound(Struct, frozen=True, tag=True):

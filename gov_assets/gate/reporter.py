@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gov_assets.dbt.locate import Locator
 from gov_assets.dbt.results import BUILT, NodeResult, contract_refusals
-from gov_assets.gate.events import BuildEnded, BuildEvent, BuiltColumn, FindingsFound, NodeRan, NodeVerdict, TestsDue
+from gov_assets.gate.events import BuildEnded, BuildEvent, FindingsFound, NodeRan, NodeVerdict, TestsDue
 from gov_assets.gate.gather import Gatherer
 from gov_assets.gate.inspector import Inspector
 from gov_assets.gate.judge import in_order
@@ -79,13 +79,16 @@ class Reporter:
         # A test whose SQL is judged may still add a finding to the model's checks.
         is_settled = not any(map(self._gatherer.has_code, tests))
         self._with_verdict.update([node.id] if is_settled else [])
+        read = self._inspector.new_tables.pop(node.id, None) or self._facts.tables.get(node.id)
+        table = read if isinstance(read, LiveTable) else None
         self._events.append(
             NodeRan(
                 result=replace(result, status=result.status if result.status in BUILT else "success", message=None),
                 invocation_id=self.invocation_id,
                 column_lineage=self._column_lineage(node.id),
                 verdict=self._verdict(node.id) if is_settled else None,
-                columns=self._columns(node),
+                columns=[(column.name, column.type) for column in table.columns] if table else None,
+                column_tags=self._column_tags(node, table),
             )
         )
 
@@ -196,19 +199,19 @@ class Reporter:
             ),
         )
 
-    def _columns(self, node: Node) -> list[BuiltColumn] | None:
-        table, config = self._inspector.new_tables.pop(node.id, None), self._facts.config.policy_tags
-        if not isinstance(table, LiveTable):
-            return None
-        tags: dict[str, dict[str, str]] = {}
-        for path, tag in (*declared_tags(node).items(), *(table.tags or {}).items()):
+    def _column_tags(self, node: Node, table: LiveTable | None) -> dict[str, dict[str, str]]:
+        config, tags = self._facts.config.policy_tags, dict[str, dict[str, str]]()
+
+        def add(path: str, key: str, value: str) -> None:
             column, dot, field = path.casefold().partition(".")
-            tags.setdefault(column, {})[f"policy_tag{dot}{field}"] = tag_label(tag, config)
+            tags.setdefault(column, {})[f"{key}{dot}{field}"] = value
+
+        for path, tag in {**declared_tags(node), **((table and table.tags) or {})}.items():
+            add(path, "policy_tag", tag_label(tag, config))
         for path, marks in declared_marks(node, config.from_meta).items():
-            column, dot, field = path.casefold().partition(".")
             for mark in marks:
-                tags.setdefault(column, {})[f"{mark_key(mark)}{dot}{field}"] = str(mark_value(mark))
-        return [BuiltColumn(column.name, column.type, tags.get(column.name.casefold(), {})) for column in table.columns]
+                add(path, mark_key(mark), str(mark_value(mark)))
+        return tags
 
     def _column_lineage(self, node_id: str) -> dict[str, list[tuple[str, str]]]:
         """Through ephemeral models, to the nodes that are assets."""

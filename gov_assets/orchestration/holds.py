@@ -1,6 +1,7 @@
 """The notice on the page of a held asset, and its check `publishing`. Both last until the hold has ended."""
 
-from collections.abc import Iterable, Iterator, Sequence, Set
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,8 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gov_assets.checks import publishing
+from gov_assets.checks.freshness import how_to_pass
 from gov_assets.model.finding import PUBLISHING, SOURCE_FRESHNESS, Finding
 from gov_assets.model.run import RunReport, unpublished
+from gov_assets.model.wording import count, few
 from gov_assets.orchestration.checks import check_result
 from gov_assets.orchestration.memory import StoredSet
 from gov_assets.orchestration.partitions import RunPartitions, Span, names_of
@@ -21,7 +24,8 @@ from gov_assets.report.wording import one_line
 
 # A database index takes no more than some 2,700 bytes.
 _LONGEST_TEXT = 400
-_OLD_TABLE = "Readers still see the previous table, if there is one."
+_OLD_TABLE = "Readers still see its previous table, if it has one."
+_FOUND_BY_BUILDING = {*publishing.CODES, "unpublished-partition"}
 
 
 class Hold(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -30,6 +34,7 @@ class Hold(Struct, frozen=True, kw_only=True, omit_defaults=True):
     target: str
     since: datetime
     why: str
+    readers_see: str = _OLD_TABLE
     remedy: str
     # The node or test at fault, the asset on whose page that shows, and its finding's check and code.
     cause: str
@@ -84,9 +89,10 @@ class Holds:
         check, holds = AssetCheckKey(key, PUBLISHING), self.of(key)
         if is_built or not holds:
             return check_result(check, True, False, {}, markdown.escape(_heading(holds)) if holds else None)
-        rows = [("Why", holds[-1].why), ("Since", f"{_since(holds):%Y-%m-%d %H:%M} UTC"), ("Remedy", holds[-1].remedy)]
+        hold, since = holds[-1], f"{_since(holds):%Y-%m-%d %H:%M} UTC"
+        rows = [("Why", hold.why), ("Since", since), ("Data", hold.readers_see), ("Remedy", hold.remedy)]
         table = markdown.table(("Held", markdown.escape(_partitions(holds))), rows)
-        return check_result(check, False, only_warns, _metadata(holds), table)
+        return check_result(check, False, only_warns, {"held_by": _link(hold)}, table)
 
     def _outside_this_run(self, node_id: str) -> list[Hold]:
         holds = self.of(self._specs.keys[node_id]) if self._partitions.of_node(node_id) else ()
@@ -104,20 +110,26 @@ class Holds:
         cause, keys, label = report.held.get(node_id, node_id), self._specs.keys, self._specs.project.label
         item = next((item for item in report.findings if item.node == cause and item.severity == "error"), None)
         test = next((test for test in report.tests if test.id == cause), None)
+        readers_see, reason = _OLD_TABLE, reason or "failed in dbt"
         if item:
-            detail, remedy = item.message, item.help
+            why, remedy = f"{reason}. {item.message}", item.help
         elif test:
-            detail, remedy = test.what_is_live or "", f"make the test {test.name} pass, and build again."
+            rows = f" on {count(test.failures, 'row')}" if test.failures else ""
+            why = f"The test {test.name} on {few(map(label, test.nodes[:1]))} failed{rows}."
+            can_pass = f", or {how_to_pass('failed', test.name)}" if test.id.startswith("test.") else "."
+            remedy = f"correct the data or the model and build again{can_pass}"
+            if node_id in test.nodes and test.what_is_live:
+                readers_see = test.what_is_live
         else:
-            detail, remedy = "", f"see dbt's error for {label(cause)} in the run's log, correct it, and build again."
-        why = one_line(f"{reason or 'failed in dbt'}. {detail}")
+            why, remedy = f"{reason}.", f"correct what dbt says of {label(cause)} in the run's log, and build again."
         shown_on = next(filter(keys.__contains__, (cause, *(test.nodes if test else ()))), None)
         return Hold(
             asset=tuple(keys[node_id].path),
             target=report.target,
             since=since,
-            why=f"{why[:_LONGEST_TEXT]}{'' if 'Readers still see' in why else f' {_OLD_TABLE}'}",
-            remedy=one_line(remedy)[:_LONGEST_TEXT],
+            why=_short(why),
+            readers_see=_short(readers_see),
+            remedy=_short(remedy),
             cause=item.related if item and item.related and item.code == "failed-test" else cause,
             cause_asset=tuple(keys[shown_on].path) if shown_on else (),
             check=item.check if item else "",
@@ -151,11 +163,16 @@ class _Causes:
         return can_tell and hold.cause in report.evaluated.get(hold.check, ())
 
 
-_FOUND_BY_BUILDING: Set[str] = {*publishing.CODES, "unpublished-partition"}
-
-
 def _has_code(findings: Iterable[Finding], hold: Hold) -> bool:
     return any((item.node, item.code) == (hold.cause, hold.code) for item in findings)
+
+
+def _short(text: str) -> str:
+    return textwrap.shorten(one_line(text), _LONGEST_TEXT, placeholder=" …")
+
+
+def _link(hold: Hold) -> Any:
+    return MetadataValue.asset(AssetKey(hold.cause_asset)) if hold.cause_asset else hold.cause
 
 
 def _since(holds: Sequence[Hold]) -> datetime:
@@ -175,7 +192,8 @@ def _metadata(holds: Sequence[Hold]) -> dict[str, Any]:
     hold, partitions = holds[-1], _partitions(holds)
     return {
         "not_built": hold.why,
-        "held_by": MetadataValue.asset(AssetKey(hold.cause_asset)) if hold.cause_asset else hold.cause,
+        "held_by": _link(hold),
         "held_since": MetadataValue.timestamp(_since(holds)),
+        "readers_see": hold.readers_see,
         "remedy": hold.remedy,
     } | ({"held_partitions": partitions} if partitions else {})

@@ -18,7 +18,7 @@ from dagster import (
 )
 
 from gov_assets.checks.failed_tests import tested_by
-from gov_assets.gate.events import BuildEnded, BuiltColumn, NodeRan, NodeVerdict
+from gov_assets.gate.events import BuildEnded, NodeRan, NodeVerdict
 from gov_assets.model.finding import PUBLISHING, SOURCE_FRESHNESS, Skipped
 from gov_assets.model.run import RunReport, TestResult, unpublished
 from gov_assets.model.wording import count, few
@@ -185,21 +185,22 @@ class Results:
         metadata = {
             "dagster/column_lineage": TableColumnLineage(deps) if deps else None,
             "dagster/row_count": ran.row_count,
-            "dagster/column_schema": self._schema(key, ran.columns) if ran.columns else None,
+            "dagster/column_schema": self._schema(key, ran) if ran.columns else None,
         }
         return {name: value for name, value in metadata.items() if value is not None}
 
-    def _schema(self, key: AssetKey, columns: Sequence[BuiltColumn]) -> TableSchema:
+    def _schema(self, key: AssetKey, ran: NodeRan) -> TableSchema:
         """The table's columns, with the descriptions and tags that dagster-dbt has taken from YAML."""
         schema = self._context.assets_def.specs_by_key[key].metadata.get("dagster/column_schema")
         listed = getattr(getattr(schema, "value", schema), "columns", ())
         declared = {column.name.strip('"`').casefold(): column for column in listed}
 
-        def shown(column: BuiltColumn) -> TableColumn:
-            known = declared.get(column.name.casefold()) or TableColumn(column.name)
-            return TableColumn(column.name, column.type, known.description, tags={**known.tags, **column.tags})
+        def shown(name: str, kind: str) -> TableColumn:
+            known = declared.get(name.casefold()) or TableColumn(name)
+            tags = {**known.tags, **ran.column_tags.get(name.casefold(), {})}
+            return TableColumn(name, kind, known.description, tags=tags)
 
-        return TableSchema(list(map(shown, columns)))
+        return TableSchema([shown(*column) for column in ran.columns or ()])
 
 
 def failure_of(report: RunReport, label: Labeller) -> Failure | None:

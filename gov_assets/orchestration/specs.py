@@ -32,7 +32,7 @@ _CHECKED = "gov_assets/nodes"
 TABLE_NAME = "dagster/table_name"
 _NAME = re.compile(r"\w+", re.ASCII)
 _DESCRIPTIONS = {check.name: check.description for check in CHECKS if check.description} | {
-    PUBLISHING: "Its latest build was not held, or the cause is gone."
+    PUBLISHING: "Fails while the asset is held, and says why."
 }
 
 

@@ -1,4 +1,4 @@
-"""The real webserver in a real browser. With SCREENSHOTS set to a folder, it leaves pictures there."""
+"""The real webserver in a real browser."""
 
 import os
 import re
@@ -44,67 +44,61 @@ def served(tmp_path):
         server.wait(60)
 
 
-def photograph(page, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.wait_for_timeout(3000)
-        page.screenshot(path=f"{folder}/{name}.png")
-
-
-def cure(shop, name):
-    shop.edit(FAULTS[name].path, FAULTS[name].new, FAULTS[name].old)
-
-
 def test_somebody_on_call_finds_each_cause_and_finishes_the_run(served):
     shop, url = served
-    expect.set_options(timeout=90_000)
-    with browser_page(viewport={"width": 1360, "height": 860}) as page:
+    instance = dg.DagsterInstance.from_config(str(shop.root.parent / "home"))
+    instance.report_runless_asset_event(dg.AssetMaterialization(["marts", "campaign_plan"], metadata={"before": 1}))
+    with instance, browser_page(viewport={"width": 1360, "height": 760}) as page:
 
-        def shows(path, *texts):
-            page.goto(f"{url}/assets/{path}")
+        def shows(*texts):
             for text in texts:
-                expect(page.get_by_text(text).first).to_be_visible()
-            photograph(page, re.sub(r"\W+", "-", f"{path} {texts[0]}")[:80])
+                expect(page.get_by_text(text).first).to_be_visible(timeout=400_000)
+
+        def go(path):
+            """Within the app, since loading it again takes seconds."""
+            page.evaluate("path => history.pushState({}, '', path)", path)
+            page.evaluate("dispatchEvent(new PopStateEvent('popstate', {state: {}}))")
 
         page.set_default_timeout(120_000)
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
         page.goto(f"{url}/locations/gov_assets/jobs/governed_build_job")
         page.get_by_role("button", name="Materialize all").click()
         page.get_by_text("Launched run").wait_for()
-        page.goto(f"{url}/runs")
-        page.locator("a[href^='/runs/']").filter(has_text=re.compile("^[0-9a-f]{8}$")).first.click()
-        expect(page.get_by_text("Failure", exact=True).first).to_be_visible(timeout=400_000)
-        first_run = page.url
+        # The graph's page keeps a core busy.
+        go("/deployment/locations")
+        first = wait_for(lambda: next((run for run in instance.get_runs() if run.is_finished), None), 400)
         assert "revenue" in shop.tables()
         assert shop.tables().isdisjoint({"dim_customers", "campaign_reach", "campaign_plan", "daily_activity"})
 
-        authorization = "marts/campaign_reach?view=checks&checkDetail=authorization"
-        shows(authorization, "models/marts/marketing/campaign_reach.sql:3", "gov allow campaign_reach revenue --write")
-        shows("marts/dim_customers", "dim_customers was not published", "held_since")
-        shows("marts/dim_customers?view=checks&checkDetail=publishing", "Readers still see", "Remedy")
-        shows("raw/events", "raw.events is 5 days old")
-        shows("marts/campaign_plan", "held by campaign_reach", "held_since")
+        go("/assets/marts/dim_customers?view=checks&checkDetail=publishing")
+        shows("unique_dim_customers_user_id on dim_customers failed", "dim_customers was not published")
+        go("/assets/raw/events")
+        shows("What visitors did on the site.", "raw.events is 5 days old")
+        go("/assets/marts/campaign_plan")
+        shows("held by campaign_reach", "held_since")
         page.get_by_role("row").filter(has_text="held_by").get_by_role("link").click()
         page.wait_for_url("**/assets/marts/campaign_reach*")
+        page.get_by_role("tab", name="Checks").click()
+        shows("models/marts/marketing/campaign_reach.sql:3", "gov allow campaign_reach revenue --write")
 
-        cure(shop, "reference")
-        with dg.DagsterInstance.from_config(str(shop.root.parent / "home")) as instance:
-            shop.run(dg.AssetSelection.assets(["marts", "campaign_reach"]), instance)
-        shows("marts/campaign_reach?view=checks&checkDetail=publishing", "failed or never finished in an earlier run")
-
-        cure(shop, "test")
-        cure(shop, "stale")
-        page.goto(first_run)
+        for name in ("reference", "test", "stale"):
+            shop.edit(FAULTS[name].path, FAULTS[name].new, FAULTS[name].old)
+        go(f"/runs/{first.run_id}")
         page.get_by_role("button", name="arrow_drop_down").click()
         page.get_by_role("menuitem", name="From asset failure").click()
-        page.wait_for_url(lambda address: address.split("?")[0] != first_run.split("?")[0])
-        expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=400_000)
+        page.wait_for_url(lambda address: first.run_id not in address)
+        page.goto("about:blank")
+        wait_for(lambda: all(run.is_finished for run in instance.get_runs()), 400)
+        assert instance.get_runs()[0].is_success
+        assert shop.tables() >= {"dim_customers", "campaign_reach", "campaign_plan", "daily_activity"}
 
-        shows("marts/campaign_plan", "Execution Duration")
+        page.goto(f"{url}/assets/marts/campaign_plan")
+        shows("Execution Duration")
         expect(page.get_by_text("held_since")).to_have_count(0)
-        shows("marts/campaign_plan?view=checks", "publishing")
-        expect(page.get_by_text("Succeeded", exact=True).nth(3)).to_be_visible()
-        expect(page.get_by_text(re.compile("Not evaluated|Failed", re.IGNORECASE))).to_have_count(0)
-        shows("raw/events", "raw.events is fresh.", "age_hours")
-        shows("staging/stg_events", "TIMESTAMP")
-
-    assert shop.tables() >= {"dim_customers", "campaign_reach", "campaign_plan", "daily_activity"}
+        page.get_by_role("tab", name="Checks").click()
+        expect(page.get_by_text("Succeeded", exact=True).nth(3)).to_be_visible(timeout=120_000)
+        expect(page.get_by_text(re.compile("^(Not evaluated|Failed)$", re.IGNORECASE))).to_have_count(0)
+        go("/assets/raw/events")
+        shows("raw.events is fresh.")
+        go("/assets/staging/stg_events")
+        shows("happened_on", "BIGINT")

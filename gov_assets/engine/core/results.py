@@ -8,7 +8,7 @@ from dbt.artifacts.schemas.results import TestStatus
 from gov_assets.dbt.results import NodeResult
 from gov_assets.engine.core.audit import Audit
 from gov_assets.engine.core.session import Send, Session
-from gov_assets.gate.events import BuiltColumn, NodeRan
+from gov_assets.gate.events import NodeRan
 from gov_assets.gate.gate import Gate
 from gov_assets.report.run import bad_rows_are_live
 
@@ -87,7 +87,7 @@ def table_facts(session: Session, ran: NodeRan, wanted: Sequence[str]) -> dict[s
     def look_up(relation: Any) -> None:
         with session.guarded_by(_Unjudged()):
             if lacks_columns:
-                facts["columns"] = [BuiltColumn(c.name, c.data_type) for c in adapter.get_columns_in_relation(relation)]
+                facts["columns"] = [(c.name, c.data_type) for c in adapter.get_columns_in_relation(relation)]
             if lacks_count:
                 facts["row_count"] = int(adapter.execute(f"select count(*) from {relation}", fetch=True)[1][0][0])
 
