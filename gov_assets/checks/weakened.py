@@ -10,7 +10,7 @@ from gov_assets.checks.facts import Facts
 from gov_assets.model.config import Config
 from gov_assets.model.finding import GOVERNANCE, Finding, finding
 from gov_assets.model.graph import Graph
-from gov_assets.model.project import Freshness, Node, Project
+from gov_assets.model.project import READABLE_KINDS, Freshness, Node, Project
 from gov_assets.model.tags import declared_marks, declared_tags, same_tag, tag_label
 
 _REMEDY = "have the owner approve this, or undo it."
@@ -46,13 +46,27 @@ class _AccessChanges:
         self.authorizer = Authorizer(project, config)
         self.state = state
         self.readers = [node for node in project.nodes.values() if node.kind not in self.authorizer.excluded_kinds]
-        self.readers = [node for node in self.readers if node.kind not in ("source", "seed", "operation")]
+        self.readers = [n for n in self.readers if n.kind not in ("source", "seed", "operation") and not n.is_foreign]
         # A folder's rules change for all of its models at once.
         self.admitted: dict[tuple[int, int], list[Node]] = {}
+        self.is_adopting = not self._rules_are_in_force(state)
+
+    def _rules_are_in_force(self, state: Project) -> bool:
+        """Until a project has adopted the gate, a node without rules is read all the same, and so protects nothing."""
+        own = [node for node in state.of_kind(*READABLE_KINDS) if node.package == state.name]
+        readers = (node for node in state.nodes.values() if node.kind not in self.authorizer.excluded_kinds)
+        read = {parent for reader in readers for parent in reader.parents}
+        has_rules = ["authorize" in node.meta for node in own if node.id in read]
+        return any("authorize" in node.meta for node in own) and 2 * sum(has_rules) >= len(has_rules)
 
     def loosened(self, old: Node, new: Node) -> Iterator[tuple[None, str]]:
         before, after = self.authorizer.policy(old), self.authorizer.policy(new)
         if before is after or before.is_open:
+            return
+        if not before.is_declared and (self.is_adopting or new.is_ruled_upstream):
+            return
+        if new.is_ruled_upstream and not after.is_declared:
+            yield None, "loses its own rules, so that only those of the project that builds its table apply"
             return
         if after.is_open:
             yield None, "is now open to every reader"
@@ -66,7 +80,9 @@ class _AccessChanges:
                 and not before.admits(reader)
                 and not before.admits(self.state.nodes.get(reader.id, reader))
             ]
-        if labels := sorted(reader.label for reader in self.admitted[pair] if reader is not new):
+        # A node's first rules take nothing away by naming the readers that it has in production.
+        known = {new.id, *(() if before.is_declared else self.state.children.get(old.id, ()))}
+        if labels := sorted(reader.label for reader in self.admitted[pair] if reader.id not in known):
             more = f" and {len(labels) - _LISTED} more" if len(labels) > _LISTED else ""
             yield None, f"now admits {', '.join(labels[:_LISTED])}{more}, which it denied"
 

@@ -1,12 +1,13 @@
 """gov adopt"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
 from gov_assets.checks.authorization.access import Authorizer
+from gov_assets.checks.catalog import CHECKS, WORDS
 from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish, put_baseline, tell
 from gov_assets.dbt.layers import Layers
@@ -14,6 +15,8 @@ from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
 from gov_assets.engine.inspection import gather_facts
 from gov_assets.model.baseline import Baseline
+from gov_assets.model.errors import suggestion
+from gov_assets.model.finding import PROJECT_RULES
 from gov_assets.model.wording import count
 from gov_assets.review.adopt.baseline import prune_rules, standing
 from gov_assets.review.adopt.by_folder import adopt_by_folder
@@ -60,6 +63,12 @@ def _pairs(_context: click.Context, _option: click.Parameter, given: tuple[str, 
 @click.option("--prune-rules", "drop_unused", is_flag=True, help="Remove the rules that admit no node.")
 @click.option("--grow", is_flag=True, help="Add today's errors to a baseline that exists.")
 @click.option(
+    "--only",
+    multiple=True,
+    metavar="CODES",
+    help="With --grow: only these finding codes, or those of these checks.",
+)
+@click.option(
     "--renamed", multiple=True, metavar="OLD=NEW", callback=_pairs, help="Move a node's rules and baseline entries."
 )
 def adopt(
@@ -75,6 +84,7 @@ def adopt(
     prune: bool,
     drop_unused: bool,
     grow: bool,
+    only: tuple[str, ...],
     renamed: list[tuple[str, str]],
 ) -> None:
     """Write rules that admit today's readers, and a baseline of the errors that remain."""
@@ -85,7 +95,10 @@ def adopt(
             raise click.UsageError(f"{flag} and {other} do not go together. Run them one after the other.")
     if replace and by != "folder":
         raise click.UsageError("--replace needs --by folder.")
+    if only and not grow:
+        raise click.UsageError("--only needs --grow.")
     workspace = workspace.reloaded(variables=variables)
+    accepted = _codes(only, workspace.settings.checks_by_code)
     if renamed:
         finish(_renamed(workspace.reloaded(offline=True), renamed), write=write, check=check)
         return
@@ -112,16 +125,19 @@ def adopt(
         click.echo(plain(line), err=True)
 
     baseline = workspace.baseline
-    now = standing(adopted.project, facts, baseline, is_growing=is_first or grow)
+    now = standing(adopted.project, facts, baseline, is_growing=(is_first or grow) and "unresolved-lineage" in accepted)
     added = now.caused_by(adopted.rare_edges, project) - baseline
     added |= now.new_entries if is_first or grow else Baseline()
+    added = frozenset(entry for entry in added if entry.code in accepted)
     removed = now.fixed if prune else Baseline()
     if is_first or added or removed:
         put_baseline(edits, workspace, (baseline | added) - removed)
     for verb, entries in (("gains", added), ("loses", removed)):
         if entries:
-            codes = sorted(Counter(entry.code for entry in entries).items())
-            click.echo(f"The baseline {verb} {', '.join(f'{number} {code}' for code, number in codes)}.", err=True)
+            counts = sorted(Counter(entry.code for entry in entries).items())
+            click.echo(f"The baseline {verb} {', '.join(f'{number} {code}' for code, number in counts)}.", err=True)
+    if grow and not only and len(codes := {entry.code for entry in added}) > 1:
+        click.echo(f"To accept only some of these, name their codes, as in --only {max(codes)}.", err=True)
     if now.fixed - removed:
         click.echo(f"The baseline lists {count(len(now.fixed), 'fixed error')}, which --prune removes.", err=True)
     remaining = [item for item in now.errors if item.identity not in added]
@@ -129,6 +145,20 @@ def adopt(
     if now.new_entries - added:
         click.echo("These errors are not in the baseline. Fix them, or add them with --grow.", err=True)
     finish(edits, write=write, check=check, failed=bool(remaining))
+
+
+def _codes(only: Sequence[str], checks_by_code: Mapping[str, str]) -> set[str]:
+    """What `--only` names, by code or by the words of `gov check --only`. Without it, every code."""
+    known = {code: {code} for code in checks_by_code}
+    for check in CHECKS:
+        if check.word in WORDS:
+            own = (code for code, name in checks_by_code.items() if name == check.name == PROJECT_RULES)
+            known.setdefault(check.word, set()).update(check.codes, own)
+    names = [name.strip().lower() for listed in only for name in listed.split(",")]
+    for name in (name for name in names if name not in known):
+        problem = f"'{name}' is no finding code, and not one of {', '.join(WORDS)}.{suggestion(name, known)}"
+        raise click.BadParameter(problem, param_hint="--only")
+    return {code for name in names or known for code in known[name]}
 
 
 def _renamed(workspace: Workspace, pairs: Sequence[tuple[str, str]]) -> Edits:

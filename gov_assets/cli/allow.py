@@ -26,7 +26,7 @@ def allow(workspace: Workspace, reader: str, node: str, variables: dict[str, Any
     """Add the narrowest rule that lets READER read NODE. Either may be a folder."""
     # The manifest says all that is needed.
     workspace = workspace.reloaded(variables=variables, offline=True)
-    project = workspace.parse()
+    project = workspace.with_upstream(workspace.parse())
     lists = RuleLists(ProjectYaml(project, Edits(workspace.root)))
     allowing = Allowing(lists, workspace.config, subject_named(project, reader))
     allowing.allow(subject_named(project, node))

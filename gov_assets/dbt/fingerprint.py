@@ -6,12 +6,16 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from gov_assets.dbt.invoke import Dbt
 from gov_assets.dbt.profile import PROFILES_FILE
 from gov_assets.dbt.project_file import PROJECT_FILE, read_project_file
+from gov_assets.settings.upstream import loom_config, loom_manifests
+
+if TYPE_CHECKING:
+    from gov_assets.dbt.invoke import Dbt
 
 _TOP_FILES = (
     PROJECT_FILE,
@@ -46,9 +50,13 @@ class Fingerprint(NamedTuple):
     surroundings: str
 
 
-def fingerprint(dbt: Dbt) -> Fingerprint:
+def fingerprint(dbt: "Dbt") -> Fingerprint:
     code, surroundings = hashlib.sha256(), hashlib.sha256()
     variables: set[bytes] = set()
+    # dbt-loom adds the models of these manifests while dbt parses.
+    for path in (loom_config(dbt.root), *(manifest.path for manifest in loom_manifests(dbt.root))):
+        with suppress(OSError), path.open("rb") as file:
+            surroundings.update(hashlib.file_digest(file, "sha256").digest())
     for path in (dbt.profiles_dir / PROFILES_FILE, *project_files(dbt.root)):
         try:
             size = path.stat().st_size

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -18,15 +19,17 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+from gov_assets.dbt.fingerprint import project_files
 from gov_assets.dbt.manifest import MANIFEST
 from gov_assets.dbt.profile import Target, dbt_variable, load_target, stand_ins
 from gov_assets.model.errors import GovError
 from gov_assets.model.secrets import scrubbed
-from gov_assets.settings.files import replace_file
+from gov_assets.settings.files import replace_file, require_bounded_aliases
 
 OFFLINE_VARIABLE = "GOV_OFFLINE"
 _PARTIAL_PARSE = "partial_parse.msgpack"
 _SECONDS_TO_STOP = 10
+_NO_ADAPTER = re.compile(r"(?:Could not find adapter type |No module named 'dbt\.adapters\.)(\w+)")
 _PR_SET_PDEATHSIG = 1
 _GOV_DBT = (sys.executable, "-P", "-m", "gov_assets.cli.gov_dbt")
 # Its log and its artifacts are how dbt is understood.
@@ -113,6 +116,8 @@ class Invocation:
         """Why dbt stopped, in its own words and without its traceback."""
         messages = (event.message.strip() for event in self.errors)
         cause = next(messages, "").removeprefix("Encountered an error:").partition("Traceback (most")[0].strip()
+        if missing := _NO_ADAPTER.search(cause):
+            return GovError(f"dbt needs the package dbt-{missing[1]} for this target. Install it beside dbt.")
         status = self._process.returncode
         ending = f"ended with status {status}: {self._last_line}"
         ending = f"was ended by signal {-status}" if status < 0 else f"failed: {cause}" if cause else ending
@@ -185,6 +190,9 @@ class Dbt:
         self, command: str, *arguments: str, environ: Mapping[str, str] = {}, inbox: SimpleQueue[Any] | None = None
     ) -> Iterator[Invocation]:
         """dbt is stopped when the block is left, however that happens."""
+        for path in project_files(self.root):
+            if path.suffix.lower() in (".yml", ".yaml") and os.access(path, os.R_OK):
+                require_bounded_aliases(path)
         with tempfile.TemporaryDirectory(prefix="gov-dbt-", ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch)
             with contextlib.suppress(OSError):

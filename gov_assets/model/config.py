@@ -108,6 +108,8 @@ class Config(Section, frozen=True):
     publish: Literal["tested", "in_place"] = "tested"
     # Files, relative to governance.yml, or modules.
     rules: tuple[str, ...] = ()
+    # Manifests of other dbt projects, relative to governance.yml.
+    upstream: tuple[str, ...] = ()
     authorization: AuthorizationConfig = AuthorizationConfig()
     contracts: ContractsConfig = ContractsConfig()
     policy_tags: PolicyTagsConfig = PolicyTagsConfig()

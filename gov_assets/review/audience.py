@@ -18,7 +18,7 @@ class Audiences:
     def __init__(self, project: Project, facts: Facts, authorizer: Authorizer) -> None:
         self._graph = Graph(project, facts.lineage.twins if facts.lineage else TableIndex(project).twins())
         self._authorizer = authorizer
-        self.readers = {node.id: node for node in project.of_kind("model", "snapshot", "exposure")}
+        self.readers = {n.id: n for n in project.of_kind("model", "snapshot", "exposure") if not n.is_foreign}
         # These can be admitted without a rule.
         self._unruled = {
             node.id
@@ -42,6 +42,11 @@ class Audiences:
                 and (not is_private or reader.group == node.group)
             )
         return self._known[key]
+
+    def upstream_of(self, node: Node) -> list[Node]:
+        """The other projects' models on this node's table."""
+        others = map(self._graph.project.nodes.__getitem__, self._graph.twins(node.id))
+        return [other for other in others if other.upstream]
 
     def _candidates(self, policy: Policy) -> set[str]:
         if policy.is_open:

@@ -13,7 +13,7 @@ from gov_assets.model.alert_config import RUN_CODES, require_known
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.section import expand_variables
-from gov_assets.settings.files import compose_yaml, construct_yaml, read_text
+from gov_assets.settings.files import INVISIBLE, character_name, compose_yaml, construct_yaml, invisible_hint, read_text
 
 CONFIG_NAME = "governance.yml"
 _EXPANDED_ON_USE = ("alerts", "metadata")
@@ -50,7 +50,7 @@ def load_config(path: Path | None, environ: Mapping[str, str] = os.environ) -> C
     if path is None:
         return Config()
     tree = compose_yaml(read_text(path), path)
-    _refuse_repeated_keys(tree, path)
+    _refuse_lost_entries(tree, path)
     try:
         return _convert(construct_yaml(tree, path) or {}, environ)
     except _InvalidError as error:
@@ -77,8 +77,8 @@ def require_known_codes(path: Path, config: Config, codes: Mapping[str, str]) ->
 
 def error_at(path: Path, place: Place, problem: str) -> GovError:
     where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
-    line = _line(compose_yaml(read_text(path), path), place)
-    return GovError(f"{path}:{line}: {f'{where}: ' if where else ''}{problem}")
+    line = _line(compose_yaml(text := read_text(path), path), place)
+    return GovError(f"{path}:{line}: {f'{where}: ' if where else ''}{problem}{invisible_hint(text, line)}")
 
 
 def _convert(data: Any, environ: Mapping[str, str]) -> Config:
@@ -134,18 +134,23 @@ def _prepare(value: Any, kind: msgspec.inspect.Type, place: Place, environ: Mapp
     return value
 
 
-def _refuse_repeated_keys(tree: Any, path: Path) -> None:
-    """YAML keeps the last one, which would silently drop a list of waivers or routes."""
+def _refuse_lost_entries(tree: Any, path: Path) -> None:
+    """YAML keeps the last of two equal keys, and a name with an invisible character silently matches nothing."""
     if tree is None or tree.id == "scalar":
         return
     seen = set()
     for item in tree.value:
+        name = item[0] if tree.id == "mapping" else item
+        is_bare = name.id == "scalar" and not name.style
+        if is_bare and (odd := INVISIBLE.search(name.value if name is not item else name.value[:1] + name.value[-1:])):
+            problem = f"this line has {character_name(odd[0])}, which YAML does not read as a space. Retype it."
+            raise GovError(f"{path}:{name.start_mark.line + 1}: {problem}")
         if tree.id == "mapping":
             key, item = item
             if key.id == "scalar" and key.value in seen:
                 raise GovError(f"{path}:{key.start_mark.line + 1}: the key '{key.value}' is there twice.")
             seen.add(str(key.value))
-        _refuse_repeated_keys(item, path)
+        _refuse_lost_entries(item, path)
 
 
 def _line(tree: Any, place: Place) -> int:

@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
 import tempfile
+import unicodedata
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +17,14 @@ if TYPE_CHECKING:
 MAX_YAML_BYTES = 64 * 2**20
 MAX_YAML_DEPTH = 100
 MAX_YAML_VALUES = 5_000_000
+# They look like a space, or like nothing, and YAML takes them for letters.
+INVISIBLE = re.compile("[\xa0\xad\u1680\u2000-\u200f\u202a-\u202f\u205f-\u2064\u3000\ufeff]")
+# Where YAML needs a real space or none: in the indentation, beside a colon, in a list, and round a one-word value.
+_IN_SYNTAX = re.compile(
+    rf"(?:[ -]*(?:[\w+.\"'-]+ *(?:: *(?:[\w.-]+ *)?)?)?|[^#]*[\[{{](?:[^#]*[,:])? *)({INVISIBLE.pattern})"
+)
+_SEARCHED_PER_LINE = 300
+_ALIAS = re.compile(rb"[\s\[{,:]\*[\w-]")
 
 
 def encoding_of(data: bytes) -> str:
@@ -70,8 +81,33 @@ def compose_yaml(text: str, path: Path) -> "yaml.Node | None":
         _require_bounded(yaml.parse(text, loader), path)
         tree: yaml.Node | None = yaml.compose(text, loader)
     except yaml.YAMLError as error:
-        raise _yaml_error(error, path) from None
+        raise _yaml_error(error, path, text) from None
     return tree
+
+
+def require_bounded_aliases(path: Path) -> None:
+    """For a file that dbt is about to read, and would expand without end. Any other fault is for dbt to report."""
+    if not _ALIAS.search(data := read_bytes(path, MAX_YAML_BYTES)):
+        return
+    import yaml
+
+    with suppress(yaml.YAMLError):
+        _require_bounded(yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), path)
+
+
+def character_name(character: str) -> str:
+    name = unicodedata.name(character).lower()
+    return f"{'an' if name[0] in 'aeio' else 'a'} {name} (U+{ord(character):04X})"
+
+
+def invisible_hint(text: str, line: int) -> str:
+    """Names the character nearest to this line that may be the cause of an error there."""
+    starts = enumerate((row[:_SEARCHED_PER_LINE] for row in text.split("\n")), 1)
+    found = [(number, match[1]) for number, row in starts if INVISIBLE.search(row) and (match := _IN_SYNTAX.match(row))]
+    if not found:
+        return ""
+    at, character = min(found, key=lambda place: abs(place[0] - line))
+    return f" Line {at} has {character_name(character)}, which YAML does not read as a space. Retype it."
 
 
 def construct_yaml(tree: "yaml.Node | None", path: Path) -> Any:
@@ -91,11 +127,12 @@ def construct_yaml(tree: "yaml.Node | None", path: Path) -> Any:
         raise _yaml_error(error, path) from None
 
 
-def _yaml_error(error: Exception, path: Path) -> GovError:
+def _yaml_error(error: Exception, path: Path, text: str = "") -> GovError:
     # PyYAML's own text quotes the line, which may hold a secret.
     mark = getattr(error, "problem_mark", None)
     problem = getattr(error, "problem", None) or getattr(error, "reason", None) or error
-    return GovError(f"{path}{f':{mark.line + 1}' if mark else ''}: this is not valid YAML: {problem}.")
+    hint = invisible_hint(text, mark.line + 1) if mark else ""
+    return GovError(f"{path}{f':{mark.line + 1}' if mark else ''}: this is not valid YAML: {problem}.{hint}")
 
 
 def _require_bounded(events: Any, path: Path) -> None:

@@ -14,6 +14,7 @@ from gov_assets.dbt.manifest import MANIFEST, MAX_MANIFEST_BYTES
 from gov_assets.dbt.profile import PROFILES_FILE, find_profiles_dir
 from gov_assets.model.errors import GovError
 from gov_assets.settings import cache
+from gov_assets.settings.upstream import loom_config
 from gov_assets.workspace.workspace import Workspace
 
 _KIND = "verdict"
@@ -50,7 +51,8 @@ class LastVerdict:
         root = self._workspace.found_root
         # Installing anything touches the folder of the programs.
         installed = sys.executable, Path(sys.executable).parent.stat().st_mtime_ns
-        circumstances = self._options, Path.cwd(), root and git_root(root), date.today(), installed
+        mark_keys = self._workspace.config.policy_tags.from_meta
+        circumstances = self._options, Path.cwd(), root and git_root(root), date.today(), installed, mark_keys
         digest = hashlib.sha256(ascii((circumstances, sorted(os.environ.items()))).encode())
         for path in self._inputs():
             digest.update(os.fsencode(path) + b"\0")
@@ -63,9 +65,10 @@ class LastVerdict:
 
         workspace = self._workspace
         yield from (*self._given, workspace.baseline_path, *filter(None, [workspace.config_path]))
+        yield from (manifest.path for manifest in workspace.settings.upstream)
         if state := workspace.state_path:
             yield state if state.is_file() else state / MANIFEST
         if workspace.found_root:
-            yield from project_files(workspace.root)
+            yield from (*project_files(workspace.root), loom_config(workspace.root))
             with suppress(GovError):
                 yield find_profiles_dir(workspace.root, workspace.profiles_dir) / PROFILES_FILE

@@ -30,6 +30,7 @@ from gov_assets.workspace.settings import Settings, load_settings
 if TYPE_CHECKING:
     from gov_assets.dbt.fingerprint import Fingerprint
     from gov_assets.dbt.invoke import Dbt
+    from gov_assets.workspace.upstream import UpstreamProjects
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class Workspace:
 
     @cached_property
     def settings(self) -> Settings:
-        return load_settings(self.config_path)
+        return load_settings(self.config_path, root=self.found_root)
 
     @property
     def config(self) -> Config:
@@ -155,6 +156,8 @@ class Workspace:
 
     def setup(self, project: Project, target: str | None, warehouse: Warehouse | None) -> Setup:
         require_known_publish(project)
+        # An unreadable manifest is an error before anything runs.
+        self.with_upstream(project)
         return Setup(
             config=self.config,
             rules=self.settings.rules,
@@ -167,7 +170,25 @@ class Workspace:
             cache_dir=self.state_dir if self.use_cache else None,
             config_path=self.config_path,
             baseline_path=self.baseline_path,
+            with_upstream=self.with_upstream,
         )
+
+    def with_upstream(self, project: Project) -> Project:
+        """The project with the rules and tags of the other dbt projects that it reads."""
+        return self._upstream.added_to(project) if self.settings.upstream else project
+
+    def with_upstream_if_readable(self, project: Project) -> Project:
+        """For Dagster's definitions. A location that does not load alerts nobody, and a run that fails does."""
+        try:
+            return self.with_upstream(project)
+        except GovError:
+            return project
+
+    @cached_property
+    def _upstream(self) -> UpstreamProjects:
+        from gov_assets.workspace.upstream import UpstreamProjects
+
+        return UpstreamProjects(self.settings.upstream, self.config, self.state_dir if self.use_cache else None)
 
     def located(self, report: Report, project: Project) -> Report:
         return Locator(project, self.config_path, self.baseline_path).located(report)

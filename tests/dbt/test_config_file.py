@@ -1,13 +1,17 @@
 from datetime import date
 
 import pytest
+from click.testing import CliRunner
 
+from gov_assets.cli.main import gov
+from gov_assets.dbt.invoke import Dbt
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Identity
 from gov_assets.settings.baseline_file import read_baseline, render_baseline
 from gov_assets.settings.config_file import find_config
 from gov_assets.workspace.settings import load_settings
+from tests.support.projects import tiny
 
 # Version 1 as it was released. Every later release has to read this text.
 VERSION_1 = """\
@@ -83,6 +87,16 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" fo
         ("a: " + "[" * 150 + "]" * 150, "nested over 100 levels"),
         ("a: &a [*a]", "expands to over"),
         (LAUGHS, "expands to over"),
+        ("mode:\xa0warn\npublish: tested", "Line 1 has a no-break space (U+00A0)"),
+        ("authorization:\xa0\n  default: allow", "Line 1 has a no-break space"),
+        ("version: 1\nmode:\xa0warn", "Line 2 has a no-break space"),
+        ("version: 1\r\nmode: warn\u202f\r\n", "Line 2 has a narrow no-break space (U+202F)"),
+        ("authorization:\n  default:\xa0allow", "Line 2 has a no-break space"),
+        ("authorization: {default:\xa0allow}", "has a no-break space"),
+        ("authorization:\n\xa0\xa0default: allow", ":2: this line has a no-break space"),
+        ("waivers:\n  -\xa0code: stale-source\n    node: a", "has a no-break space"),
+        ("destinations:\n  dev\u200b: []", ":2: this line has a zero width space (U+200B)"),
+        ("policy_tags: {from_meta: [a,\u3000b]}", ":1: this line has an ideographic space"),
     ],
 )
 def test_a_bad_file_names_cause_and_place(tmp_path, text, says):
@@ -91,6 +105,24 @@ def test_a_bad_file_names_cause_and_place(tmp_path, text, says):
 
     assert says in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_no_break_space_is_fine_in_a_text(tmp_path):
+    waiver = "waivers:\n  - code: stale-source\n    node: a\n    reason: Panne\xa0! Voir\xa0\n    expires: 2027-01-01"
+
+    assert load(tmp_path, waiver).waivers[0].reason == "Panne\xa0! Voir\xa0"
+
+
+@pytest.mark.parametrize("name", ["models/schema.yml", "dbt_packages/vendor/models/deep/s.yaml", "selectors.yml"])
+@pytest.mark.parametrize("command", ["check --offline", "check --offline --no-cache", "adopt --offline"])
+def test_yaml_that_expands_without_end_is_refused_before_dbt_starts(tmp_path, monkeypatch, name, command):
+    tiny(tmp_path, {"dbt_packages/vendor/dbt_project.yml": "name: vendor", name: LAUGHS})
+    monkeypatch.setattr(Dbt, "_start", lambda *_: pytest.fail("dbt was started"))
+
+    done = CliRunner().invoke(gov, [*command.split(), "--project-dir", str(tmp_path)], catch_exceptions=False)
+
+    assert done.exit_code == 2
+    assert f"{name}:21: YAML expands to over" in done.stderr
 
 
 def test_the_file_is_found_under_another_case_or_ending(tmp_path):

@@ -85,13 +85,15 @@ def test_layers_inside_each_domain_are_found(tmp_path, number):
     assert shop.denied(at("d1/staging/back", "f1_0"), at("d1/staging/pry", "w0_0")) == {"back -> f1_0", "pry -> w0_0"}
 
 
-def test_too_many_layers_are_merged_until_the_rules_are_short(tmp_path):
+def test_a_large_project_keeps_its_inner_layers_and_has_one_folder_on_a_line(tmp_path):
     shop = Shop(tmp_path, *domains(60))
 
     adopt(shop)
 
-    assert 150 < shop.diff.count("\n+") < 200
-    assert shop.denied(at("d1/staging/back", "f7_0")) == {"back -> f7_0"}
+    assert max(line.count("path:") + line.count("|") for line in shop.diff.splitlines()) == 1
+    for d in range(1, 60):
+        strays = at(f"d{d}/staging/back", f"f{d}_0"), at(f"d{d}/staging/pry", f"w{d - 1}_0")
+        assert shop.denied(*strays) == {f"back -> f{d}_0", f"pry -> w{d - 1}_0"}
 
 
 NAMES = st.sampled_from(["a", "b", "a.b", "c (1)", "é", "2024", "no"])
@@ -110,12 +112,10 @@ def test_every_edge_is_admitted_or_baselined(tmp_path_factory, drawn):
     assert "unused-rule" not in " ".join(brief(judged(shop.project(), {}, only={"authorization"}).findings))
 
 
-@given(
-    st.sets(st.tuples(st.lists(NAMES, max_size=2).map(tuple), st.booleans()), min_size=1), st.lists(NAMES, max_size=3)
-)
-def test_one_pattern_matches_what_its_paths_do(paths, folder):
-    pattern = Pattern(path_pattern(("models", *parts, ALL_BELOW if deep else OWN_FILES) for parts, deep in paths))
-    expected = any(tuple(folder[: len(parts) if deep else None]) == parts for parts, deep in paths)
+@given(st.lists(NAMES, max_size=2), st.booleans(), st.lists(NAMES, max_size=3))
+def test_a_pattern_matches_its_folder_alone(parts, deep, folder):
+    pattern = Pattern(path_pattern(("models", *parts, ALL_BELOW if deep else OWN_FILES)))
+    expected = folder[: len(parts) if deep else None] == parts
 
     assert pattern.matches("/".join(["models", *folder, "x.sql"])) == expected
 

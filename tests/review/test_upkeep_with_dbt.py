@@ -67,11 +67,19 @@ def test_from_adoption_through_a_denial_a_rename_and_a_break(tmp_path):
         entries = json.loads((tmp_path / "governance-baseline.json").read_text())["entries"]
         return sorted(f"{entry['code']} {entry['node'].split('.')[-1]}" for entry in entries)
 
+    project.write({"before/manifest.json": Workspace(project_dir=tmp_path, offline=True).manifest.decode()})
     gov("adopt", "--by", "folder", "--write")
     written = (tmp_path / "dbt_project.yml").read_bytes().decode()
     assert all(kept in written for kept in ("# the development", "# Views are cheap.\r\n", "env_var('STAGING'", "Zoë"))
     assert baseline() == ["missing-policy-tag shortcut"] * 2 + ["unauthorized-reference shortcut"]
-    assert gov("check").splitlines()[-1].startswith("0 errors, 0 warnings, 3 baselined")
+    assert gov("check", "--state", "before").splitlines()[-1].startswith("0 errors, 0 warnings, 3 baselined")
+
+    project.write({"governance-baseline.json": '{"version": 1, "entries": []}'})
+    assert "gains 2 missing-policy-tag, 1 unauthorized-reference.\nTo accept only some" in gov("adopt", "--grow")
+    assert "Did you mean 'missing-policy-tag'?" in gov("adopt", "--grow", "--only", "missing-tag", status=2)
+    gov("adopt", "--grow", "--only", "authorization", "--write", status=1)
+    assert baseline() == ["unauthorized-reference shortcut"]
+    assert "gains 2 missing-policy-tag.\n" in gov("adopt", "--grow", "--only", "missing-policy-tag", "--write")
     project.write({"state/manifest.json": Workspace(project_dir=tmp_path, offline=True).manifest.decode()})
 
     said = gov("metadata", "propagate", "--only", "tags", "--write")

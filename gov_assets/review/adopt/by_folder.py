@@ -42,17 +42,17 @@ def adopt_by_folder(lists: RuleLists, readers: Readers, config: Config, scope: S
         if KEY not in node.meta or before.rules_admit(nodes[reader], node)
     }
     planner = FolderPlanner(readers, config.authorization, needy, {edge for edge in edges if edge[1] in needy})
-    plan = planner.plan(lists.names_folder)
-    for keys, rules in plan.lists.items():
-        lists.put_at_folder(keys, rules, on_one_line=plan.is_compact)
+    planned = planner.plan()
+    for keys, rules in planned.items():
+        lists.at_folder(keys)[KEY] = rules
 
-    ruled = replace_fields(project, folder_rules={**project.folder_rules, **plan.lists})
+    ruled = replace_fields(project, folder_rules={**project.folder_rules, **planned})
     after = {key: _inheriting(ruled, n) if KEY not in n.meta or key in replaced else n for key, n in nodes.items()}
     ruled = replace_fields(ruled, nodes={key: after[key] for key in project.nodes})
     authorizer = Authorizer(ruled, config)
     denied = {edge for edge in edges if not authorizer.admits(nodes[edge[0]], after[edge[1]])}
     rare = (edge for edge in denied if not readers.is_in_other_branch(*edge))
-    summary = [f"Rules for {count(len(plan.lists), 'folder')}."] if plan.lists else []
+    summary = [f"Rules for {count(len(planned), 'folder')}."] if planned else []
     if replaced:
         summary.append(f"They take the place of the rules of {count(len(replaced), 'node')}.")
     if kept := [node.label for node in own if node.id not in replaced and node.package == project.name]:

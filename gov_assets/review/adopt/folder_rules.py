@@ -1,9 +1,8 @@
 """`gov adopt --by folder`: the project's layers as a few lists in dbt_project.yml."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Set
-from itertools import groupby
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Set
+from typing import Any
 
 from gov_assets.checks.authorization.access import exactly
 from gov_assets.checks.authorization.places import Keys
@@ -11,19 +10,11 @@ from gov_assets.editing.yaml_text import OneLine, literal
 from gov_assets.model.config import AuthorizationConfig
 from gov_assets.model.graph import build_order
 from gov_assets.model.project import Node
-from gov_assets.review.adopt.layering import Edge, Layering, innermost
+from gov_assets.review.adopt.layering import Edge, Layering
 from gov_assets.review.rules.folders import ALL_BELOW, OWN_FILES, folders_of, path_pattern
 from gov_assets.review.rules.readers import Readers, rule_for
 
-# What a person will still read in a review.
-_LINES = 180
 _CODED_KINDS = ("model", "snapshot")
-
-
-class FolderPlan(NamedTuple):
-    lists: dict[Keys, list[Any]]
-    # Each list takes one line, with all its folders in one pattern.
-    is_compact: bool = False
 
 
 class FolderPlanner:
@@ -39,20 +30,6 @@ class FolderPlanner:
         self._homes = {key: self._home(node) for key, node in self._nodes.items()}
         self._layering = Layering(self._homes, edges, self._ranks())
 
-    def plan(self, is_written: Callable[[Keys], bool]) -> FolderPlan:
-        """As many layers as fit. The folders whose subfolders show the least order are merged first.
-
-        `is_written` tells the folders that dbt_project.yml names already.
-        """
-        order = self._layering.layered_folders()
-        roots = {home[:2] for home in self._homes.values() if home[1] == self._project.name}
-        split = roots | order.keys()
-        if _lines(roomy := self._planned(split, is_compact=False), is_written) <= _LINES:
-            return roomy
-        while _lines(plan := self._planned(split, is_compact=True), is_written) > _LINES and split - roots:
-            split.remove(min(innermost(split - roots), key=order.__getitem__))
-        return plan
-
     def _home(self, node: Node) -> Keys:
         """A package is one layer, and so are all exposures, hooks or tests."""
         is_placed = node.package == self._project.name and (node.id in self._needy or node.kind in _CODED_KINDS)
@@ -66,7 +43,10 @@ class FolderPlanner:
             ranks[key] = 1 + max((ranks.get(parent, 0) for parent in self._project.nodes[key].parents), default=0)
         return ranks
 
-    def _planned(self, split: Set[Keys], is_compact: bool) -> FolderPlan:
+    def plan(self) -> dict[Keys, list[Any]]:
+        """The list of each folder that cannot inherit it from the folder above."""
+        split = {home[:2] for home in self._homes.values() if home[1] == self._project.name}
+        split |= self._layering.layered_folders()
         layers = self._layering.layers(split)
         admitted: dict[Keys, set[Keys]] = {layers[key]: set() for key in self._needy}
         for reader, read in self._layering.common_pairs(layers):
@@ -82,13 +62,13 @@ class FolderPlanner:
         lists: dict[Keys, list[Any]] = {}
         for layer, others in sorted(admitted.items()):
             readers = others | ({layer} if layer[0] == "models" else set())
-            rules = list(describer.rules(readers, is_compact))
+            rules = list(describer.rules(readers))
             apart = (self._nodes[key] for key in sorted(named[layer]) if layers[key] not in readers)
             rules += [rule_for(self._project, reader, any_version=True) for reader in apart]
             above = next((lists[layer[:end]] for end in range(len(layer), 0, -1) if layer[:end] in lists), None)
             if rules != above and (above is not None or self._needs_list(layer, readers, rules)):
                 lists[layer] = rules
-        return FolderPlan(lists, is_compact)
+        return lists
 
     def _needs_list(self, layer: Keys, readers: Set[Keys], rules: list[Any]) -> bool:
         if layer[1] != self._project.name and self._config.packages == "allow":
@@ -110,10 +90,9 @@ class _Describer:
                 self._paths[layer].add((*parts, OWN_FILES if layer in split else ALL_BELOW))
         self._all = {path for paths in self._paths.values() for path in paths}
 
-    def rules(self, readers: Set[Keys], is_compact: bool) -> Iterator[OneLine]:
+    def rules(self, readers: Set[Keys]) -> Iterator[OneLine]:
         paths = self._widened({path for layer in readers for path in self._paths.get(layer, ())})
-        for _, group in groupby(paths, key=lambda path: path[0] if is_compact else path):
-            yield OneLine(path=literal(path_pattern(group)))
+        yield from (OneLine(path=literal(path_pattern(path))) for path in paths)
         others = sorted(layer for layer in readers if layer not in self._paths)
         for package in sorted({package for _, package in others} - {self._project}):
             yield OneLine(package_name=literal(exactly(package)))
@@ -127,9 +106,3 @@ class _Describer:
         whole = {next((p[:end] for end in range(2, len(p)) if p[:end] not in closed), None): p for p in paths}
         kept = (p for p in paths if not any(p[:end] in whole for end in range(2, len(p))))
         return sorted({*kept, *((*folder, ALL_BELOW) for folder in whole if folder)})
-
-
-def _lines(plan: FolderPlan, is_written: Callable[[Keys], bool]) -> int:
-    keys = {keys[:end] for keys in plan.lists for end in range(1, len(keys) + 1)}
-    new_keys = sum(not is_written(key) for key in keys)
-    return new_keys + sum(1 if plan.is_compact else 2 + len(rules) for rules in plan.lists.values())

@@ -1,7 +1,7 @@
 """The layers that a project follows: which folders are alike, and which of them commonly read which."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
 from gov_assets.checks.authorization.places import Keys
@@ -43,11 +43,8 @@ class Layering:
         self._edges = list(edges)
         self._ranks = ranks
 
-    def layered_folders(self) -> dict[Keys, int]:
-        """The folders that hold layers, and are not just one: much of what they read is one way between subfolders.
-
-        Each has the number of such edges between its own subfolders.
-        """
+    def layered_folders(self) -> set[Keys]:
+        """The folders that hold layers, and are not just one: much of what they read is one way between subfolders."""
         between, outward = Counter[Pair](), Counter[Keys]()
         for reader, read in ((self._homes[a], self._homes[b]) for a, b in self._edges):
             shared = sum(reader[: end + 1] == read[: end + 1] for end in range(min(len(reader), len(read))))
@@ -62,7 +59,7 @@ class Layering:
         sizes = Counter(folder for home in self._homes.values() for folder in _down_to(home))
         found = {folder for folder, edges in within.items() if edges * 4 >= max(sizes[folder], 2 * outward[folder])}
         found |= {home[:-1] for home in sizes if home[-1].lower() in _LAYER_NAMES and order[home[:-1]]}
-        return {folder: order[folder] for folder in sorted(found) if found.issuperset(_down_to(folder)[1:])}
+        return {folder for folder in found if found.issuperset(_down_to(folder)[1:])}
 
     def layers(self, split: Set[Keys]) -> dict[str, Keys]:
         """A folder that is split is one layer for its own files, and each subfolder is another."""
@@ -100,7 +97,3 @@ class Layering:
 
 def _down_to(folder: Keys) -> list[Keys]:
     return [folder[:end] for end in range(2, len(folder) + 1)]
-
-
-def innermost(folders: Set[Keys]) -> Sequence[Keys]:
-    return sorted(folders - {folder[:-1] for folder in folders})

@@ -32,6 +32,7 @@ from gov_assets.review.columns import Field
 from gov_assets.review.edges import Edge, edges_of, rules_in_words
 from gov_assets.review.gathering import gather_for_review, with_freshness
 from gov_assets.review.tagged import Tagged, TaggedField
+from gov_assets.review.wording import full_label
 from gov_assets.workspace.selection import choose
 from gov_assets.workspace.workspace import Workspace
 
@@ -130,9 +131,11 @@ def audit_project(
     tags, people = Tagged(project, facts), people_by_node(project, facts)
     labels, declared = Labels(project, facts, report, tags), Safeguards(project, facts.config, environ)
     by_node: dict[str | None, list[Safeguard]] = defaultdict(list)
-    for safeguard in (*declared.of_target(facts.target), *(found for node in scope for found in declared.of(node))):
+    # Another project's safeguards are for its own audit.
+    own = [node for node in scope if not node.is_foreign]
+    for safeguard in (*declared.of_target(facts.target), *(found for node in own for found in declared.of(node))):
         by_node[safeguard.node].append(safeguard)
-    safeguards = [*by_node[None], *(item for node in scope for item in labels.as_they_are(node, by_node[node.id]))]
+    safeguards = [*by_node[None], *(item for node in own for item in labels.as_they_are(node, by_node[node.id]))]
 
     tagged = [item for node in scope for item in tags.fields(node.id)]
     inventory = Inventory(project, facts, report, tags, labels, people)
@@ -141,9 +144,7 @@ def audit_project(
     holders = {item.node for item in tagged}
     flagger = Flagger(project, facts.config, lineage, Layers(project, root))
     flags = [
-        _located(flag, node, locator)
-        for node in scope
-        for flag in flagger.of(node, by_node[node.id], node.id in holders)
+        _located(flag, node, locator) for node in own for flag in flagger.of(node, by_node[node.id], node.id in holders)
     ]
     flags.sort(key=lambda flag: list(FLAGS).index(flag.code))
 
@@ -211,19 +212,21 @@ class _Describer:
         is_readable = node.kind in READABLE_KINDS
         return GraphNode(
             id=node.id,
-            label=node.label,
+            label=full_label(self.project, node.id),
             kind=node.kind,
             group=node.group,
             owner=self._owner(node),
-            relation=str(node.relation) if node.is_buildable or node.kind == "source" else None,
+            relation=str(node.relation) if node.has_table or node.is_foreign else None,
             description=node.description,
             path=self.locator.shown(node.path),
-            rules=rules_in_words(node, self.authorizer),
+            rules=rules_in_words(node, self.authorizer, self.readers.upstream_of(node)),
             audience=self.audiences.setdefault(self.readers.of(node), len(self.audiences)) if is_readable else None,
             people=self.people.get(node.id),
         )
 
     def _owner(self, node: Node) -> str | None:
+        if node.is_foreign:
+            return f"the project {node.package}"
         # A source cannot be in a group, so its meta may name one.
         group = self.project.groups.get(node.group or str(node.meta.get("group", "")))
         names = (group.owner_name, *group.owner_emails) if group else ()

@@ -23,6 +23,7 @@ from gov_assets.review.explain.column import ColumnStory, explain_column
 from gov_assets.review.gathering import gather_for_review
 from gov_assets.review.placement import Placement, Placer, resolved_config
 from gov_assets.review.tagged import Tagged
+from gov_assets.review.wording import full_label
 from gov_assets.workspace.workspace import Workspace
 
 
@@ -48,7 +49,9 @@ class Explanation(Struct, frozen=True, kw_only=True):
     kind: str
     target: str | None
     path: str | None
-    # None for a node that has no table.
+    # The other dbt project that builds it.
+    project: str | None = None
+    # None for a node that has no table in this project.
     lands: Placement | None
     access: Access
     column: ColumnStory | None
@@ -57,7 +60,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
 
 def explain_subject(workspace: Workspace, name: str, *, compiled: bool) -> Explanation:
     """A node needs only `dbt parse`, so it can be explained for a target that cannot be reached from here."""
-    project, target = workspace.parse(), workspace.target
+    project, target = workspace.with_upstream(workspace.parse()), workspace.target
     node, column = find_subject(project, name)
     facts = Facts({node.id, *project.children[node.id]}, workspace.config, target=target.name)
     if column:
@@ -87,10 +90,11 @@ def explain_subject(workspace: Workspace, name: str, *, compiled: bool) -> Expla
         kind=node.kind,
         target=target.name,
         path=locator.shown(node.path),
+        project=node.package if node.is_foreign else None,
         lands=lands,
         access=access,
         column=story,
-        labels={node_id: project.label(node_id) for node_id in sorted(named)},
+        labels={node_id: full_label(project, node_id) for node_id in sorted(named)},
     )
 
 
@@ -102,6 +106,7 @@ def find_subject(project: Project, name: str) -> tuple[Node, str | None]:
             wanted = fold(".".join(parts[:length]))
             named = [node for node in project.nodes.values() if wanted in map(fold, _names(node))]
             found = [node for node in named if node.kind in READABLE_KINDS] or named
+            found = [node for node in found if not node.is_unknown_to_dbt] or found
             if len(found) > 1:
                 raise GovError(f"'{wanted}' names several nodes. Use one of: {few((node.id for node in found), 10)}.")
             if found:
@@ -127,14 +132,15 @@ def _access(project: Project, facts: Facts, report: Report, node: Node, locator:
     edges = [_located(edge, locator) for edge in everything if node.id in (edge.reader, edge.read)]
     # A finding about the rules would point at them.
     [rules] = locator.locate([finding("invalid-rule", node.id, "", "")])
-    may_read = Audiences(project, facts, authorizer).of(node) if node.kind in READABLE_KINDS else ()
+    audiences = Audiences(project, facts, authorizer)
+    may_read = audiences.of(node) if node.kind in READABLE_KINDS else ()
     return Access(
-        rules=rules_in_words(node, authorizer),
+        rules=rules_in_words(node, authorizer, audiences.upstream_of(node)),
         path=rules.path if "authorize" in node.meta else None,
         line=rules.line if "authorize" in node.meta else None,
         compiled=facts.lineage is not None,
         group=node.group,
-        access=node.access,
+        access=None if node.is_unknown_to_dbt else node.access,
         may_read=tuple(reader for reader in may_read if reader != node.id),
         read_by=tuple(edge for edge in edges if edge.read == node.id),
         reads=tuple(edge for edge in edges if edge.reader == node.id),

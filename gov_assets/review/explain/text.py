@@ -84,7 +84,8 @@ class _Words:
         settings = filter(None, (it.kind, access.access, access.group and f"group {access.group}"))
         yield f"{self.label(it.node)}  ({', '.join(settings)})  {it.path or ''}"
         yield ""
-        yield from self._placement(it.lands) if it.lands else ["It has no table of its own."]
+        elsewhere = f"The project {it.project} builds it." if it.project else "It has no table of its own."
+        yield from self._placement(it.lands) if it.lands else [elsewhere]
         if access.rules:
             yield from _section(f"Who may read it  {at(access.path, access.line)}", access.rules)
             yield f"  In this project that is: {few(map(self.label, access.may_read), 8) or 'no model'}"

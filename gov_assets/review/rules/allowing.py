@@ -37,7 +37,7 @@ class Allowing:
             raise GovError(f"{reader} reads nothing. The reader comes first, and then what it may read.")
         self._rule = rule_for(project, self._readers[0])
         if reader.folder:
-            self._rule = OneLine(path=literal(path_pattern([(*reader.folder, ALL_BELOW)])))
+            self._rule = OneLine(path=literal(path_pattern((*reader.folder, ALL_BELOW))))
             # The models that the folder will get count too.
             path = f"{reader}/any/other.sql"
             self._readers.append(replace(self._readers[0], name="-", alias="-", path=path, tags=(), group=None))
@@ -69,7 +69,7 @@ class Allowing:
 
     def _guards(self, node: Node) -> Iterator[Node]:
         for other in guards(self._graph, node, through_ref=True) if node.id in self._project.nodes else ():
-            decides = KEY in other.meta or (node.kind == "source" and other.kind != "source")
+            decides = KEY in other.meta or (node.kind == "source" and other.kind != "source" and not other.upstream)
             if decides and not self._admits(other):
                 yield other
 

@@ -1,7 +1,5 @@
 """A node's folder, as dbt_project.yml names it and as a `path` rule does."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from gov_assets.checks.authorization.access import exactly
@@ -26,20 +24,6 @@ def folders_of(node: Node) -> list[Folder]:
     return [Folder(node.config_keys[: 2 + end - start], parts[:end]) for end in range(start, len(parts) + 1)]
 
 
-def path_pattern(paths: Iterable[tuple[str, ...]]) -> str:
-    """One pattern for several paths, each of which ends in ALL_BELOW or OWN_FILES."""
-    below: dict[str, list[tuple[str, ...]]] = defaultdict(list)
-    endings = []
-    for first, *rest in sorted(paths):
-        if rest:
-            below[first].append(tuple(rest))
-        else:
-            endings.append(first)
-    alike: dict[str, list[str]] = defaultdict(list)
-    for name, rests in below.items():
-        alike[path_pattern(rests)].append(exactly(name))
-    return _either([*(f"{_either(names)}/{rest}" for rest, names in alike.items()), *endings])
-
-
-def _either(options: list[str]) -> str:
-    return options[0] if len(options) == 1 else f"({'|'.join(options)})"
+def path_pattern(path: tuple[str, ...]) -> str:
+    """The pattern for a folder's path, which ends in ALL_BELOW or OWN_FILES."""
+    return "/".join([*map(exactly, path[:-1]), path[-1]])

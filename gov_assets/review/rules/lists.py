@@ -7,7 +7,6 @@ from gov_assets.checks.authorization.places import Keys, nearest_folder
 from gov_assets.dbt.layers import config_arguments
 from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.editing.yaml_project import Entry, NotEditable, ProjectYaml, child_mapping, meta_of
-from gov_assets.editing.yaml_text import OneLine
 from gov_assets.model.project import Node
 
 KEY = "authorize"
@@ -22,16 +21,6 @@ class RuleLists:
 
     def at_folder(self, keys: Keys) -> Entry:
         return child_mapping(self._level(keys), "+meta")
-
-    def put_at_folder(self, keys: Keys, rules: list[Any], on_one_line: bool = False) -> None:
-        self._level(keys).setdefault("+meta", OneLine() if on_one_line else {})
-        self.at_folder(keys)[KEY] = rules
-
-    def names_folder(self, keys: Keys) -> bool:
-        level: Any = self.files.file(PROJECT_FILE)
-        for key in keys:
-            level = level.get(key) if isinstance(level, dict) else None
-        return level is not None
 
     def rename_folder(self, keys: Keys, name: str) -> None:
         level = self._level(keys[:-1])
