@@ -8,7 +8,7 @@ ARG RUNTIME="dagster-cloud"
 COPY pyproject.toml constraints.txt README.md /src/
 COPY gov_assets /src/gov_assets
 COPY dbt_project /src/dbt_project
-RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[bigquery,postgres]" ${RUNTIME}
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[bigquery,postgres,snowflake]" ${RUNTIME}
 
 COPY ${DBT_PROJECT} /opt/dbt_project
 ENV DBT_PROJECT_DIR=/opt/dbt_project GOV_CACHE_DIR=/tmp/gov-cache DO_NOT_TRACK=1

@@ -6,7 +6,7 @@ export PATH := $(BIN):$(PATH)
 export DO_NOT_TRACK := 1
 export NO_GCE_CHECK := true
 
-.PHONY: setup demo demo-bigquery demo-metadata dev lint test test-versions test-fast bench
+.PHONY: setup demo demo-bigquery demo-metadata dev lint test test-versions test-installs test-fast bench
 
 setup: $(INSTALLED)
 
@@ -42,6 +42,11 @@ test: setup
 
 test-versions: setup
 	$(BIN)/pytest --numprocesses 2 -m other_dbt --dist loadfile
+	GOV_TEST_DBT=1.12 $(BIN)/pytest --numprocesses 2 --dist loadfile \
+		tests/publishing/test_bad_rows.py tests/publishing/test_postgres_swap.py
+
+test-installs: setup
+	$(BIN)/python -m scripts.installs
 
 test-fast: setup
 	$(BIN)/pytest -m 'not slow'

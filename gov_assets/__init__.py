@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from gov_assets.orchestration.metadata_job import metadata_push_definitions
     from gov_assets.orchestration.project import GovernedProject, build_definitions
 
+__version__ = "0.1.0"
+
 __all__ = [
     "GovError",
     "GovernedDbtComponent",

@@ -14,16 +14,19 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 # What gov-dbt needs. It does without Dagster.
 _GATE = ("filelock", "msgspec", "platformdirs", "regex", "sqlglot[c]>=30.30,<31")
 REQUIREMENTS = {
-    "1.10": ("dbt-core==1.10.23", "dbt-duckdb==1.10.1", "duckdb==2.0.1", *_GATE),
+    "1.10": ("dbt-core==1.10.23", "dbt-duckdb==1.10.1", "duckdb==2.0.1", "dbt-loom==0.9.6", *_GATE),
     "1.12": (
         "dbt-core==1.12.0",
         "dbt-core-experimental-parser==2.0.0a4",
         "dbt-duckdb==1.12.0",
+        "dbt-postgres==1.11.0",
         "duckdb==2.0.1",
         *_GATE,
     ),
     "2.0": ("dbt-core==2.0.0a4",),
 }
+# The parser that later releases require downloads a program while it installs. They run with the older parser too.
+_LAID_OVER = {"1.12": ("dbt-core==1.12.8",)}
 # dbt 2.0 loads DuckDB as a shared library, which DuckDB publishes in its package for Node.
 _LIBDUCKDB = "@duckdb/node-bindings-linux-x64@2.0.0-r.1"
 _RUST_DBT = """#!/bin/sh
@@ -40,7 +43,8 @@ class UnavailableError(Exception):
 def install(version: str) -> Path:
     """The folder of its programs. In 2.0's, `dbt-with-duckdb` is the one to run."""
     home = REPOSITORY / ".tools" / f"dbt-{version}"
-    stamp, wanted = home / "installed.txt", "\n".join((*REQUIREMENTS[version], _LIBDUCKDB))
+    laid_over = _LAID_OVER.get(version, ())
+    stamp, wanted = home / "installed.txt", "\n".join((*REQUIREMENTS[version], *laid_over, _LIBDUCKDB))
     home.parent.mkdir(exist_ok=True)
     with FileLock(f"{home}.lock"):
         if not (stamp.exists() and stamp.read_text() == wanted):
@@ -50,7 +54,7 @@ def install(version: str) -> Path:
             _run(sys.executable, "-m", "venv", "--clear", home)
             pip = (home / "bin" / "python", "-m", "pip", "install", "--quiet")
             _run(*pip, *REQUIREMENTS[version])
-            _add_duckdb(home) if version == "2.0" else _run(*pip, "--no-deps", "--editable", REPOSITORY)
+            _add_duckdb(home) if version == "2.0" else _run(*pip, "--no-deps", *laid_over, "--editable", REPOSITORY)
             stamp.write_text(wanted)
     return home / "bin"
 

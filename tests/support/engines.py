@@ -9,6 +9,9 @@ import pytest
 from scripts.engines import UnavailableError, install
 from tests.support.projects import BIN
 
+# `make test-versions` repeats whole files of tests on another dbt-core.
+DEFAULT_VERSION = os.environ.get("GOV_TEST_DBT", "1.11")
+
 
 def programs(version):
     try:
@@ -50,7 +53,7 @@ class Invocation:
         return [sql for sender, sql in self.sent if sender == name]
 
 
-def gov_dbt(project, *arguments, version="1.11", **environ):
+def gov_dbt(project, *arguments, version=DEFAULT_VERSION, **environ):
     return Invocation(programs(version) / "gov-dbt", project, *arguments, **environ)
 
 

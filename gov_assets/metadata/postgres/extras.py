@@ -11,4 +11,5 @@ def needing_postgres() -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise GovError(f"this command needs an extra: pip install 'gov-assets[postgres]' ({error})") from None
+        remedy = "Install gov-assets[postgres] or gov-assets-slim[postgres], whichever package you use"
+        raise GovError(f"this command needs the packages postgast and psycopg. {remedy} ({error})") from None
