@@ -96,6 +96,14 @@ def test_a_large_project_keeps_its_inner_layers_and_has_one_folder_on_a_line(tmp
         assert shop.denied(*strays) == {f"back -> f{d}_0", f"pry -> w{d - 1}_0"}
 
 
+def test_a_folder_is_not_admitted_as_a_whole_because_all_its_layers_are(tmp_path):
+    shop = Shop(tmp_path, *(node for node in domains(2) if "/final/" not in node.path and node.name[1] == "0"))
+
+    adopt(shop)
+
+    assert shop.denied(at("d0/work/good", "s0_0"), at("d0/sandbox/new", "s0_0")) == {"new -> s0_0"}
+
+
 NAMES = st.sampled_from(["a", "b", "a.b", "c (1)", "é", "2024", "no"])
 
 

@@ -88,10 +88,9 @@ class _Describer:
                 layer = layers[node.id]
                 parts = next(folder.parts for folder in folders_of(node) if folder.keys == layer)
                 self._paths[layer].add((*parts, OWN_FILES if layer in split else ALL_BELOW))
-        self._all = {path for paths in self._paths.values() for path in paths}
 
     def rules(self, readers: Set[Keys]) -> Iterator[OneLine]:
-        paths = self._widened({path for layer in readers for path in self._paths.get(layer, ())})
+        paths = sorted({path for layer in readers for path in self._paths.get(layer, ())})
         yield from (OneLine(path=literal(path_pattern(path))) for path in paths)
         others = sorted(layer for layer in readers if layer not in self._paths)
         for package in sorted({package for _, package in others} - {self._project}):
@@ -99,10 +98,3 @@ class _Describer:
         for section, package in others:
             if package == self._project:
                 yield OneLine(resource_type=section.removesuffix("s"))
-
-    def _widened(self, paths: Set[tuple[str, ...]]) -> list[tuple[str, ...]]:
-        """A folder of which every layer is admitted is named as a whole, but never all of `models`."""
-        closed = {path[:end] for path in self._all - paths for end in range(len(path))}
-        whole = {next((p[:end] for end in range(2, len(p)) if p[:end] not in closed), None): p for p in paths}
-        kept = (p for p in paths if not any(p[:end] in whole for end in range(2, len(p))))
-        return sorted({*kept, *((*folder, ALL_BELOW) for folder in whole if folder)})
