@@ -108,7 +108,7 @@ def wheel_of(source: Path, folder: Path) -> Path:
 def full(env: Environment, source: Path) -> None:
     """A plain `pip install gov-assets` runs the demo."""
     env.run("pip", "install", wheel_of(source, env.folder))
-    env.reinstall(f"gov-assets @ git+{source.as_uri()}")
+    env.reinstall(f"gov-assets @ git+file://localhost{source}")
     env.build_demo()
 
 
@@ -136,7 +136,7 @@ def slim(env: Environment, source: Path) -> None:
     after = env.versions()
     require(before.items() <= after.items(), f"it has changed {dict(before.items() - after.items())}")
     require(after.keys().isdisjoint({"duckdb", "dagster-webserver", "dbt-core-experimental-parser"}), "it is not slim")
-    env.reinstall(f"gov-assets-slim @ git+{source.as_uri()}#subdirectory=slim")
+    env.reinstall(f"gov-assets-slim @ git+file://localhost{source}#subdirectory=slim")
     for program in ("gov", "gov-dbt"):
         require(after["gov-assets-slim"] in env.run(program, "--version"), f"{program} has another version")
     _gate_on_postgres(env)

@@ -54,6 +54,7 @@ def build(
         click.echo(f"Reading {workspace.root}, target {workspace.resolved_target_name}.", err=True)
         project = workspace.parse()
         workspace.read_state(project)
+        with_upstream = workspace.with_upstream(project)
         require_known_publish(project)
         allowed = Request(allow_stale=allow_stale, allow_failed=allow_failed)
         allowed.overrides(project)
@@ -67,12 +68,12 @@ def build(
 
     from gov_assets.orchestration.launch import launch
 
-    finished = launch(workspace, project, chosen, excluded, allowed, alert)
+    finished = launch(workspace, with_upstream, chosen, excluded, allowed, alert)
     if finished is None:
         click.echo("Nothing to build.")
         return
     if finished.report and (finished.report.complete or finished.report.built):
-        print_run(finished.report, project.label)
+        print_run(finished.report, with_upstream.label)
     _warn(finished.alert_problems)
     if finished.problem:
         raise GovError(finished.problem)

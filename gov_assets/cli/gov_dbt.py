@@ -6,6 +6,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
+from gov_assets import __version__
 from gov_assets.dbt.invoke import OFFLINE_VARIABLE
 from gov_assets.engine.protocol import Problem, caller_from_environ
 
@@ -66,7 +67,7 @@ def _print_versions() -> None:
         version_file = Path(str(package.locate_file(f"dbt/adapters/{name}/__version__.py")))
         if package.name.lower().startswith("dbt") and version_file.exists():
             print(f"  - {name}: {package.version}")
-    print(f"\nGate:\n  - gov-assets: {metadata.version('gov-assets')}")
+    print(f"\nGate:\n  - gov-assets: {__version__}")
 
 
 if __name__ == "__main__":

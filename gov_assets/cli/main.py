@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from gov_assets import __version__
 from gov_assets.model.errors import GovError
 
 # Each is the click command of that name in the module of that name.
@@ -32,6 +33,8 @@ class _Gov(click.Group):
             raise
         except GovError as error:
             problem = str(error)
+        except ModuleNotFoundError as error:
+            problem = f"this command needs the Python package {error.name}, which is not installed."
         except OSError as error:
             problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         except KeyboardInterrupt:
@@ -41,7 +44,7 @@ class _Gov(click.Group):
 
 
 @click.group(cls=_Gov, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="gov-assets", prog_name="gov")
+@click.version_option(__version__, prog_name="gov")
 def gov() -> None:
     """Gates for a dbt project: a model that breaks a rule or fails a test never goes live.
 

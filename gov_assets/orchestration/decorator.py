@@ -41,7 +41,10 @@ def governed(plain: AssetsDefinition, root: Path | None = None) -> AssetsDefinit
     manifest, translator, dbt_project = private.made_from(plain)
     root = Path(dbt_project.project_dir).resolve() if dbt_project else root
     project = decode_manifest(msgspec.json.encode(manifest), Path(MANIFEST), root)
-    config = Workspace(project_dir=root).config if root else Config()
+    config = Config()
+    if root:
+        workspace = Workspace(project_dir=root)
+        project, config = workspace.with_upstream_if_readable(project), workspace.config
     # A source's check brings this op into each job that loads the source, and there nobody would give its config.
     source_checks = False if private.needs_config(plain) else None
     tests = list(plain.check_specs)

@@ -157,7 +157,7 @@ class GovernedProject:
         path = self._manifest_path or root / "target" / MANIFEST
         data = read_bytes(path, MAX_MANIFEST_BYTES) if self._manifest_path else self._current_manifest(path)
         data = as_utf8_json(data, path)
-        project = decode_manifest(data, path, root)
+        project = self._workspace.with_upstream_if_readable(decode_manifest(data, path, root))
         return msgspec.json.decode(data), project
 
     def _current_manifest(self, packaged: Path) -> bytes:

@@ -54,7 +54,7 @@ def needing_extra(title: str, extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        remedy = f"Install gov-assets[{extra}] as docs/deploy.md shows"
+        remedy = f"Install gov-assets[{extra}] or gov-assets-slim[{extra}], whichever package you use"
         raise NotInstalledError(f"{title} needs an extra. {remedy} ({error})") from None
 
 
