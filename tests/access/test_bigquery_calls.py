@@ -193,16 +193,14 @@ def test_the_readers_of_a_tag_include_those_above_it_and_each_policy_is_read_onc
     assert catalog.calls == {"GetTaxonomy": 2, "ListPolicyTags": 3, "GetIamPolicy": 6}
 
 
-@pytest.mark.parametrize(
-    ("kind", "is_enforced"), [("COLUMN_LEVEL_SECURITY_POLICY", True), ("DATA_MASKING_POLICY", False)]
-)
-def test_a_data_policy_enforces_a_taxonomy_too(catalog, kind, is_enforced):
+@pytest.mark.parametrize("kind", ["COLUMN_LEVEL_SECURITY_POLICY", "DATA_MASKING_POLICY"])
+def test_any_data_policy_enforces_a_taxonomy(catalog, kind):
     catalog.add(PII, is_enforced=False)
-    catalog.policies = [(PII.replace("taxonomies/1", "taxonomies/2"), "COLUMN_LEVEL_SECURITY_POLICY")] * 2 + [
-        (PII, kind)
-    ]
+    catalog.policies = [(PII.replace("taxonomies/1", "taxonomies/2"), kind)] * 2
+    assert read_tags(PII)[PII].is_enforced is False
 
-    assert read_tags(PII)[PII].is_enforced is is_enforced
+    catalog.policies.append((PII, kind))
+    assert read_tags(PII)[PII].is_enforced is True
 
 
 def test_a_refusal_by_data_catalog_names_the_permission(catalog):

@@ -58,7 +58,7 @@ def vanished_masks(node: Node, old: Protections, new: Protections, facts: Facts,
 
 
 def outlasts_rebuild(mask: Mask, node: Node) -> bool:
-    return mask.is_inherited or (mask.is_by_tag and getattr(node, "copies_tags", False))
+    return mask.is_inherited or (mask.is_by_tag and node.copies_tags)
 
 
 def sets_masks(node: Node) -> bool:

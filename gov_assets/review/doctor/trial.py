@@ -99,10 +99,10 @@ class Trial:
     def _files(self, tag: str | None) -> dict[str, object]:
         probe = PROBES[self.kind.adapter]
         secret = {"name": "secret", "description": "Made up."} | ({"policy_tags": [tag]} if tag else {})
-        models = [
+        models: list[dict[str, object]] = [
             {
                 "name": name,
-                "config": {"materialized": kind} | ({} if kind == "view" else dict(probe.config)),
+                "config": {"materialized": kind, **({} if kind == "view" else probe.config)},
                 "columns": [{"name": "id", "data_tests": ["not_null"]}, *([secret] if name != "a_view" else [])],
             }
             for name in self.names

@@ -26,10 +26,18 @@ _NO_RETRY: Resource = {"retry": None}
 class BigQueryApi(Service[Client]):
     title = "BigQuery"
 
+    @property
+    def project(self) -> str:
+        """The one that runs the queries, and so the one that a name without a project is in."""
+        return str(self._call(lambda client: client.project))
+
     def get_table(self, relation: Relation) -> Resource:
         reference = _reference(relation)
         table = self._call(lambda client: client.get_table(reference, timeout=self._settings.timeout, **_NO_RETRY))
         return table.to_api_repr()
+
+    def get_routine(self, relation: Relation) -> Resource:
+        return self._get(f"{DatasetReference(relation.database, relation.schema).path}/routines/{relation.table}")
 
     def dataset_location(self, project: str, dataset: str) -> str | None:
         reference = DatasetReference(project, dataset)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Relation
 from gov_assets.model.readers import Authorized, Dataset, ProtectionsState, ReadersState, TagAccess
-from gov_assets.model.table import LiveColumn, MissingTable, TableState, UnreadableTable
+from gov_assets.model.table import Definition, LiveColumn, MissingTable, TableState, UnreadableTable
 from gov_assets.warehouses.base import Access, NotFoundError, NotInstalledError, Warehouse, needing_extra
 from gov_assets.warehouses.bigquery.readers import BigQueryReaders
-from gov_assets.warehouses.bigquery.schema import (
-    live_columns,
-    live_table,
-)
+from gov_assets.warehouses.bigquery.schema import live_columns, live_table
+from gov_assets.warehouses.definitions import Names, in_bigquery
 
 if TYPE_CHECKING:
     from gov_assets.warehouses.bigquery.api import BigQueryApi
@@ -39,6 +37,9 @@ class BigQueryWarehouse(Warehouse):
 
     def describe(self, sql: str) -> tuple[LiveColumn, ...]:
         return live_columns(self._api.dry_run(sql))
+
+    def read_definitions(self, tables: Names, routines: Names) -> Sequence[Definition]:
+        return list(in_bigquery(self._api.get_table, self._api.get_routine, self._api.project, tables, routines))
 
     def locations(self, nodes: Iterable[Node]) -> dict[str, str]:
         datasets = {node.id: relation_of(node)[:2] for node in nodes}

@@ -1,6 +1,6 @@
 """Live tables in Snowflake. Only the question about policies needs a running warehouse."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -10,10 +10,11 @@ from snowflake.connector.constants import FIELD_ID_TO_NAME
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Relation
 from gov_assets.model.readers import Protections, ProtectionsState, Readers, ReadersState
-from gov_assets.model.table import LiveColumn, LiveTable, MissingTable, TableState, UnreadableTable
+from gov_assets.model.table import Definition, LiveColumn, LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.warehouses.base import Access, NotFoundError, Warehouse, attempt
 from gov_assets.warehouses.connecting import cursor_of
 from gov_assets.warehouses.copies import Copies
+from gov_assets.warehouses.definitions import Names, in_snowflake
 from gov_assets.warehouses.names import quoted, stored_relation
 from gov_assets.warehouses.snowflake.asking import Asker, Row, literal
 from gov_assets.warehouses.snowflake.copies import SnowflakeCopies
@@ -49,6 +50,10 @@ class SnowflakeWarehouse(Warehouse):
         with self._asker() as asker:
             columns = asker.columns(f"select * from (\n{sql.rstrip().rstrip(';')}\n) limit 0")
         return tuple(LiveColumn(column.name, _type_of(column)) for column in columns)
+
+    def read_definitions(self, tables: Names, routines: Names) -> Sequence[Definition]:
+        with self._asker() as asker:
+            return list(in_snowflake(asker.rows, literal, tables, routines))
 
     def read_readers(self, nodes: Iterable[Node], named: Set[str]) -> Mapping[str, ReadersState]:
         def readers(asker: Asker, relation: Relation) -> Readers:
