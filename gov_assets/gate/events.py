@@ -34,8 +34,6 @@ class NodeRan(Struct, frozen=True, kw_only=True, tag=True):
     # If the caller asked for them: the number of rows, and the name and type of each column.
     row_count: int | None = None
     columns: list[tuple[str, str]] | None = None
-    # By a column's name in lower case: its policy tags, by their names in governance.yml, and its marks.
-    column_tags: dict[str, dict[str, str]] = {}
 
 
 class FindingsFound(Struct, frozen=True, tag=True):

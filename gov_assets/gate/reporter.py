@@ -19,7 +19,6 @@ from gov_assets.model.finding import Finding, Identity, Report, Waived
 from gov_assets.model.project import READABLE_KINDS, Node, TestSettings
 from gov_assets.model.run import NodeSummary, RunReport, TestResult, TestStatus
 from gov_assets.model.table import LiveTable
-from gov_assets.model.tags import declared_marks, declared_tags, mark_key, mark_value, tag_label
 
 _TEST_STATUSES: dict[str, TestStatus] = {"pass": "pass", "success": "pass", "warn": "warn", "fail": "fail"}
 _NEAREST = 10
@@ -88,7 +87,6 @@ class Reporter:
                 column_lineage=self._column_lineage(node.id),
                 verdict=self._verdict(node.id) if is_settled else None,
                 columns=[(column.name, column.type) for column in table.columns] if table else None,
-                column_tags=self._column_tags(node, table),
             )
         )
 
@@ -198,20 +196,6 @@ class Reporter:
                 if (reason := column.meta_value("declassified"))
             ),
         )
-
-    def _column_tags(self, node: Node, table: LiveTable | None) -> dict[str, dict[str, str]]:
-        config, tags = self._facts.config.policy_tags, dict[str, dict[str, str]]()
-
-        def add(path: str, key: str, value: str) -> None:
-            column, dot, field = path.casefold().partition(".")
-            tags.setdefault(column, {})[f"{key}{dot}{field}"] = value
-
-        for path, tag in {**declared_tags(node), **((table and table.tags) or {})}.items():
-            add(path, "policy_tag", tag_label(tag, config))
-        for path, marks in declared_marks(node, config.from_meta).items():
-            for mark in marks:
-                add(path, mark_key(mark), str(mark_value(mark)))
-        return tags
 
     def _column_lineage(self, node_id: str) -> dict[str, list[tuple[str, str]]]:
         """Through ephemeral models, to the nodes that are assets."""

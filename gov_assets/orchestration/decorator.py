@@ -66,7 +66,7 @@ def governed(plain: AssetsDefinition, root: Path | None = None) -> AssetsDefinit
         return governed_body
 
     outputs = named(((private.identifier(spec), spec) for spec in checks), set(plain.op.output_dict))
-    return private.with_body_and_checks(plain, around, outputs, OPTIONAL, {GOVERNED_TAG: project.name})
+    return private.with_body_and_checks(plain, around, specs.assets, outputs, OPTIONAL, {GOVERNED_TAG: project.name})
 
 
 def _not_blocking(spec: AssetCheckSpec) -> AssetCheckSpec:

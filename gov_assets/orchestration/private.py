@@ -99,6 +99,7 @@ def needs_config(definition: AssetsDefinition) -> bool:
 def with_body_and_checks(
     definition: AssetsDefinition,
     around: Callable[[Callable[..., Any]], Callable[..., Any]],
+    specs: Sequence[AssetSpec],
     checks: Mapping[str, AssetCheckSpec],
     out: Out,
     tags: Mapping[str, str],
@@ -122,6 +123,7 @@ def with_body_and_checks(
     )
     changes = {
         "node_def": op,
+        "specs": specs,
         "check_specs_by_output_name": {**definition.check_specs_by_output_name, **checks},
         "selected_asset_check_keys": None,
         "selected_asset_keys": None,

@@ -11,10 +11,8 @@ from dagster import (
     Failure,
     MetadataValue,
     OpExecutionContext,
-    TableColumn,
     TableColumnDep,
     TableColumnLineage,
-    TableSchema,
 )
 
 from gov_assets.checks.failed_tests import tested_by
@@ -23,6 +21,7 @@ from gov_assets.model.finding import PUBLISHING, SOURCE_FRESHNESS, Skipped
 from gov_assets.model.run import RunReport, TestResult, unpublished
 from gov_assets.model.wording import count, few
 from gov_assets.orchestration.checks import SharedChecks, age_of, check_result, gate_result
+from gov_assets.orchestration.columns import COLUMN_SCHEMA, built_schema
 from gov_assets.orchestration.holds import Holds
 from gov_assets.orchestration.outlet import Outlet
 from gov_assets.orchestration.specs import Specs
@@ -182,25 +181,13 @@ class Results:
             for path, origins in ran.column_lineage.items()
         }
         deps = {path: [TableColumnDep(*origin) for origin in origins] for path, origins in read.items()}
+        spec = self._context.assets_def.specs_by_key[key]
         metadata = {
             "dagster/column_lineage": TableColumnLineage(deps) if deps else None,
             "dagster/row_count": ran.row_count,
-            "dagster/column_schema": self._schema(key, ran) if ran.columns else None,
+            COLUMN_SCHEMA: built_schema(spec, ran.columns) if ran.columns else None,
         }
         return {name: value for name, value in metadata.items() if value is not None}
-
-    def _schema(self, key: AssetKey, ran: NodeRan) -> TableSchema:
-        """The table's columns, with the descriptions and tags that dagster-dbt has taken from YAML."""
-        schema = self._context.assets_def.specs_by_key[key].metadata.get("dagster/column_schema")
-        listed = getattr(getattr(schema, "value", schema), "columns", ())
-        declared = {column.name.strip('"`').casefold(): column for column in listed}
-
-        def shown(name: str, kind: str) -> TableColumn:
-            known = declared.get(name.casefold()) or TableColumn(name)
-            tags = {**known.tags, **ran.column_tags.get(name.casefold(), {})}
-            return TableColumn(name, kind, known.description, tags=tags)
-
-        return TableSchema([shown(*column) for column in ran.columns or ()])
 
 
 def failure_of(report: RunReport, label: Labeller) -> Failure | None:

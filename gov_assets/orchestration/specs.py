@@ -26,6 +26,7 @@ from gov_assets.model.finding import PUBLISHING, SOURCE_FRESHNESS
 from gov_assets.model.graph import Graph, build_order
 from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Project
 from gov_assets.orchestration import private
+from gov_assets.orchestration.columns import with_column_tags
 from gov_assets.orchestration.private import NODE_ID_KEY
 
 _CHECKED = "gov_assets/nodes"
@@ -125,7 +126,7 @@ def build_specs(
     )
     return replace(
         specs,
-        assets=[_keeping_sources_apart(spec, tables) for spec in assets],
+        assets=[_keeping_sources_apart(spec, tables) for spec in specs.assets],
         excluded_tests=_excluded_tests(manifest, project, dbt_project, selection),
         microbatch_models=frozenset(batched),
     )
@@ -146,10 +147,14 @@ def with_governance(
     index = TableIndex(project)
     twins = index.twins()
     graph = Graph(project, twins)
-    known = (node_id for node_id in graph.above(own) if project.nodes[node_id].kind in READABLE_KINDS)
+    above = map(project.nodes.__getitem__, graph.above(own))
+    known = (node.id for node in above if node.kind in READABLE_KINDS and not node.is_unknown_to_dbt)
     translated = {node_id: translator.get_asset_spec(manifest, node_id, dbt_project) for node_id in known}
     keys = {node_id: spec.key for node_id, spec in translated.items()}
-    sources = {node_id: spec for node_id, spec in translated.items() if project.nodes[node_id].kind == "source"}
+    nodes, tags = project.nodes, config.policy_tags
+    assets = [with_column_tags(spec, nodes[spec.metadata[NODE_ID_KEY]], tags) for spec in assets]
+    read = (node for node in project.of_kind("source") if node.id in translated)
+    sources = {source.id: with_column_tags(translated[source.id], source, tags) for source in read}
     checked: dict[AssetCheckKey, list[str]] = {}
     for node_id, name in sorted(_governance_checks(graph, index, config, own, source_checks)):
         checked.setdefault(AssetCheckKey(keys[node_id], name), []).append(node_id)

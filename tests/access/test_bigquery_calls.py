@@ -142,7 +142,9 @@ def test_a_refusal_or_an_outage_leaves_the_check_without_a_result(serving, metho
 
     build = Build(project(*service.nodes), config=SETTINGS, warehouse=service.warehouse)
 
-    assert (build.built, build.report.findings) == ({"t"}, ())
+    # A rebuild could drop the row policies that cannot be listed.
+    outcome = (set(), ["lost-row-policy"]) if method == "rows" else ({"t"}, [])
+    assert (build.built, [item.code for item in build.report.findings]) == outcome
     assert "access_parity" not in build.run.evaluated
     assert any(f"This needs {permission}" in entry.reason for entry in build.report.skipped)
 

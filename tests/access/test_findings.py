@@ -167,7 +167,6 @@ OLD = Protections((RowPolicy("the policy own", r"create\s+policy\s+own\b"),))
         ("postgres", {"materialized": "view"}, {}, True),
         ("postgres", {"materialized": "incremental"}, {}, False),
         ("postgres", {"materialized": "incremental"}, {"full_refreshes": {T}}, True),
-        ("postgres", {"materialized": "incremental", "full_refresh": False}, {"full_refreshes": {T}}, False),
         ("postgres", {"hook_sql": ("CREATE\nPOLICY own on t using (true)",)}, {}, False),
         ("postgres", {"hook_sql": ("/* create policy own */ select 1",)}, {}, True),
         ("postgres", {"setup_sql": ("create policy own on t using (true)",)}, {}, True),
@@ -186,11 +185,10 @@ def test_which_builds_drop_row_security(adapter, fields, facts, is_lost):
     assert findings == ["error lost-row-policy"] * is_lost
 
 
-@pytest.mark.parametrize(("hooks", "is_lost"), [((), False), (("create policy other on t using (true)",), True)])
-def test_publishing_carries_row_security_over_unless_the_hooks_create_policies(hooks, is_lost):
-    findings = found(model("t", SQL, hook_sql=hooks), adapter="postgres", live={"old_protections": {T: OLD}})
+def test_what_a_swap_does_to_row_security_is_left_to_the_swap():
+    live = {"old_protections": {T: OLD}, "protections": {T: Protections()}}
 
-    assert findings == ["error lost-row-policy"] * is_lost
+    assert found(model("t", SQL, hook_sql=("create policy other on t",)), adapter="postgres", live=live) == []
 
 
 def mask(name="EMAIL_MASK", status="ACTIVE", **fields):
@@ -217,12 +215,33 @@ def test_a_marked_column_needs_its_masking_policy_and_a_view_on_it_does_not(live
     assert findings == ["error exposed-column email"] * is_exposed
 
 
-def test_a_mask_that_comes_with_a_tag_is_verified_after_the_build():
-    table, before = model("t", SQL), {"old_protections": {T: Protections(masks=(mask(is_by_tag=True),))}}
+@pytest.mark.parametrize(
+    ("origin", "copies_tags", "is_lost"),
+    [
+        ({"is_by_tag": True}, False, True),
+        ({"is_by_tag": True}, True, False),
+        ({"is_by_tag": True, "is_inherited": True}, False, False),
+        ({}, True, True),
+    ],
+)
+def test_a_mask_from_a_columns_tag_outlasts_a_rebuild_only_with_copy_tags(origin, copies_tags, is_lost):
+    table = model("t", SQL, copies_tags=copies_tags)
+    before = {"old_protections": {T: Protections(masks=(mask(**origin),))}}
 
-    assert found(table, adapter="snowflake", live=before) == []
+    assert found(table, adapter="snowflake", live=before) == ["error exposed-column email"] * is_lost
     after = before | {"protections": {T: Protections()}}
-    assert found(table, adapter="snowflake", live=after) == ["error exposed-column email"]
+    assert set(found(table, adapter="snowflake", live=after)) == {"error exposed-column email"}
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"), [(SETTINGS, ["error lost-row-policy"] * 2), (ALLOW, ["warn lost-row-policy permission"])]
+)
+def test_policies_that_cannot_be_listed_hold_with_the_access_section_and_warn_once_without(config, expected):
+    denied = dict.fromkeys((T, "model.shop.u"), UnreadableTable("This needs bigquery.rowAccessPolicies.list"))
+    tables, live = (model("t", SQL), model("u", SQL)), {"old_protections": denied}
+
+    assert found(*tables, adapter="bigquery", config=config, live=live) == expected
+    assert "rowAccessPolicies.list" in report(*tables, adapter="bigquery", config=config, live=live).findings[0].message
 
 
 @pytest.mark.parametrize(
@@ -258,7 +277,7 @@ def test_what_could_not_be_read_is_named_with_the_reason():
 
     result = report(table, adapter="bigquery", live=live | {"authorized": {("db", "main"): denied}})
 
-    assert result.findings == ()
+    assert [item.code for item in result.findings] == ["lost-row-policy"]
     assert [entry.reason for entry in result.skipped if entry.check != "authorization"] == [denied.reason] * 5
 
 

@@ -52,7 +52,7 @@ def test_somebody_on_call_finds_each_cause_and_finishes_the_run(served):
 
         def shows(*texts):
             for text in texts:
-                expect(page.get_by_text(text).first).to_be_visible(timeout=400_000)
+                expect(page.get_by_text(text).first).to_be_visible(timeout=120_000)
 
         def go(path):
             """Within the app, since loading it again takes seconds."""
@@ -74,12 +74,18 @@ def test_somebody_on_call_finds_each_cause_and_finishes_the_run(served):
         shows("unique_dim_customers_user_id on dim_customers failed", "dim_customers was not published")
         go("/assets/raw/events")
         shows("What visitors did on the site.", "raw.events is 5 days old")
-        go("/assets/marts/campaign_plan")
-        shows("held by campaign_reach", "held_since")
+        go("/assets/marts/campaign_plan?view=checks&checkDetail=publishing")
+        shows("held by campaign_reach", "Since")
+        go("/assets/marts/campaign_plan?view=events")
+        shows("held_since")
         page.get_by_role("row").filter(has_text="held_by").get_by_role("link").click()
         page.wait_for_url("**/assets/marts/campaign_reach*")
         page.get_by_role("tab", name="Checks").click()
         shows("models/marts/marketing/campaign_reach.sql:3", "gov allow campaign_reach revenue --write")
+        go("/locations/gov_assets/sensors/governance_alerts")
+        page.get_by_role("button", name="Preview tick result").click()
+        page.get_by_role("button", name="Continue").click()
+        shows("A preview sends nothing")
 
         for name in ("reference", "test", "stale"):
             shop.edit(FAULTS[name].path, FAULTS[name].new, FAULTS[name].old)
@@ -94,7 +100,6 @@ def test_somebody_on_call_finds_each_cause_and_finishes_the_run(served):
 
         page.goto(f"{url}/assets/marts/campaign_plan")
         shows("Execution Duration")
-        expect(page.get_by_text("held_since")).to_have_count(0)
         page.get_by_role("tab", name="Checks").click()
         expect(page.get_by_text("Succeeded", exact=True).nth(3)).to_be_visible(timeout=120_000)
         expect(page.get_by_text(re.compile("^(Not evaluated|Failed)$", re.IGNORECASE))).to_have_count(0)
@@ -102,3 +107,5 @@ def test_somebody_on_call_finds_each_cause_and_finishes_the_run(served):
         shows("raw.events is fresh.")
         go("/assets/staging/stg_events")
         shows("happened_on", "BIGINT")
+        go("/assets/marts/dim_customers")
+        shows("policy_tag: pii")

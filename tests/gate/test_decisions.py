@@ -8,7 +8,7 @@ from gov_assets.gate.events import FindingsFound
 from gov_assets.model.project import Freshness
 from gov_assets.model.table import LiveColumn, LiveTable, MissingTable
 from gov_assets.warehouses import kinds
-from gov_assets.warehouses.base import Access, WarehouseKind
+from gov_assets.warehouses.base import Access, Warehouse, WarehouseKind
 from tests.support.factories import PII, column, data_test, model, node, project, source
 from tests.support.gating import Build
 from tests.support.judging import ALLOW, brief
@@ -159,7 +159,7 @@ def test_a_node_on_which_the_gate_raises_is_held_and_the_others_are_built(monkey
     assert "ZeroDivisionError" in build.run.failed["model.shop.odd"]
 
 
-class SqliteWarehouse:
+class SqliteWarehouse(Warehouse):
     """The module of a new warehouse, as docs/development.md describes it."""
 
     def __init__(self, access):
@@ -184,7 +184,8 @@ class SqliteWarehouse:
 
 
 def test_a_new_warehouse_is_one_value_in_one_list_and_its_tables_are_verified(tmp_path, monkeypatch):
-    monkeypatch.setattr(kinds, "KINDS", [*kinds.KINDS, WarehouseKind("sqlite", "SQLite", open=SqliteWarehouse)])
+    sqlite = WarehouseKind("sqlite", "SQLite", open=SqliteWarehouse, has_grants=False)
+    monkeypatch.setattr(kinds, "KINDS", [*kinds.KINDS, sqlite])
     with sqlite3.connect(tmp_path / "db") as connection:
         connection.execute("create table orders (id text)")
     orders = reader("orders", contracted=True, columns=[column("id", "integer", tag=PII)])

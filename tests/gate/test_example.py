@@ -66,11 +66,11 @@ def built(tmp_path_factory):
 
 def test_the_clean_example_builds_on_an_empty_warehouse_with_every_check_green(built):
     shop, run = built
-    (assets,) = build_definitions(shop.root).assets
+    assets, _sources = build_definitions(shop.root).assets
 
     assert run.success
     assert shop.tables() == MODELS
-    assert len(run.checks) == len(list(assets.check_keys))
+    assert len(run.checks) + len(run.publishing) == len(list(assets.check_keys))
     assert all(result.passed for result in run.checks.values())
     parity = run.checks["dim_customers", "policy_tag_parity"].metadata
     assert "identifies nobody" in parity["declassified"].value
@@ -80,7 +80,7 @@ def test_the_clean_example_builds_on_an_empty_warehouse_with_every_check_green(b
 
 
 def test_assets_show_owners_descriptions_and_columns_and_declare_their_checks(built):
-    (assets,) = build_definitions(built[0].root).assets
+    assets, sources = build_definitions(built[0].root).assets
     spec = assets.specs_by_key[key("marts/dim_orders")]
 
     def declared(name):
@@ -89,6 +89,8 @@ def test_assets_show_owners_descriptions_and_columns_and_declare_their_checks(bu
     assert spec.owners == ["sales@shop.example"]
     assert spec.description.startswith("One row for each order")
     assert "toys_amount" in [column.name for column in spec.metadata["dagster/column_schema"].columns]
+    for tagged in (assets.specs_by_key[key("marts/dim_customers")], sources.specs_by_key[key("raw/users")]):
+        assert {"policy_tag": "pii"} in [column.tags for column in tagged.metadata["dagster/column_schema"].columns]
     assert declared("authorization") == MODELS
     assert declared("contract_drift") == {"dim_orders"}
     assert declared("policy_tag_parity") == {"stg_users", "dim_customers", "campaign_reach", "campaign_plan"}

@@ -200,10 +200,11 @@ def test_other_commands_pass_through_with_their_hooks_judged_and_a_statement_wit
     project.write({"macros/stray.sql": stray, "models/a.sql": "{{ config(schema='new') }} select 1 as id"})
     built = gov_dbt(project, "run", "-s", "a")
 
-    assert (measured.status, operation.status, built.status) == (1, 0, 2)
+    assert (measured.status, operation.status, built.status) == (1, 1, 2)
     assert "hidden-reference" in measured.output
+    assert "hidden-reference" in operation.output
     assert "belongs to no node" in built.output
-    assert project.tables() == {"vault", "by_hand"}
+    assert project.tables() == {"vault"}
 
 
 def test_the_version_comes_from_the_installed_packages():

@@ -23,7 +23,7 @@ OLD, NEW = [(1, "old")], [(2, "new")]
 
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory, emulator):
-    calls, tested, faults, last = Counter(), set(), Counter(), {}
+    calls, tested, faults, sent = Counter(), set(), Counter(), Counter()
 
     def misbehave(request, forward):
         name = next(iter(re.findall(r"[a-z]+(?:_\d+)?_x", request)), "")
@@ -33,11 +33,12 @@ def faulty(tmp_path_factory, emulator):
             return forward()
         calls[name] += 1
         # Each request fails once, and the one that is sent again goes through.
-        is_first_try = last.pop(name, None) != request
+        sent[request] += 1
+        is_first_try = sent[request] % 2
         if kind == f"denied_{calls[name] - 1}":
             fault = refusal(403, "accessDenied")
         elif kind in PASSING and is_first_try:
-            fault, last[name] = refusal(*PASSING[kind]), request
+            fault = refusal(*PASSING[kind])
         elif kind in ("silent", "unreachable") and is_copy:
             fault = refusal(503, "backendError")
         else:

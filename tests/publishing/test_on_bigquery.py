@@ -38,6 +38,7 @@ OTHERS = {
     """,
     "fed": INCREMENTAL("") + PLAIN + " where n = {{ var('n') }} and {{ not var('bad') }}",
     "secured": "select 1 as id",
+    "from_outside_view": "{{ config(enabled=var('bad')) }} select contact from raw.contacts",
     "retyped": INCREMENTAL("on_schema_change='sync_all_columns'") + "select {{ '1.5' if var('bad') else 1 }} as id",
 }
 TESTED = {*KINDS, "by_day", "first_build", "fed"}
@@ -92,6 +93,7 @@ def builds(tmp_path_factory, emulator):
         for name in ("merged", "secured", "retyped"):
             shop.sql(ROW_POLICY.format(f"shop.{name}"))
         shop.sql("insert into shop.fed values (9, 9)")
+        shop.sql("create view raw.contacts as select email as contact from raw.orders")
         bad = build("insert into raw.orders values (null, 2, 'b@example.com')", 2, True)
         corrected = build("update raw.orders set id = 2 where id is null", 2, False, "--exclude", "secured", "retyped")
         yield SimpleNamespace(shop=shop, good=good, bad=bad, corrected=corrected, exposed=exposed, watched=watched)
@@ -171,3 +173,8 @@ def test_a_table_that_somebody_else_writes_to_is_built_in_place(builds):
 def test_a_rebuild_that_would_drop_a_row_policy_is_held_without_an_access_section(builds, name):
     assert builds.bad.run.codes(name) == {"lost-row-policy"}, builds.bad.run.results[name]["message"]
     assert (builds.shop.row_policies(f"shop.{name}"), builds.shop.rows(f"shop.{name}")) == ({"own"}, [(1,)])
+
+
+def test_a_view_outside_the_project_is_followed_through_its_definition(builds):
+    assert builds.bad.run.codes("from_outside_view") == {"missing-policy-tag"}
+    assert "shop.from_outside_view" not in builds.bad.tables

@@ -32,10 +32,17 @@ UNTESTED = {
     "masked_by_tag": "select {{ var('n') }} as n",
     "masked_view": "{{ config(materialized='view') }} select {{ var('n') }} as n",
 }
-FILES = models(**KINDS, **OTHERS, **UNTESTED) | {
-    "models/tests.yml": with_tests(*KINDS, *OTHERS) | {"sources": [{"name": "raw", "tables": [{"name": "changes"}]}]},
+# The source's column has a mask by the time that these are built.
+COPIES = {
+    "from_source": "{{ config(enabled=var('n') > 1) }} select email from {{ source('raw', 'people') }}",
+    "from_outside_view": "{{ config(enabled=var('n') > 1) }} select contact from {{ target.database }}.raw.contacts",
 }
+SOURCES = {"sources": [{"name": "raw", "tables": [{"name": "changes"}, {"name": "people"}]}]}
+FILES = models(**KINDS, **OTHERS, **UNTESTED, **COPIES) | {"models/tests.yml": with_tests(*KINDS, *OTHERS) | SOURCES}
 BY_HAND = (
+    "create table DB.raw.people (id int, email varchar)",
+    "create view DB.raw.contacts as select email as contact from DB.raw.people",
+    "alter table DB.raw.people modify column email set masking policy shop.rules.hidden",
     "grant select on table DB.shop.as_table to role finance",
     "grant select on table DB.shop.appended to role finance",
     "alter table DB.shop.appended add row access policy shop.rules.own_rows on (id)",
@@ -112,3 +119,8 @@ def test_a_model_with_a_stream_on_it_or_below_it_is_built_in_place(builds, name)
 @pytest.mark.parametrize("name", UNTESTED)
 def test_a_rebuild_that_would_drop_a_mask_is_held_without_an_access_section(builds, name):
     assert (builds.bad.run.codes(name), builds.bad.tables[f"shop.{name}"]) == ({"exposed-column"}, [(1,)])
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_a_mask_on_a_source_flows_to_its_copies(builds, name):
+    assert (builds.bad.run.codes(name), f"shop.{name}" in builds.bad.tables) == ({"missing-policy-tag"}, False)

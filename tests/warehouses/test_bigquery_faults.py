@@ -107,8 +107,9 @@ def test_repair_adds_missing_tags_and_leaves_the_rest_alone(server):
     assert patch.body == {"schema": {"fields": [field("Email", tag=PII, description="Mail"), masked, address]}}
 
 
-def test_repair_with_nothing_missing_writes_nothing(server):
-    server.put("main.users", field("email", tag=SECRET))
+@pytest.mark.parametrize("protection", [{"tag": SECRET}, {"dataPolicies": [{"name": "mask"}]}])
+def test_repair_writes_nothing_to_a_column_with_another_tag_or_a_data_policy(server, protection):
+    server.put("main.users", field("email", **protection))
     assert restore(server, email=PII) == ()
     assert not server.sent("PATCH")
 

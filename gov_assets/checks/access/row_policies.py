@@ -42,21 +42,24 @@ class _Rebuilds:
             return
         old, new = live.old_protections.get(node.id), live.protections.get(node.id)
         is_replaced = self._kind.replaces(node, node.id in facts.full_refreshes)
+        is_tested = is_tested_first(node, facts.config, self._kind.adapter) and node.id not in facts.in_place
+        # The swap carries the policies over, and is the one to tell which of them it cannot.
+        is_swapped = is_replaced and is_tested and self._kind.transaction is not None
         if old is None or (node.raw_hooks and node.id not in facts.starting):
             yield Unknown(_AT_STAKE, "no rebuild was looked at", _CODES, is_listed=False)
-        elif is_replaced and isinstance(old, Protections):
-            is_tested = is_tested_first(node, facts.config, self._kind.adapter) and node.id not in facts.in_place
-            is_swapped = is_tested and self._kind.transaction is not None
-            yield from dropped_row_policies(node, old, self._kind.adapter, is_swapped)
+        elif is_replaced and isinstance(old, Protections) and not is_swapped:
+            yield from dropped_row_policies(node, old, self._kind.adapter)
             yield from masks.dropped_masks(node, old, facts, self._flow) if old.masks else ()
         if is_replaced and isinstance(old, UnreadableTable):
             yield from self._unseen(node, old.reason, holds=facts.config.access is not None)
         elif is_replaced and isinstance(old, Protections) and (hidden := old.hidden_row_policies or old.hidden_masks):
             yield from self._unseen(node, hidden, holds=False)
-        if isinstance(old, Protections) and isinstance(new, Protections):
+        if is_swapped or not isinstance(old, Protections):
+            return
+        if isinstance(new, Protections):
             yield from vanished_row_policies(node, old, new)
             yield from masks.vanished_masks(node, old, new, facts, self._flow) if old.masks else ()
-        elif isinstance(old, Protections) and isinstance(new, UnreadableTable):
+        elif isinstance(new, UnreadableTable):
             message = f"The new table of {node.label} may lack the policies of the old one: {new.reason.rstrip('.')}."
             yield finding("lost-row-policy", node.id, message, "build it again when the warehouse answers.")
 
@@ -72,12 +75,10 @@ class _Rebuilds:
             yield finding("lost-row-policy", node.id, message, remedy, severity="warn", related="permission")
 
 
-def dropped_row_policies(node: Node, old: Protections, adapter: str, is_swapped: bool) -> Iterator[Finding]:
-    """Before the build. Swapping a tested table in carries the policies over, unless hooks create their own."""
+def dropped_row_policies(node: Node, old: Protections, adapter: str) -> Iterator[Finding]:
+    """Before the build."""
     configured = [f"with row access policy {node.row_access_policy}"] if node.row_access_policy else []
     sent = "\n".join([*configured, *statements_after(node, adapter)])
-    if is_swapped and not re.search(r"(?i)\bcreate\s+policy\b", sent):
-        return
     if lost := [policy.label for policy in old.row_policies if not re.search(policy.restored_by, sent, re.IGNORECASE)]:
         message = f"A rebuild of {node.label} would drop {few(lost, 5)}, which the model does not put back."
         yield finding("lost-row-policy", node.id, message, _REMEDY)
