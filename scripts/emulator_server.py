@@ -11,7 +11,8 @@ from emulator_tables import correct
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from local_bigquery.app import app
-from local_bigquery.engine.database import connection
+from local_bigquery.engine import database
+from local_bigquery.settings import settings
 from loopback import serve
 
 
@@ -32,13 +33,21 @@ async def serve_dbt(request: Request, call_next):
     return Response(json.dumps(job), response.status_code, media_type="application/json")
 
 
+@app.post("/unload")
+def unload_projects() -> None:
+    """Each look at a table searches every project that is loaded. A project is loaded again when it is used."""
+    for project in set(database.projects()) - {settings.default_project_id}:
+        database.execute(f"DETACH {database.quote(project)}")
+        database._attached.discard(project)
+
+
 def main() -> None:
     # From their wheels, so that DuckDB downloads nothing. It still checks their signatures.
     for extension in Path(sysconfig.get_path("purelib")).glob("duckdb_extension_*/**/*.duckdb_extension"):
         duckdb.install_extension(str(extension))
     correct()
     # Its tables are tiny. More threads, and DuckDB's search for pandas at each query, would double the work.
-    connection().execute("SET threads = 1")
+    database.connection().execute("SET threads = 1")
     sys.modules["pandas"] = None
     serve(app)
 

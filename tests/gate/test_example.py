@@ -15,30 +15,32 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("fault", "at_fault", "check", "unbuilt", "place"),
-    [
-        ("reference", "campaign_reach", "authorization", {"campaign_reach", "campaign_plan"}, "campaign_reach.sql:3"),
-        ("contract", "dim_orders", "contract_drift", {"dim_orders", "revenue", "finance_summary"}, "sales.yml:2"),
-        ("tag", "dim_customers", "policy_tag_parity", {"dim_customers", "campaign_reach", "campaign_plan"}, ".sql:7"),
-        ("stale", "events", "source_freshness", {"stg_events", "daily_activity"}, "sources.yml:6"),
-    ],
-)
-def test_a_fault_holds_its_model_and_descendants_and_nothing_else(tmp_path, fault, at_fault, check, unbuilt, place):
-    shop = example(tmp_path, fault)
+# Each fault's node, its failing check, the place of its finding, and what it holds.
+FAULTS = {
+    "reference": ("campaign_reach", "authorization", "campaign_reach.sql:3", {"campaign_reach", "campaign_plan"}),
+    "contract": ("dim_orders", "contract_drift", "sales.yml:2", {"dim_orders", "revenue", "finance_summary"}),
+    "tag": ("dim_customers", "policy_tag_parity", ".sql:7", {"dim_customers", "campaign_reach", "campaign_plan"}),
+    "stale": ("events", "source_freshness", "sources.yml:6", {"stg_events", "daily_activity"}),
+}
+
+
+@pytest.mark.parametrize("planted", [("reference", "contract"), ("tag", "stale")], ids=" and ".join)
+def test_a_fault_holds_its_model_and_descendants_and_nothing_else(tmp_path, planted):
+    shop, faults = example(tmp_path, *planted), [FAULTS[name] for name in planted]
+    causes = {name: at_fault for at_fault, _, _, held in faults for name in held}
 
     run = shop.run()
 
-    assert shop.tables() == MODELS - unbuilt == run.materialized.keys()
-    assert run.red == {(at_fault, check)}
-    assert not run.success
-    assert place in run.checks[at_fault, check].metadata["findings"].value
-    assert run.held.keys() == unbuilt
-    assert all(name in run.failure for name in unbuilt)
-    observed = {event.asset_key.path[-1]: event for event in run.result.get_asset_observation_events()}
-    assert {
-        observed[name].asset_observation_data.asset_observation.metadata["held_by"].value.path[-1] for name in unbuilt
-    } == {at_fault}
+    assert shop.tables() == MODELS - causes.keys() == run.materialized.keys()
+    assert (run.success, run.red) == (False, {fault[:2] for fault in faults})
+    assert all(place in run.checks[at_fault, check].metadata["findings"].value for at_fault, check, place, _ in faults)
+    assert run.held.keys() == causes.keys()
+    assert all(name in run.failure for name in causes)
+    observed = {
+        event.asset_key.path[-1]: event.asset_observation_data.asset_observation.metadata
+        for event in run.result.get_asset_observation_events()
+    }
+    assert {name: observed[name]["held_by"].value.path[-1] for name in causes} == causes
 
 
 def test_a_warning_leaves_the_run_green_and_reaches_a_webhook(tmp_path):

@@ -1,19 +1,27 @@
 """The BigQuery emulator, for tests."""
 
+import urllib.request
+
 import pytest
 
 from scripts.emulator import NoPythonError, install, running_emulator
 
 
 @pytest.fixture(scope="session")
-def emulator():
-    """The endpoint's URL. Tests share the emulator, so each takes a project or dataset of its own."""
+def emulator_server():
     try:
         install()
     except NoPythonError as error:
         pytest.skip(str(error))
     with running_emulator() as endpoint:
         yield endpoint
+
+
+@pytest.fixture(scope="module")
+def emulator(emulator_server):
+    """The endpoint's URL. Tests share the emulator, so each takes a project or dataset of its own."""
+    urllib.request.urlopen(f"{emulator_server}/unload", b"").close()
+    return emulator_server
 
 
 def profile(endpoint, project="acme"):

@@ -11,6 +11,7 @@ import contextvars
 import fcntl
 import gc
 import importlib
+import itertools
 import json
 import os
 import runpy
@@ -31,6 +32,7 @@ MODULES = (
     "dagster dagster._cli dagster_webserver.cli dagster._daemon.cli dagster_dbt "
     "dagster._core.storage.runs.sqlite.sqlite_run_storage "
     "dagster._core.storage.event_log.sqlite.sqlite_event_log sqlglot.dialects.duckdb sqlglot.dialects.bigquery "
+    "dagster_dg_cli.cli dagster_graphql.schema dagster_dbt.components.dbt_project.component "
     "gov_assets.engine.core.listener gov_assets.lineage.analysis gov_assets.orchestration.launch"
 )
 LOGIN = {"host": "127.0.0.1", "port": 1, "user": "u", "password": "p", "dbname": "d", "schema": "s"}
@@ -48,7 +50,7 @@ sources: [{name: raw, tables: [{name: two}]}]
 
 @contextlib.contextmanager
 def running_server():
-    """Gives the value for the variable. Commands start cold until the server is ready."""
+    """Gives the value for the variable. The first commands wait until the server is ready."""
     with tempfile.TemporaryDirectory(prefix="warm-") as folder:
         server = subprocess.Popen(
             [sys.executable, "-P", __file__, folder],
@@ -100,11 +102,8 @@ def _skip_slow_detours():
     json.dump = lambda value, file, **options: file.write(json.dumps(value, **options))
 
 
-def _serve(folder):
+def _serve(listener):
     """Returns only in a copy, with its command. The server ends when the tests close its input."""
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    listener.bind(str(folder / "socket"))
-    listener.listen(64)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
         connection, _ = listener.accept()
@@ -154,9 +153,8 @@ def _become(command, files):
 
 
 def _run(arguments):
-    is_safe_path = arguments[0] == "-P"
-    kind, *rest = arguments[is_safe_path:]
-    if not is_safe_path:
+    kind, *rest = itertools.dropwhile(("-B", "-P").__contains__, arguments)
+    if "-P" not in arguments[:2]:
         sys.path.insert(0, str(Path.cwd() if kind in ("-m", "-c") else Path(kind).parent))
     if kind == "-m":
         sys.argv = rest
@@ -180,8 +178,11 @@ def main(folder):
         os._exit(status[0])
 
     atexit.register(leave)
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    listener.bind(str(folder / "socket"))
+    listener.listen(64)
     _warm_up(folder)
-    command, files = _serve(folder)
+    command, files = _serve(listener)
     _become(command, files)
     try:
         _run(command["arguments"])

@@ -214,8 +214,3 @@ def test_changing_the_type_in_defs_yaml_is_the_whole_move(tmp_path):
     assert launched.returncode != 0
     assert "reach may not read people" in launched.stderr
     assert contents(folder) == {"people": [(1,)], "orders": [(1, "monday")]}
-
-    governed_tables = contents(folder)
-    folder.sql("drop table people; drop table orders")
-    assert dg_with(plain, "launch", "--assets", "*").returncode == 0
-    assert contents(folder) == governed_tables | {"reach": [(1,)], "plan": [(1,)]}

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import itertools
 import os
 import sys
 
@@ -10,7 +11,7 @@ MODULES = ("gov_assets", "gov_assets.cli.gov_dbt", "dagster", "dagster._daemon",
 
 
 def is_usual(arguments):
-    kind, name, *_ = [*arguments[arguments[:1] == ["-P"] :], "", ""]
+    kind, name, *_ = [*itertools.dropwhile(("-B", "-P").__contains__, arguments), "", ""]
     is_step = kind == "-c" and name.startswith("from multiprocessing.spawn import")
     return is_step or (kind == "-m" and name in MODULES) or kind.rpartition("/")[2] in PROGRAMS
 
