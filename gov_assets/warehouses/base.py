@@ -80,6 +80,10 @@ class Warehouse(Protocol):
     def describe(self, sql: str) -> tuple[LiveColumn, ...]:
         """The columns that a query would give, without running it. Raises GovError."""
 
+    def list_tables(self, schemas: Set[Relation]) -> list[Relation]:
+        """Every table and view in these schemas. A schema that does not exist has none. Raises GovError."""
+        raise GovError("the tables of this warehouse cannot be listed")
+
     def read_definitions(self, tables: Names, routines: Names) -> Sequence[Definition]:
         """Of the views and routines among these, which are no nodes. Raises GovError."""
         return ()

@@ -41,6 +41,15 @@ class BigQueryWarehouse(Warehouse):
     def read_definitions(self, tables: Names, routines: Names) -> Sequence[Definition]:
         return list(in_bigquery(self._api.get_table, self._api.get_routine, self._api.project, tables, routines))
 
+    def list_tables(self, schemas: Set[Relation]) -> list[Relation]:
+        def tables(dataset: Relation) -> list[Relation]:
+            try:
+                return [dataset._replace(table=name) for name in self._api.listing(*dataset[:2])]
+            except NotFoundError:
+                return []
+
+        return [table for found in self._api.each(tables, sorted(schemas)) for table in found]
+
     def locations(self, nodes: Iterable[Node]) -> dict[str, str]:
         datasets = {node.id: relation_of(node)[:2] for node in nodes}
         distinct = list(dict.fromkeys(datasets.values()))

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import duckdb
 
 from gov_assets.model.errors import GovError
-from gov_assets.model.project import Node
+from gov_assets.model.project import Node, Relation
 from gov_assets.model.table import Definition, LiveColumn, LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.model.types import unquote
 from gov_assets.warehouses.base import Warehouse
@@ -53,6 +53,11 @@ class DuckDbWarehouse(Warehouse):
     def describe(self, sql: str) -> tuple[LiveColumn, ...]:
         with self._connect() as (connection, _):
             return _columns(connection, f"select * from (\n{sql.rstrip().rstrip(';')}\n)")
+
+    def list_tables(self, schemas: Set[Relation]) -> list[Relation]:
+        wanted = {_key(schema[:2]) for schema in schemas}
+        with self._connect() as (connection, _):
+            return [Relation(*row) for row in connection.execute(_TABLES).fetchall() if _key(row[:2]) in wanted]
 
     def read_definitions(self, tables: Names, routines: Names) -> Sequence[Definition]:
         with self._connect() as (connection, _):

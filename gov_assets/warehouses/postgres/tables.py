@@ -30,6 +30,11 @@ select c.oid, c.relkind = 'v', a.attname::text, format_type(a.atttypid, a.atttyp
 from pg_class c left join pg_attribute a on a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped
 where c.oid = any(%s::oid[]) order by a.attnum
 """
+_IN_SCHEMAS = """
+select current_database()::text, n.nspname::text, c.relname::text
+from pg_class c join pg_namespace n on n.oid = c.relnamespace
+where n.nspname = any(%s::name[]) and c.relkind in ('r', 'p', 'v', 'm', 'f') and not c.relispartition
+"""
 _TYPES = """
 select format_type(type, modifier)
 from unnest(%s::oid[], %s::int[]) with ordinality as given (type, modifier, position) order by position
@@ -63,6 +68,10 @@ class PostgresWarehouse(Warehouse):
             columns = cursor.description
             types = rows(cursor, _TYPES, ([c.type_code for c in columns], [_modifier(c) for c in columns]))
         return tuple(LiveColumn(column.name, name) for column, (name,) in zip(columns, types, strict=True))
+
+    def list_tables(self, schemas: Set[Relation]) -> list[Relation]:
+        with self._cursor() as cursor, self._transaction(cursor):
+            return [Relation(*row) for row in rows(cursor, _IN_SCHEMAS, ([schema.schema for schema in schemas],))]
 
     def read_definitions(self, tables: Names, routines: Names) -> Sequence[Definition]:
         with self._cursor() as cursor, self._transaction(cursor):

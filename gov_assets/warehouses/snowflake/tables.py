@@ -1,7 +1,7 @@
 """Live tables in Snowflake. Only the question about policies needs a running warehouse."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from dbt.adapters.snowflake.connections import SnowflakeConnectionManager, SnowflakeCredentials
@@ -54,6 +54,15 @@ class SnowflakeWarehouse(Warehouse):
     def read_definitions(self, tables: Names, routines: Names) -> Sequence[Definition]:
         with self._asker() as asker:
             return list(in_snowflake(asker.rows, literal, tables, routines))
+
+    def list_tables(self, schemas: Set[Relation]) -> list[Relation]:
+        found: list[Relation] = []
+        with self._asker() as asker:
+            for schema in sorted(schemas):
+                with suppress(NotFoundError):
+                    rows = asker.rows(f"show objects in schema {quoted(schema[:2])}")
+                    found += [schema._replace(table=row["name"]) for row in rows]
+        return found
 
     def read_readers(self, nodes: Iterable[Node], named: Set[str]) -> Mapping[str, ReadersState]:
         def readers(asker: Asker, relation: Relation) -> Readers:
