@@ -148,6 +148,7 @@ class _NodeReader:
             tags=raw.tags or (),
             meta=_meta(raw, config),
             group=raw.group or config.group,
+            owner=tuple(filter(None, (raw.owner.name, *_emails(raw.owner)))) if raw.owner else (),
             access=raw.access or config.access,
             grants=config.grants or {},
             authorized_on=_authorized_on(config.grant_access_to) if config.grant_access_to else (),
@@ -269,5 +270,8 @@ def _tested_source(raw: schema.RawNode) -> str | None:
 
 def _group(raw: schema.RawGroup) -> Group:
     owner = raw.owner or schema.Owner()
-    emails = (owner.email,) if isinstance(owner.email, str) else owner.email or ()
-    return Group(raw.name, owner.name, tuple(filter(None, emails)), raw.original_file_path.replace("\\", "/"))
+    return Group(raw.name, owner.name, _emails(owner), raw.original_file_path.replace("\\", "/"))
+
+
+def _emails(owner: schema.Owner) -> tuple[str, ...]:
+    return tuple(filter(None, (owner.email,) if isinstance(owner.email, str) else owner.email or ()))

@@ -80,6 +80,11 @@ class TestMetadata(Struct, gc=False):
     kwargs: TestArguments | None = None
 
 
+class Owner(Struct):
+    name: str | None = None
+    email: str | tuple[str, ...] | None = None
+
+
 class RawNode(Struct, gc=False):
     unique_id: str
     resource_type: str
@@ -119,11 +124,7 @@ class RawNode(Struct, gc=False):
     test_metadata: TestMetadata | None = None
     raw_code: str | None = None
     compiled_code: str | None = None
-
-
-class Owner(Struct):
-    name: str | None = None
-    email: str | tuple[str, ...] | None = None
+    owner: Owner | None = None
 
 
 class RawGroup(Struct):

@@ -136,6 +136,8 @@ class Node(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     meta: Mapping[str, Any] = {}
     group: str | None = None
+    # An exposure's owner: the name and the addresses.
+    owner: tuple[str, ...] = ()
     access: str | None = None
     grants: Mapping[str, Any] = {}
     # BigQuery: the project and dataset of each entry in `grant_access_to`.
