@@ -246,7 +246,7 @@ def test_audit_points_at_what_it_flags(shop):
     audit = json.loads(run(shop, "audit", "--format", "json", "--select", "by_yaml").stdout)
 
     assert {(flag["code"], flag["path"], flag["line"]) for flag in audit["flags"]} == {
-        (code, "models/schema.yml", 13) for code in ("placeholder-owner", "inherited-group", "missing-grants")
+        (code, "models/schema.yml", 13) for code in ("placeholder-owner", "inherited-group")
     }
     assert "A source without freshness (2)" in run(shop, "audit").stdout
 

@@ -14,7 +14,9 @@ FLAGS = {
     "warn-test-on-key": FlagKind(
         "A warn test on a join or grouping key", "Make the test an error: a bad key changes the rows downstream."
     ),
-    "warning-without-receiver": FlagKind("A warning that nobody gets", "Set alerts.default in governance.yml."),
+    "warning-without-receiver": FlagKind(
+        "A warning that nobody gets", "Set alerts.default in governance.yml to a URL."
+    ),
     "public-without-contract": FlagKind("Public without a contract", "Set contract: {enforced: true}."),
     "untrusted-freshness": FlagKind(
         "Freshness that cannot be trusted", "Set loaded_at_field to a column that the loader fills."

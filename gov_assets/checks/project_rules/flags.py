@@ -113,7 +113,7 @@ class Flagger:
         grantees = [who for value in node.grants.values() for who in (value if isinstance(value, list) else [value])]
         if everyone := [str(who) for who in grantees if _EVERYONE.fullmatch(str(who).strip())]:
             yield _flag("granted-to-everyone", node, f"It {state}, and is granted to {few(everyone)}.")
-        elif not node.grants:
+        elif not node.grants and kind_of(self._project.adapter).has_grants:
             yield _flag("missing-grants", node, f"It {state}, and whoever can read its schema can query it.")
 
     def _freshness(self, source: Node) -> Iterator[Flag]:

@@ -6,14 +6,15 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gov_assets.alerts.routing import receivers_for, subject_for
+from gov_assets.alerts.routing import mail_server, receivers_for, subject_for, unreachable_owner
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.catalog import CODES
 from gov_assets.checks.project_rules.flag_kinds import FLAGS
 from gov_assets.checks.project_rules.thresholds import fires_from, reads_the_clock
+from gov_assets.checks.publishing import is_tested_first
 from gov_assets.model.config import Config
 from gov_assets.model.finding import DBT_TEST, Severity
-from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Node, Project, TestSettings
+from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Group, Node, Project, TestSettings
 from gov_assets.model.tags import declared_tags, tag_label
 from gov_assets.model.wording import count
 from gov_assets.warehouses.kinds import kind_of
@@ -21,7 +22,7 @@ from gov_assets.warehouses.kinds import kind_of
 Outcome = Literal["blocks", "alerts", "nothing"]
 OUTCOMES: tuple[Outcome, ...] = ("blocks", "alerts", "nothing")
 
-_NAME_A_RECEIVER = "Set alerts.default in governance.yml, so that somebody gets the warning."
+_NAME_A_RECEIVER = "Set alerts.default in governance.yml to a URL, so that somebody gets the warning."
 
 
 class Safeguard(Struct, frozen=True, kw_only=True):
@@ -79,17 +80,18 @@ class Safeguards:
         if node.access == "private":
             yield _fixed(node, "access", "private", "blocks", "dbt refuses a ref() from outside the group.")
         if node.access == "public":
-            detail, remedy = "It only lets other projects ref() the model.", "To limit its readers, set meta.authorize."
+            detail = "It is no restriction: it only lets other dbt projects ref() the model."
+            remedy = "Remove `access: public`, unless another project needs the model."
             yield _fixed(node, "access", "public", "nothing", detail, remedy)
         if node.grants and not self._kind.has_grants:
-            remedy = "Limit who can open the database itself."
+            remedy = "Remove `grants`, unless another target needs them: whoever can open this database can read it."
             yield _fixed(node, "grants", ", ".join(node.grants), "nothing", "This warehouse has no grants.", remedy)
         elif node.grants:
             detail = "The warehouse refuses others, unless a wider role lets them in."
             yield _fixed(node, "grants", ", ".join(node.grants), "blocks", detail)
         if node.deprecation_date:
             detail = "Past the date, dbt only writes a warning to its log."
-            remedy = "On that date, take its readers out of meta.authorize, or disable it."
+            remedy = "On that date, disable or delete the model."
             yield _fixed(node, "deprecation", node.deprecation_date[:10], "nothing", detail, remedy)
 
     def _denied_exposures(self, node: Node) -> Iterator[Safeguard]:
@@ -104,23 +106,40 @@ class Safeguards:
                     node=node.id,
                     outcome="alerts" if found.receivers else "nothing",
                     detail=f"The exposure {reader.label} is not admitted. It keeps reading the table, and {told}.",
-                    remedy="Revoke the exposure's access in the warehouse, or admit it with `gov allow`.",
+                    remedy="Admit it with `gov allow`, or revoke its access and take the table out of its depends_on.",
                 )
 
     def _owner(self, node: Node) -> Iterator[Safeguard]:
-        if group := self._project.groups.get(node.group or ""):
+        if group := self._project.groups.get(node.group or str(node.meta.get("group", ""))):
             name = group.owner_name or ", ".join(group.owner_emails) or group.name
             heard = self._receivers(node, DBT_TEST, "error", "test-result")
             # The default receiver hears of every node alike, so reaching it owes nothing to the owner.
             own = tuple(place for place, is_own in heard if is_own)
             detail = "Its faults are routed to it." if own else "No alert route leads to this owner."
             outcome: Outcome = "alerts" if own else "nothing"
-            remedy = "" if own else "Add a route for the group under alerts.routes in governance.yml."
+            remedy = "" if own else self._route_remedy(node, group)
             yield replace(_fixed(node, "owner", name, outcome, detail, remedy), receivers=own)
         elif node.meta.get("owner"):
             detail = "meta.owner is text that nothing reads."
-            remedy = "Name a dbt group that has an owner, and route alerts to it in governance.yml."
+            setting = "meta.group" if node.kind == "source" else "group"
+            remedy = f"Set `{setting}` to a dbt group, and route that group's alerts to a URL in governance.yml."
             yield _fixed(node, "owner", str(node.meta["owner"]), "nothing", detail, remedy)
+
+    def _route_remedy(self, node: Node, group: Group) -> str:
+        alerts, subject = (
+            self._config.alerts,
+            subject_for(self._project, node.id, DBT_TEST, "error", code="test-result"),
+        )
+        if not unreachable_owner(alerts, subject, self._environ):
+            return (
+                "In governance.yml, start alerts.routes with a route that matches the group, and whose `to` is "
+                "the group's own URL. `to: owner` works only with a mail server in alerts.email."
+            )
+        steps = [] if "@" in "".join(group.owner_emails) else ["give the group's owner an `email`"]
+        steps += (
+            [] if mail_server(alerts, self._environ) else ["set alerts.email in governance.yml to a mailtos:// URL"]
+        )
+        return f"Its alerts go to `owner`, which needs an address and a mail server: {' and '.join(steps)}."
 
     def _contract(self, node: Node) -> Iterator[Safeguard]:
         typed = sum(bool(column.data_type) for column in node.columns)
@@ -185,6 +204,8 @@ class Safeguards:
             detail = "The model is not built."
         elif not blocks:
             detail, remedy = _lenient_test(settings, holds_from, warns_from, bool(heard))
+        elif is_tested_first(about, self._config, self._project.adapter):
+            detail = "Failing rows hold the new table, and what is downstream."
         elif about.kind in BUILT_KINDS and not about.is_ephemeral:
             detail = "Failing rows hold what is downstream. The table itself is already written."
         yield Safeguard(
@@ -241,7 +262,7 @@ class Safeguards:
         subject = subject_for(self._project, node.id, check, severity, code=code, test=test.name if test else None)
         heard = receivers_for(self._config.alerts, subject, environ=self._environ)
         ownerless = replace(subject, group=None, owner_name=None, owner_emails=())
-        anyway = receivers_for(self._config.alerts, ownerless, environ=self._environ) if node.group else heard
+        anyway = receivers_for(self._config.alerts, ownerless, environ=self._environ) if subject.group else heard
         return [(receiver.name, receiver not in anyway) for receiver in heard]
 
 
