@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gov_assets.model.errors import GovError
 
-_BUILT = shutil.ignore_patterns("target", "logs", "*.duckdb", "*.duckdb.wal", ".user.yml", "__pycache__")
+_BUILT = shutil.ignore_patterns("target", ".gov", "logs", "*.duckdb", "*.duckdb.wal", ".user.yml", "__pycache__")
 
 
 class Fault(NamedTuple):

@@ -22,10 +22,25 @@ _FORMATS = click.Choice(("text", "json", "csv"), case_sensitive=False)
 @click.command()
 @click.argument("name", metavar="[NODE]", required=False)
 @options.project_options
-@click.option("--since", "start", metavar="DATE", help="Such as 2026-03-31, '31 March 2026', 2026-Q1 or 30d. In UTC.")
-@click.option("--format", "output", type=_FORMATS, default="text", show_default=True)
+@click.option(
+    "--since",
+    "start",
+    metavar="DATE",
+    help="Leave out runs before this time, in UTC: 2026-03-31, '31 March 2026', 2026-Q1 or 30d.",
+)
+@click.option(
+    "--format",
+    "output",
+    type=_FORMATS,
+    default="text",
+    show_default=True,
+    help="csv and json list every event of every run.",
+)
 def history(workspace: Workspace, name: str | None, start: str | None, output: str) -> None:
-    """The findings, holds, waivers and overrides of past runs."""
+    """List what past runs held, and what waivers and overrides let through.
+
+    Name a model, source or test as NODE to see only its events, and the models that were held because of it.
+    """
     since = None if start is None else parse_since(start, datetime.now(UTC))
     # An auditor may have the instance and no project.
     is_instance_alone = workspace.found_root is None and os.environ.get("DAGSTER_HOME")
@@ -33,7 +48,7 @@ def history(workspace: Workspace, name: str | None, start: str | None, output: s
 
     from gov_assets.orchestration.history import stored_runs
 
-    stored = stored_runs(workspace, project, since)
+    stored = list(stored_runs(workspace, project, since))
     if name is not None:
         _require_known(name, stored, workspace)
     found = history_of(stored, since, name, workspace.target_name)
@@ -46,7 +61,7 @@ def history(workspace: Workspace, name: str | None, start: str | None, output: s
     for entry in found.unreadable:
         click.echo(f"warning: {unreadable_sentence(entry)}", err=True)
     if not stored and not os.environ.get("DAGSTER_HOME"):
-        click.echo("For the runs of a Dagster deployment, set DAGSTER_HOME to its folder.", err=True)
+        click.echo("To see the runs of a Dagster deployment, set DAGSTER_HOME to its folder.", err=True)
 
 
 def _require_known(name: str, stored: Sequence[StoredRun], workspace: Workspace) -> None:
@@ -55,4 +70,6 @@ def _require_known(name: str, stored: Sequence[StoredRun], workspace: Workspace)
     if workspace.found_root and not any(is_named(node_id, name) for node_id in known):
         known.update(workspace.parse().nodes)
     if not any(is_named(node_id, name) for node_id in known):
-        raise GovError(f"no node is named '{name}', now or in these runs.{suggestion(name, map(label_of, known))}")
+        raise GovError(
+            f"no node is named '{name}' in the project or in these runs.{suggestion(name, map(label_of, known))}"
+        )

@@ -84,6 +84,8 @@ class StoredRun(Struct, frozen=True, kw_only=True):
     reports: tuple[RunReport, ...] = ()
     # For each report that cannot be read, why.
     problems: tuple[str, ...] = ()
+    # False while it runs, and after a kill that nothing has noticed yet.
+    has_ended: bool = True
 
 
 def unpublished(report: RunReport) -> set[str]:

@@ -3,12 +3,11 @@
 import contextlib
 import getpass
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
-from operator import attrgetter
 
 import msgspec
-from dagster import DagsterInstance, RunsFilter
+from dagster import DagsterInstance, DagsterRunStatus, RunRecord, RunsFilter
 
 from gov_assets.checks import failed_tests
 from gov_assets.checks.facts import Facts
@@ -16,11 +15,12 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.finding import SOURCE_FRESHNESS, Finding
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Node, Project
-from gov_assets.model.run import StoredRun
-from gov_assets.orchestration.instances import cause_of, named_instance, own_folder, own_instance
+from gov_assets.model.run import RunReport, StoredRun
+from gov_assets.orchestration.instances import all_instances, cause_of
 from gov_assets.orchestration.memory import Failures
 from gov_assets.orchestration.partitions import Span, names_of
 from gov_assets.orchestration.run_log import GOVERNED_TAG, stored_reports
+from gov_assets.review.history.past import Past
 from gov_assets.workspace.workspace import Workspace
 
 # Dagster+ sets this tag to whoever launched a run.
@@ -32,6 +32,7 @@ _STARTERS = {
     "dagster/backfill": "the backfill {}",
     "dagster/auto_materialize": "an automation condition",
 }
+_CUT_SHORT = (DagsterRunStatus.STARTED, DagsterRunStatus.FAILURE, DagsterRunStatus.CANCELED)
 # In CI the account is the runner's, and these name the person.
 _CI_USERS = ("GITHUB_TRIGGERING_ACTOR", "GITHUB_ACTOR", "GITLAB_USER_LOGIN")
 
@@ -43,17 +44,45 @@ def user_tags() -> dict[str, str]:
     return {}
 
 
-def stored_runs(workspace: Workspace, project: str | None, since: datetime | None) -> list[StoredRun]:
-    """From the instance of DAGSTER_HOME, and from the one that `gov build` uses without it."""
-    runs: dict[str, StoredRun] = {}
-    for instance in _instances(workspace):
-        with instance:
+def stored_runs(workspace: Workspace, project: str | None, since: datetime | None) -> Iterator[StoredRun]:
+    """Oldest first. Each is read when it is asked for, since a year of a large project's reports fills the memory."""
+    with contextlib.ExitStack() as stack:
+        yield from runs_in(map(stack.enter_context, all_instances(workspace)), project, since)
+
+
+def runs_in(instances: Iterable[DagsterInstance], project: str | None, since: datetime | None) -> Iterator[StoredRun]:
+    found: dict[str, tuple[DagsterInstance, RunRecord]] = {}
+    for instance in instances:
+        try:
+            run_ids = instance.get_run_ids(RunsFilter(updated_after=since))
+        except Exception as error:
+            raise GovError(f"the runs in {instance.root_directory} cannot be listed: {cause_of(error)}.") from None
+        for run_id in reversed(run_ids):
+            # Each storage raises errors of its own, and one damaged run must not hide the others.
             try:
-                run_ids = instance.get_run_ids(RunsFilter(updated_after=since))
+                if record := instance.get_run_record_by_id(run_id):
+                    found.setdefault(run_id, (instance, record))
             except Exception as error:
-                raise GovError(f"the runs in {instance.root_directory} cannot be listed: {cause_of(error)}.") from None
-            runs |= {run_id: run for run_id in reversed(run_ids) if (run := _stored(instance, run_id, project))}
-    return [run for run in runs.values() if not (since and run.time and run.time < since)]
+                yield StoredRun(id=run_id, time=None, problems=(cause_of(error),))
+    for instance, record in sorted(found.values(), key=lambda entry: _ended_at(entry[1])):
+        if not (since and _ended_at(record) < since.timestamp()) and (run := _stored(instance, record, project)):
+            yield run
+
+
+def past_runs(workspace: Workspace, project: str, target: str, instance: DagsterInstance | None = None) -> Past:
+    """For the audit, which goes on without the runs if they cannot be read. `instance` is that of a running job."""
+    past = Past(target)
+    try:
+        with contextlib.ExitStack() as stack:
+            instances = [instance] if instance else list(map(stack.enter_context, all_instances(workspace)))
+            for run in runs_in(instances, project, None):
+                past.add(run)
+            for each in instances:
+                failed = Failures(each, project, target).recall()
+                past.partitions |= {key: names_of(spans) for key, spans in failed.items() if spans}
+    except GovError as error:
+        past.problem = str(error)
+    return past
 
 
 def standing_findings(workspace: Workspace, project: Project, node: Node, code: str) -> list[Finding]:
@@ -61,7 +90,7 @@ def standing_findings(workspace: Workspace, project: Project, node: Node, code: 
     target = workspace.resolved_target_name
     if code in failed_tests.CHECK.codes:
         failed: dict[str, list[Span]] = {}
-        for instance in _instances(workspace):
+        for instance in all_instances(workspace):
             with instance:
                 failed |= Failures(instance, project.name, target).recall()
         partitions = {key: names_of(spans) for key, spans in failed.items() if spans}
@@ -69,7 +98,7 @@ def standing_findings(workspace: Workspace, project: Project, node: Node, code: 
         facts = Facts({node.id}, failed_tests=tests, failed_partitions=partitions, unbuilt={node.id})
         found = failed_tests.CHECK.prepare(Graph(project), facts)(node)
         return [item for item in found if isinstance(item, Finding) and item.code == code]
-    runs = sorted((run for run in stored_runs(workspace, project.name, None) if run.time), key=attrgetter("time"))
+    runs = stored_runs(workspace, project.name, None)
     for report in reversed([report for run in runs for report in run.reports if report.target == target]):
         own = [item for item in (*report.findings, *report.waived) if (item.node, item.code) == (node.id, code)]
         if own or node.id in (*report.built, *report.evaluated.get(SOURCE_FRESHNESS, ())):
@@ -78,38 +107,33 @@ def standing_findings(workspace: Workspace, project: Project, node: Node, code: 
     return []
 
 
-def _instances(workspace: Workspace) -> Iterator[DagsterInstance]:
-    if named := named_instance():
-        yield named
-    if workspace.found_root and own_folder(workspace).is_dir():
-        yield own_instance(workspace)
+def _ended_at(record: RunRecord) -> float:
+    return record.end_time or record.update_timestamp.timestamp()
 
 
-def _stored(instance: DagsterInstance, run_id: str, project: str | None) -> StoredRun | None:
+def _stored(instance: DagsterInstance, record: RunRecord, project: str | None) -> StoredRun | None:
     """None for a run that has nothing to do with the project."""
-    time = None
-    # Each storage raises errors of its own, and one damaged run must not hide the others.
+    run, time = record.dagster_run, datetime.fromtimestamp(int(_ended_at(record)), UTC)
     try:
-        record = instance.get_run_record_by_id(run_id)
-        if record is None:
-            return None
-        run = record.dagster_run
-        time = datetime.fromtimestamp(int(record.end_time or record.update_timestamp.timestamp()), UTC)
-        reports, problems = stored_reports(instance, run_id, project)
+        named, problems = stored_reports(instance, run.run_id, project)
+        reports = [report for _, report in named]
+        if not reports and not problems and GOVERNED_TAG in run.tags and project in (None, run.tags[GOVERNED_TAG]):
+            if run.is_finished and not instance.all_logs(run.run_id):
+                problems = ["the run's event log is gone"]
+            elif run.status in _CUT_SHORT:
+                reports = [RunReport(project=run.tags[GOVERNED_TAG], target="", complete=False)]
     except Exception as error:
-        return StoredRun(id=run_id, time=time, problems=(cause_of(error),))
-    is_governed = GOVERNED_TAG in run.tags and project in (None, run.tags[GOVERNED_TAG])
-    if is_governed and run.is_finished and not reports and not problems and not instance.all_logs(run_id):
-        problems = ["the run's event log is gone"]
+        return StoredRun(id=run.run_id, time=time, problems=(cause_of(error),))
     if not reports and not problems:
         return None
     return StoredRun(
-        id=run_id,
+        id=run.run_id,
         time=time,
         job=run.job_name,
         by=_starter(run.tags),
-        reports=tuple(report for _, report in reports),
+        reports=tuple(reports),
         problems=tuple(problems),
+        has_ended=run.is_finished,
     )
 
 

@@ -38,6 +38,7 @@ from gov_assets.orchestration.sharing import share_code_location
 from gov_assets.orchestration.sources import KeepingSourcesApart
 from gov_assets.orchestration.specs import Specs, build_specs
 from gov_assets.orchestration.steps import COULD_NOT_RUN, Steps, could_not_run
+from gov_assets.review.history.record import RUNNING, record_folder
 from gov_assets.workspace.settings import load_for_alerts
 from gov_assets.workspace.workspace import Workspace
 
@@ -123,7 +124,7 @@ def _execute(
 @contextlib.contextmanager
 def _running(workspace: Workspace, run_id: str) -> Iterator[None]:
     """A file that is locked for as long as this process lives, and that stays if the process is killed."""
-    path = workspace.state_dir / "running" / f"{run_id}.lock"
+    path = record_folder(workspace) / RUNNING / f"{run_id}.lock"
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             stack.enter_context(FileLock(path))
@@ -134,7 +135,7 @@ def _running(workspace: Workspace, run_id: str) -> Iterator[None]:
 def _end_killed_runs(workspace: Workspace, instance: DagsterInstance) -> list[str]:
     """No daemon watches these runs, so one that was killed would never end, and its warnings would reach nobody."""
     killed = []
-    for lock in sorted((workspace.state_dir / "running").glob("*.lock")):
+    for lock in sorted((record_folder(workspace, create=True) / RUNNING).glob("*.lock")):
         with contextlib.suppress(Timeout, OSError), FileLock(lock, timeout=0):
             run = instance.get_run_by_id(lock.stem)
             if run and not run.is_finished:

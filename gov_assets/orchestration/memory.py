@@ -64,6 +64,10 @@ class Failures:
                 found.setdefault(node_id, []).append(span)
         return {test_id: [] for test_id in self._instance.get_dynamic_partitions(self._name)} | found
 
+    def add_those_of(self, other: "Failures") -> None:
+        self.remember(other._instance.get_dynamic_partitions(other._name), "")
+        self._by_partition.change(add=other._by_partition.read())
+
     def in_any_partition(self) -> set[str]:
         return {node_id for node_id, _ in self._by_partition.read()}
 

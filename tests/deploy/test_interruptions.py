@@ -75,7 +75,7 @@ def test_a_build_that_breaks_off(request, project, victim, how, says):
             stderr
         )
     assert project.tables() == {"quick"}
-    with DagsterInstance.local_temp(str(project.root / "target/gov/dagster")) as instance:
+    with DagsterInstance.local_temp(str(project.root / ".gov/dagster")) as instance:
         for name in ("slow", "after"):
             record = instance.get_latest_asset_check_evaluation_record(AssetCheckKey(AssetKey(name), "authorization"))
             assert record.status.value == "PLANNED"

@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from gov_assets.model.finding import Finding, Waived
 from gov_assets.model.run import RunReport, StoredRun, TestResult
 from gov_assets.model.wording import count
+from gov_assets.review.history.failures import failure_in_words, without_warehouse_error
 
 Kind = Literal["held", "would-hold", "override", "waiver", "baseline", "error", "warning", "failed", "unfinished"]
-
-_FAILED = "dbt could not build it. The run's log has dbt's message."
 
 
 class Event(Struct, frozen=True, kw_only=True):
@@ -62,7 +61,7 @@ def history_of(stored: Sequence[StoredRun], since: datetime | None, name: str | 
         reports = [report for report in run.reports if target is None or report.target in (target, "")]
         if not reports or run.time is None:
             continue
-        events = dict.fromkeys(event for report in reports for event in _events(report))
+        events = dict.fromkeys(event for report in reports for event in events_of(report))
         if name is not None:
             wanted = {node_id for node_id in nodes_in([run]) if is_named(node_id, name)}
             events = {event: None for event in events if not wanted.isdisjoint((event.node, event.related))}
@@ -104,9 +103,9 @@ def is_named(node_id: str, name: str) -> bool:
     return name.strip().removeprefix("source:").casefold() in map(str.casefold, names)
 
 
-def _events(report: RunReport) -> Iterator[Event]:
-    found = [*map(_of_finding, report.findings), *(e for test in report.tests for e in _of_test(test))]
-    found += [_event("failed", node_id, _FAILED) for node_id in report.failed]
+def events_of(report: RunReport) -> Iterator[Event]:
+    found = [*map(_of_finding, report.findings), *(e for test in report.tests for e in events_of_test(test))]
+    found += [_event("failed", node_id, failure_in_words(message)) for node_id, message in report.failed.items()]
     # In warn mode the errors are stored as warnings.
     faults = [event for event in found if event.kind != "warning" or report.would_hold]
     by_cause: dict[str | None, list[Event]] = {}
@@ -114,7 +113,9 @@ def _events(report: RunReport) -> Iterator[Event]:
         by_cause.setdefault(event.related if event.code == "test-result" else event.node, []).append(event)
 
     if not report.complete:
-        yield Event(kind="unfinished", message=report.problem or "The run broke off, so there may have been more.")
+        yield Event(
+            kind="unfinished", message=report.problem or "The run did not finish, so its report may be incomplete."
+        )
     for node_id, cause in report.held.items():
         yield _hold("held", node_id, cause, by_cause.get(cause, []))
     for node_id, cause in report.would_hold.items():
@@ -134,14 +135,14 @@ def _event(kind: Kind, node_id: str, message: str) -> Event:
 
 
 def _of_finding(item: Finding) -> Event:
-    event = _event("error" if item.severity == "error" else "warning", item.node, item.message)
+    event = _event("error" if item.severity == "error" else "warning", item.node, without_warehouse_error(item.message))
     event = replace(event, column=item.column, code=item.code, related=item.related)
     if isinstance(item, Waived):
         return replace(event, kind="waiver" if item.expires else "baseline", reason=item.reason, expires=item.expires)
     return event
 
 
-def _of_test(test: TestResult) -> Iterator[Event]:
+def events_of_test(test: TestResult) -> Iterator[Event]:
     rows = f" on {count(test.failures, 'row')}" if test.failures else ""
     message = f"The test {test.name} {'could not run' if test.status == 'error' else f'failed{rows}'}."
     for node_id in (test.nodes or (test.id,)) if test.status != "pass" else ():
