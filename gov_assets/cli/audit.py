@@ -1,5 +1,6 @@
 """gov audit"""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -10,6 +11,8 @@ from gov_assets.review.audit.audit import audit_workspace
 from gov_assets.review.audit.export import as_csv, as_json
 from gov_assets.review.audit.page import as_html
 from gov_assets.review.audit.text import coverage, for_terminal
+from gov_assets.review.history.past import Past
+from gov_assets.review.history.record import has_record
 from gov_assets.review.wording import plain
 from gov_assets.workspace.workspace import Workspace
 
@@ -23,13 +26,26 @@ _UNWRAPPED = 200
 @options.offline_option
 @options.select_option
 @options.vars_option
-@click.option("--all", "everything", is_flag=True, help="List every safeguard and flag, not a sample.")
-@click.option("--format", "output", type=_FORMATS, default="text", show_default=True)
+@click.option(
+    "--all", "everything", is_flag=True, help="In the text, list everything instead of the first five of each list."
+)
+@click.option(
+    "--format",
+    "output",
+    type=_FORMATS,
+    default="text",
+    show_default=True,
+    help="html is a page for data owners and auditors. csv lists the tagged columns.",
+)
 def audit(
     workspace: Workspace, select: tuple[str, ...], variables: dict[str, Any], everything: bool, output: str
 ) -> None:
-    """What is wrong now, where tagged data is, and which safeguards are only labels."""
-    result = audit_workspace(workspace.reloaded(variables=variables), select)
+    """Report what is held or broken, where tagged data is, and who may read what.
+
+    The audit also names the safeguards that would stop nothing. It changes nothing in the warehouse, and exits with 0
+    whatever it finds.
+    """
+    result = audit_workspace(workspace.reloaded(variables=variables), partial(_read_past, workspace), select)
     if output == "json":
         click.echo(as_json(result))
     elif output == "csv":
@@ -41,3 +57,11 @@ def audit(
     else:
         console = Console(width=None if Console().is_terminal else _UNWRAPPED)
         console.print(for_terminal(result, everything=everything))
+
+
+def _read_past(workspace: Workspace, project: str, target: str) -> Past:
+    if not has_record(workspace):
+        return Past(target)
+    from gov_assets.orchestration.history import past_runs
+
+    return past_runs(workspace, project, target)

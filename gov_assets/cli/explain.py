@@ -18,10 +18,21 @@ _FORMATS = click.Choice(("text", "json", "mermaid"), case_sensitive=False)
 @options.project_options
 @options.offline_option
 @options.vars_option
-@click.option("--compile", "compiled", is_flag=True, help="Also find readers that go round ref(). A column implies it.")
-@click.option("--format", "output", type=_FORMATS, default="text", show_default=True)
+@click.option(
+    "--compile",
+    "compiled",
+    is_flag=True,
+    help="Compile the project, to also find models that read the table without ref(). Always on for a column.",
+)
+@click.option(
+    "--format", "output", type=_FORMATS, default="text", show_default=True, help="mermaid is a graph for Markdown."
+)
 def explain(workspace: Workspace, name: str, variables: dict[str, Any], compiled: bool, output: str) -> None:
-    """Where a node lands and why, who may read it, and where a column's tag comes from and goes."""
+    """Explain one model, source or column.
+
+    For a model or a source: which table it is and which setting decided that, who may read it, and who does.
+    For a column: its policy tags, where its value comes from, and everywhere that the value goes.
+    """
     explanation = explain_subject(workspace.reloaded(variables=variables), name, compiled=compiled)
     if output == "json":
         click.echo(msgspec.json.format(msgspec.json.encode(explanation)))

@@ -1,5 +1,7 @@
 """The summary of `gov audit` in Dagster. It is a job, so that "materialize all" does not run it."""
 
+from functools import partial
+
 from dagster import Failure, JobDefinition, MetadataValue, OpExecutionContext, job, op
 
 from gov_assets.model.errors import GovError
@@ -10,12 +12,13 @@ def audit_job(workspace: Workspace) -> JobDefinition:
     @op(description="For each declared safeguard: does it block, alert someone, or do nothing?")
     def audit_safeguards(context: OpExecutionContext) -> None:
         # Here, so that loading the code location does not pay for them.
+        from gov_assets.orchestration.history import past_runs
         from gov_assets.review.audit.audit import audit_workspace
         from gov_assets.review.audit.text import as_markdown
 
         try:
             with workspace.exclusive():
-                audit = audit_workspace(workspace.reloaded())
+                audit = audit_workspace(workspace.reloaded(), partial(past_runs, workspace, instance=context.instance))
         except GovError as error:
             raise Failure(str(error), allow_retries=False) from None
         context.add_output_metadata(
@@ -27,7 +30,7 @@ def audit_job(workspace: Workspace) -> JobDefinition:
             }
         )
 
-    @job(description="Which declarations are gates, and which are only labels. It builds nothing.")
+    @job(description="Reports what is held or broken, and which safeguards would stop nothing. It builds nothing.")
     def governance_audit() -> None:
         audit_safeguards()
 

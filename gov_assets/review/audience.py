@@ -31,7 +31,7 @@ class Audiences:
 
     def of(self, node: Node) -> tuple[str, ...]:
         """The node itself may be among them."""
-        others = [other for other in guards(self._graph, node, through_ref=True) if "authorize" in other.meta]
+        others = self.other_rulers(node)
         policy, is_private = self._authorizer.policy(node), node.access == "private"
         key = id(policy), node.package, node.is_foreign, is_private, is_private and node.group, *(o.id for o in others)
         if key not in self._known:
@@ -42,6 +42,10 @@ class Audiences:
                 and (not is_private or reader.group == node.group)
             )
         return self._known[key]
+
+    def other_rulers(self, node: Node) -> list[Node]:
+        """The other nodes on its table whose rules a reader must pass too."""
+        return [other for other in guards(self._graph, node, through_ref=True) if "authorize" in other.meta]
 
     def upstream_of(self, node: Node) -> list[Node]:
         """The other projects' models on this node's table."""

@@ -10,6 +10,7 @@ from gov_assets.model.config import Config
 from gov_assets.model.table import LiveColumn
 from gov_assets.review.access.formats import as_text
 from gov_assets.review.access.survey import Surveyor
+from gov_assets.review.audit.unmanaged import read_unmanaged
 from tests.support.engines import gov_dbt
 from tests.support.factories import model, project
 from tests.support.projects import tiny
@@ -171,3 +172,13 @@ def test_a_column_that_was_dropped_and_a_grant_that_was_made_by_hand_are_found(r
         ("contract-drift", "model.tiny.promised", "amount"),
         ("undeclared-reader", "model.tiny.masked", "INTERN"),
     }
+
+
+def test_the_tables_that_no_node_makes_are_listed(login, sql, tmp_path):
+    for statement in ("schema shop.attic", "table shop.attic.made (id int)", 'table shop.attic."left" (email text)'):
+        sql(f"create {statement}")
+    attic = project(model("made", database="shop", schema="attic"), adapter="snowflake")
+
+    found = read_unmanaged(open_warehouse("snowflake", login, tmp_path), attic, attic.nodes.keys(), "")
+
+    assert {str(name): table.columns[0].name for name, table in found.items()} == {"SHOP.ATTIC.left": "EMAIL"}

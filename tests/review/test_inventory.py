@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from gov_assets.model.config import PolicyTagsConfig
 from gov_assets.model.project import Fetched, Group, Relation
 from gov_assets.model.readers import LiveAccess, Mask, Protections
-from gov_assets.model.table import LiveColumn, LiveTable
+from gov_assets.model.table import LiveColumn, LiveTable, UnreadableTable
 from gov_assets.review.audit.export import as_csv, as_json
 from gov_assets.review.audit.page import as_html
-from tests.review.audits import NAMED, audited
-from tests.support.factories import PII, column, model, source
+from tests.review.audits import NAMED, after, audited
+from tests.support.factories import PII, column, model, node, source
 
 USERS = source("users", authorize="*", columns=["id", "country", column("email", tag=PII), column("phone", tag=PII)])
 TAGGED = [column("email", tag=PII)]
@@ -38,7 +38,8 @@ def test_a_row_has_every_origin_and_the_owner():
             "tag": "pii",
             "state": "missing",
             "protected": "no",
-            "why": "The value was copied here without its tag.",
+            "why": "The value would be copied here without its tag; the build is stopped. "
+            "The warehouse did not say whether an earlier build has copied it.",
             "origin": "raw.users.email; raw.users.phone",
             "owner": "Sales, sales@acme.example",
             "table": "db.main.a",
@@ -115,3 +116,47 @@ def test_a_cell_is_never_a_formula(start):
     [row] = rows_of(audited(model("a", columns=[column(text, tag=text)], meta={"owner": text})))
 
     assert (row["column"], row["tag"], row["owner"]) == (f"'{text}",) * 3
+
+
+def live(*names, **fields):
+    return LiveTable(
+        tuple(LiveColumn(*name.split(" ", 1)) if " " in name else LiveColumn(name, "STRING") for name in names),
+        **fields,
+    )
+
+
+def test_tables_that_no_node_makes_are_listed_with_the_likeliest_first():
+    tables = {
+        "harmless": live("id", "female", "telephone_poles"),
+        "hidden": UnreadableTable("no permission"),
+        "similar": live("customerEmails", "e_mail"),
+        "nested": live("person STRUCT<id INT64, phone STRING>"),
+        "same": live("id", "EMAIL"),
+        "tagged": live("x", tags={"x": PII}),
+    }
+    audit = audited(
+        USERS, live=after(unmanaged={Relation("db", "main", name): state for name, state in tables.items()})
+    )
+
+    assert [(table.table.removeprefix("db.main."), [c.column for c in table.columns]) for table in audit.unmanaged] == [
+        ("tagged", ["x"]),
+        ("nested", ["person"]),
+        ("same", ["EMAIL"]),
+        ("similar", ["customerEmails", "e_mail"]),
+        ("harmless", []),
+        ("hidden", []),
+    ]
+    assert "no permission" in audit.unmanaged[-1].note
+    assert {(row["state"], row["tag"]) for row in rows_of(audit, "")} == {("unmanaged", "pii")}
+
+
+def test_a_hooks_copy_and_an_exposure_have_rows():
+    hook = "copy (select email from db.main.a) to 'out.csv'"
+    hooked = copy(columns=TAGGED, hook_sql=(hook,), raw_hooks=(hook,))
+    audit = audited(USERS, hooked, node("exposure", "board", reads=["a"]), adapter="duckdb")
+
+    assert [(row["state"], row["table"], row["origin"]) for row in rows_of(audit) + rows_of(audit, "board")] == [
+        ("declared", "db.main.a", "raw.users.email"),
+        ("copy", "a file", "raw.users.email"),
+        ("exposure", "", "raw.users.email"),
+    ]

@@ -1,9 +1,8 @@
-"""Which of a project's declarations are gates, and which are only labels."""
+"""Puts the audit together: the state of production, what is wrong now, where tagged data is, and the safeguards."""
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace as replace_fields
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,21 +17,31 @@ from gov_assets.checks.project_rules.flags import Flag, Flagger
 from gov_assets.checks.project_rules.safeguards import OUTCOMES, Outcome, Safeguard, Safeguards
 from gov_assets.dbt.layers import Layers
 from gov_assets.dbt.locate import Locator
-from gov_assets.gate.judge import judge
+from gov_assets.gate.judge import add_hidden_reads, judge
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.finding import Report, Skipped
+from gov_assets.model.graph import Graph
 from gov_assets.model.project import READABLE_KINDS, Node, Project
-from gov_assets.review.access.people import People, people_by_node
+from gov_assets.model.wording import count
+from gov_assets.review.access.people import people_by_node
 from gov_assets.review.audience import Audiences
 from gov_assets.review.audit.inventory import Holding, Inventory
 from gov_assets.review.audit.labels import Labels
+from gov_assets.review.audit.live import LiveFacts, ask_warehouse
+from gov_assets.review.audit.nodes import GraphNode, NodeDescriber
 from gov_assets.review.audit.paths import Paths, paths_through
-from gov_assets.review.audit.problems import Problem, held_by, not_evaluated, problems_of, verdict_of
+from gov_assets.review.audit.problems import Problem, WayDown, held_by, not_evaluated, problems_of, verdict_of
+from gov_assets.review.audit.production import LastRun, Production, production_of
+from gov_assets.review.audit.timeline import Timeline, timeline_of
+from gov_assets.review.audit.unmanaged import UnmanagedTable, unmanaged_tables
 from gov_assets.review.columns import Field
-from gov_assets.review.edges import Edge, edges_of, rules_in_words
+from gov_assets.review.edges import Edge, edges_of
 from gov_assets.review.gathering import gather_for_review, with_freshness
+from gov_assets.review.history.failures import without_warehouse_error
+from gov_assets.review.history.past import Past
+from gov_assets.review.outlets import Outlet, Outlets
 from gov_assets.review.tagged import Tagged, TaggedField
-from gov_assets.review.wording import full_label
+from gov_assets.review.who_may_read import WhoMayRead
 from gov_assets.workspace.selection import choose
 from gov_assets.workspace.workspace import Workspace
 
@@ -46,24 +55,11 @@ class FlagCount(Struct, frozen=True):
 class Summary(Struct, frozen=True):
     # What is wrong now, in a few sentences.
     verdict: str
+    # The part of the verdict that is about runs and rules.
+    headline: str
     # By kind of safeguard, how many have each outcome.
     safeguards: Mapping[str, Mapping[Outcome, int]]
     flags: Mapping[str, FlagCount]
-
-
-class GraphNode(Struct, frozen=True, kw_only=True):
-    id: str
-    label: str
-    kind: str
-    group: str | None
-    owner: str | None
-    relation: str | None
-    description: str
-    path: str | None
-    rules: tuple[str, ...]
-    # Its place in `Audit.audiences`. None for a node that cannot be read.
-    audience: int | None
-    people: People | None
 
 
 class Audit(Struct, frozen=True, kw_only=True):
@@ -74,9 +70,12 @@ class Audit(Struct, frozen=True, kw_only=True):
     # The selectors, where it covers only a part of the project.
     selection: tuple[str, ...]
     summary: Summary
+    last_run: LastRun | None
+    production: Production
     problems: tuple[Problem, ...]
     # What a full build would not build now.
     held: tuple[str, ...]
+    held_because: Mapping[str, WayDown]
     safeguards: tuple[Safeguard, ...]
     flags: tuple[Flag, ...]
     nodes: tuple[GraphNode, ...]
@@ -85,9 +84,13 @@ class Audit(Struct, frozen=True, kw_only=True):
     edges: tuple[Edge, ...]
     tagged: tuple[TaggedField, ...]
     inventory: tuple[Holding, ...]
+    outlets: tuple[Outlet, ...]
+    # None where the warehouse was not asked, or did not tell.
+    unmanaged: tuple[UnmanagedTable, ...] | None
     skipped: tuple[Skipped, ...]
     # For the page alone.
     paths: Paths
+    timeline: Timeline
 
     @property
     def denied(self) -> list[Edge]:
@@ -97,14 +100,19 @@ class Audit(Struct, frozen=True, kw_only=True):
         return {node.id: node.label for node in self.nodes}
 
 
-def audit_workspace(workspace: Workspace, select: Sequence[str] = ()) -> Audit:
+def audit_workspace(workspace: Workspace, read_past: Callable[[str, str], Past], select: Sequence[str] = ()) -> Audit:
+    """`read_past` is given the names of the project and the target."""
     project, facts, why_not_asked = gather_for_review(workspace, select)
     if why_not_asked is None:
         facts = with_freshness(workspace, project, facts)
-    facts = replace_fields(facts, baseline=workspace.baseline)
+    why_no_sql = {node_id: without_warehouse_error(why) for node_id, why in facts.why_no_sql.items()}
+    facts = replace_fields(facts, baseline=workspace.baseline, why_no_sql=why_no_sql)
     report = workspace.located(judge(project, facts, baseline=facts.baseline), project)
     chosen = _with_tests(project, choose(workspace, project, select)) if select else None
-    audit = audit_project(project, facts, report, workspace.root, os.environ, chosen, why_not_asked)
+    scope = facts.scope if chosen is None else chosen
+    live = LiveFacts(why_not_asked=why_not_asked) if why_not_asked else ask_warehouse(workspace, project, facts, scope)
+    live = replace_fields(live, past=read_past(project.name, facts.target or ""))
+    audit = audit_project(project, facts, report, workspace.root, os.environ, chosen, live)
     return replace(audit, selection=tuple(select))
 
 
@@ -122,10 +130,18 @@ def audit_project(
     root: Path,
     environ: Mapping[str, str],
     chosen: Set[str] | None = None,
-    why_not_asked: str | None = None,
+    live: LiveFacts | None = None,
 ) -> Audit:
     """`report` is the gate's verdict on the same facts. The faults above the `chosen` nodes count too."""
+    live, is_partial = live or LiveFacts(), chosen is not None
     lineage, chosen = facts.lineage or Lineage({}), facts.scope if chosen is None else chosen
+    graph, past = Graph(project, lineage.twins), live.past or Past(facts.target)
+    add_hidden_reads(graph, lineage, lineage.scope)
+    covered = {*facts.scope, *chosen}
+    production = production_of(past, graph, graph.above(chosen))
+    problems = problems_of(project, facts, report, facts.baseline)
+    held = held_by(problems, graph, chosen)
+
     authorizer, locator = Authorizer(project, facts.config), Locator(project)
     scope = sorted((project.nodes[node_id] for node_id in chosen), key=lambda node: (node.label, node.id))
     tags, people = Tagged(project, facts), people_by_node(project, facts)
@@ -138,9 +154,16 @@ def audit_project(
     safeguards = [*by_node[None], *(item for node in own for item in labels.as_they_are(node, by_node[node.id]))]
 
     tagged = [item for node in scope for item in tags.fields(node.id)]
-    inventory = Inventory(project, facts, report, tags, labels, people)
+    with_tables = replace_fields(facts, tables={**live.tables, **facts.tables})
+    inventory = Inventory(project, with_tables, report, tags, labels, people, {*held, *production.stopped()})
     holdings = [holding for node in scope if node.kind in READABLE_KINDS for holding in inventory.of(node)]
-    paths = paths_through(tags, (Field(item.node, item.column) for item in holdings if item.column))
+    listed = {Field(item.node, item.column) for item in holdings if item.column}
+    paths = paths_through(tags, listed)
+    sensitive = {Field(item.node, item.column) for item in tagged if project.nodes[item.node].kind in READABLE_KINDS}
+    outlets = tuple(Outlets(project, facts, report, tags.columns).of(sensitive))
+    unmanaged = None
+    if isinstance(live.unmanaged, Mapping):
+        unmanaged = unmanaged_tables(live.unmanaged, project, facts, _tags_by_name(tags, facts.scope))
     holders = {item.node for item in tagged}
     flagger = Flagger(project, facts.config, lineage, Layers(project, root))
     flags = [
@@ -148,28 +171,47 @@ def audit_project(
     ]
     flags.sort(key=lambda flag: list(FLAGS).index(flag.code))
 
-    problems = problems_of(project, facts, report, facts.baseline)
-    held = held_by(problems, project, lineage, chosen)
-    bare = {(item.node, item.column) for item in holdings if item.protected == "no" and item.state != "declassified"}
-    looked_at = replace_fields(facts, scope={*facts.scope, *chosen})
-    skipped = (*not_evaluated(project, looked_at, why_not_asked), *report.skipped)
+    have_run = past.last_good.keys() | past.bad_tests.keys()
+    skipped = (
+        *not_evaluated(project, replace_fields(facts, scope=covered), live.why_not_asked, have_run),
+        *report.skipped,
+    )
+    if isinstance(live.unmanaged, str):
+        skipped += (Skipped(check="audit", what="the tables that no node makes", reason=live.unmanaged),)
+    bare = {(item.node, item.column) for item in holdings if item.is_unprotected}
+    verdict = verdict_of(problems, len(held), bool(skipped), production.health == "broken")
+    headline = f"{production.verdict} {verdict}".strip() if production.runs else verdict
 
-    edges = tuple(edges_of(scope, project, authorizer, lineage, report))
+    # With a selection, a read counts if its finding is listed, or if a chosen node is at either end.
+    around = map(project.nodes.__getitem__, sorted({*facts.scope, *facts.readers} - chosen))
+    edges = tuple(
+        edge
+        for edge in edges_of((*scope, *around), project, authorizer, lineage, report)
+        if edge.reader in chosen or edge.read in chosen or edge.message
+    )
     drawn = {node.id for node in scope if node.kind in READABLE_KINDS or by_node[node.id]}
     drawn |= {node_id for edge in edges for node_id in (edge.reader, edge.read)}
     drawn |= {problem.node for problem in problems} & project.nodes.keys()
     drawn |= {node_id for node_id, _ in paths.fields} | {start.node for item in holdings for start in item.origins}
     drawn |= {node_id for entry in skipped for node_id in entry.nodes}
-    describer = _Describer(project, Audiences(project, facts, authorizer), authorizer, locator, people)
-    nodes = tuple(describer.graph_node(project.nodes[node_id]) for node_id in sorted(drawn))
+    drawn |= {outlet.node for outlet in outlets} | _named_in(production, held)
+    audiences = Audiences(project, facts, authorizer)
+    words = WhoMayRead(project, facts, authorizer, audiences)
+    access = replace_fields(facts.access, readers={**live.readers, **facts.access.readers})
+    everybody = people_by_node(project, replace_fields(facts, access=access))
+    describer = NodeDescriber(project, audiences, words, authorizer, locator, everybody)
+    nodes = tuple(describer.graph_node(project.nodes[node_id]) for node_id in sorted(drawn & project.nodes.keys()))
     return Audit(
         project=project.name,
         target=facts.target,
         made_at=datetime.now(UTC).replace(microsecond=0),
         selection=(),
-        summary=_summary(verdict_of(problems, held, bool(skipped), len(bare)), safeguards, flags),
+        summary=_summary(headline, len(bare), safeguards, flags),
+        last_run=production.last_run(),
+        production=production,
         problems=tuple(problems),
-        held=held,
+        held=tuple(held),
+        held_because=held,
         safeguards=tuple(safeguards),
         flags=tuple(flags),
         nodes=nodes,
@@ -177,9 +219,30 @@ def audit_project(
         edges=edges,
         tagged=tuple(tagged),
         inventory=tuple(holdings),
+        outlets=outlets,
+        unmanaged=unmanaged,
         skipped=skipped,
         paths=paths,
+        timeline=timeline_of(past, covered if is_partial else None),
     )
+
+
+def _tags_by_name(tags: Tagged, scope: Set[str]) -> dict[str, set[str]]:
+    found = defaultdict(set)
+    for item in (item for node_id in scope for item in tags.fields(node_id)):
+        found[item.column].add(item.tag)
+    return found
+
+
+def _named_in(production: Production, held: Mapping[str, WayDown]) -> set[str]:
+    """The nodes to which the reasons for holds link."""
+    stopped = (item for incident in production.incidents for item in incident.stopped)
+    return {
+        *(key for item in production.exposures for key in (item.node, *item.tables)),
+        *(incident.node for incident in production.incidents),
+        *(key for item in stopped for key in (item.node, item.reads) if key),
+        *(way.reads for way in held.values() if way.reads),
+    }
 
 
 def _located(flag: Flag, node: Node, locator: Locator) -> Flag:
@@ -188,46 +251,12 @@ def _located(flag: Flag, node: Node, locator: Locator) -> Flag:
     return replace(flag, path=locator.shown(node.yaml_path), line=locator.yaml_line(node, flag.column))
 
 
-def _summary(verdict: str, safeguards: Sequence[Safeguard], flags: Iterable[Flag]) -> Summary:
+def _summary(headline: str, unprotected: int, safeguards: Sequence[Safeguard], flags: Iterable[Flag]) -> Summary:
     counts = Counter((item.kind, item.outcome) for item in safeguards)
     kinds = sorted({item.kind for item in safeguards})
     return Summary(
-        verdict,
+        headline + f" Nothing protects {count(unprotected, 'sensitive column')}." * bool(unprotected),
+        headline,
         {kind: {outcome: counts[kind, outcome] for outcome in OUTCOMES} for kind in kinds},
-        {code: FlagCount(count, *FLAGS[code]) for code, count in Counter(flag.code for flag in flags).items()},
+        {code: FlagCount(number, *FLAGS[code]) for code, number in Counter(flag.code for flag in flags).items()},
     )
-
-
-@dataclass
-class _Describer:
-    project: Project
-    readers: Audiences
-    authorizer: Authorizer
-    locator: Locator
-    people: Mapping[str, People]
-    # Each distinct list of readers so far, with its number.
-    audiences: dict[tuple[str, ...], int] = field(default_factory=dict)
-
-    def graph_node(self, node: Node) -> GraphNode:
-        is_readable = node.kind in READABLE_KINDS
-        return GraphNode(
-            id=node.id,
-            label=full_label(self.project, node.id),
-            kind=node.kind,
-            group=node.group,
-            owner=self._owner(node),
-            relation=str(node.relation) if node.has_table or node.is_foreign else None,
-            description=node.description,
-            path=self.locator.shown(node.path),
-            rules=rules_in_words(node, self.authorizer, self.readers.upstream_of(node)),
-            audience=self.audiences.setdefault(self.readers.of(node), len(self.audiences)) if is_readable else None,
-            people=self.people.get(node.id),
-        )
-
-    def _owner(self, node: Node) -> str | None:
-        if node.is_foreign:
-            return f"the project {node.package}"
-        # A source cannot be in a group, so its meta may name one.
-        group = self.project.groups.get(node.group or str(node.meta.get("group", "")))
-        names = (group.owner_name, *group.owner_emails) if group else ()
-        return ", ".join(filter(None, names)) or str(node.meta.get("owner") or "") or (group.name if group else None)

@@ -10,13 +10,14 @@ for (const edge of edges) {
 }
 const denied = edges.filter((edge) => edge.state !== "admitted");
 const held = new Set(audit.held);
+const unmanaged = audit.unmanaged ?? [];
 
 const labelOf = (id) => nodes.get(id)?.label ?? id ?? "the project";
 const fieldName = (item) => labelOf(item.node) + (item.column ? `.${item.column}` : "");
 const fieldAt = (item) => nodes.get(item.node)?.fields.get(item.column);
 
 const fields = audit.paths.fields.map(([node, column]) => {
-  const field = { node, column, label: fieldName({ node, column }), inputs: [], outputs: [], holdings: [] };
+  const field = { node, column, label: fieldName({ node, column }), inputs: [], outputs: [], holdings: [], outlets: [] };
   nodes.get(node).fields.set(column, field);
   return field;
 });
@@ -32,7 +33,28 @@ for (const holding of holdings) holding.field?.holdings.push(holding);
 for (const holding of holdings) {
   for (const input of holding.inputs) holdingAt(fieldAt(input), holding.tag)?.takers.push(holding);
 }
+// A hook's copy, or an exposure, with one holding for each tag that reaches it.
+const outletHoldings = audit.outlets.flatMap((item) => {
+  const outlet = { ...item, label: item.place + (item.column ? `.${item.column}` : "") };
+  const sources = item.sources.map(fieldAt);
+  for (const source of sources) source.outlets.push(outlet);
+  const givers = sources.flatMap((source) => source.holdings).filter((holding) => holding.state !== "declassified");
+  return [...new Set(givers.map((giver) => giver.tag))].map((tag) => {
+    const own = givers.filter((giver) => giver.tag === tag);
+    const holding = { ...outlet, outlet, tag, state: item.kind, is_planned: item.is_stopped, inputs: item.sources, origins: item.sources, takers: [] };
+    for (const giver of own) giver.takers.push(holding);
+    return holding;
+  });
+});
 const tags = [...new Set(holdings.map((holding) => holding.tag).filter(Boolean))].sort();
+
+const isUnprotected = (holding) => holding.protected === "no" && holding.state !== "declassified" && !holding.is_planned;
+
+// The names that a value has had on its way here, so that "customers email" finds customers.contact.
+function namesOf(holding) {
+  const givers = (item) => item.inputs.map((input) => holdingAt(fieldAt(input), holding.tag)).filter(Boolean);
+  return holding.names ??= [...new Set([...reachable([holding], givers), ...holding.origins].map((item) => item.column))].join(" ");
+}
 
 function holdingAt(field, tag) {
   return field?.holdings.find((holding) => holding.tag === tag);
@@ -59,7 +81,7 @@ function storyOf(field) {
     if ((gives || takes) && !unknown.has(node)) unknown.set(node, reason);
   }
   const steps = new Set([...[...above].reverse().flatMap((item) => item.inputs), ...[...below].flatMap((item) => item.outputs)]);
-  return { start, fields: [...new Set([...above, ...below])], steps: [...steps], unknown };
+  return { start, below, fields: [...new Set([...above, ...below])], steps: [...steps], unknown };
 }
 
 // From each origin, the shortest way to the column.

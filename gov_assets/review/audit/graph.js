@@ -1,9 +1,11 @@
-// A layered drawing of some of the project's nodes, with pan and zoom.
-"use strict";
+// Draws some of the project's nodes, with pan and zoom.
 
-const BOX = { height: 26, gap: 60, characters: 36, characterWidth: 7 };
+// Below the first scale a name cannot be read. A drawing that would be smaller opens at the second.
+const SMALLEST_SCALE = 0.7, READABLE_SCALE = 0.85;
 // Beyond this many boxes, the keyboard reaches them through the lists beside the drawing.
 const TAB_STOPS = 60;
+// The later ones are drawn on top.
+const EDGE_KINDS = ["plain", "flow", "computed", "outlet", "waived", "denied"];
 const PAN_KEYS = new Map([["ArrowLeft", [60, 0]], ["ArrowRight", [-60, 0]], ["ArrowUp", [0, 60]], ["ArrowDown", [0, -60]]]);
 
 function svgElement(name, attributes, ...children) {
@@ -13,89 +15,45 @@ function svgElement(name, attributes, ...children) {
   return element;
 }
 
-// Each node stands right of all its parents. A hidden reference can close a cycle, which stays in place.
-function layersOf(nodes, edges) {
-  const state = new Map(nodes.map((node) => [node, { depth: 0, waiting: 0, parents: [], children: [] }]));
-  for (const edge of edges) {
-    state.get(edge.from).children.push(edge.to);
-    state.get(edge.to).parents.push(edge.from);
-    state.get(edge.to).waiting += 1;
-  }
-  const ready = nodes.filter((node) => !state.get(node).waiting);
-  for (const node of ready) {
-    for (const child of state.get(node).children) {
-      const below = state.get(child);
-      below.depth = Math.max(below.depth, state.get(node).depth + 1);
-      if (!--below.waiting) ready.push(child);
-    }
-  }
-  const layers = [];
-  for (const node of nodes) (layers[state.get(node).depth] ??= []).push(node);
-  return { layers: layers.filter(Boolean), state };
+// A marker cannot take its line's colour in every browser, so each kind of edge has its own.
+function arrowheads(kinds) {
+  const shape = { viewBox: "0 0 10 10", refX: 10, refY: 5, markerWidth: 10, markerHeight: 10, markerUnits: "userSpaceOnUse", orient: "auto" };
+  return svgElement("defs", {}, ...kinds.map((kind) =>
+    svgElement("marker", { id: `head-${kind}`, class: kind, ...shape }, svgElement("polygon", { points: "0,1 10,5 0,9" }))));
 }
 
-// A layer that is too tall for the screen's shape is folded into several columns.
-function positionsOf(nodes, edges, width) {
-  const { layers, state } = layersOf(nodes, edges);
-  const tallest = Math.max(22, Math.ceil(Math.sqrt(nodes.length * width / 32)));
-  const row = nodes.length > 80 ? 34 : 52;
-  const positions = new Map();
-  let x = 0;
-  for (const layer of layers) {
-    const pull = new Map(layer.map((node) => {
-      const heights = state.get(node).parents.map((parent) => positions.get(parent)?.y ?? 0);
-      return [node, heights.reduce((sum, y) => sum + y, 0) / (heights.length || 1)];
-    }));
-    layer.sort((a, b) => pull.get(a) - pull.get(b));
-    const columns = Math.ceil(layer.length / tallest);
-    const rows = Math.ceil(layer.length / columns);
-    layer.forEach((node, index) => positions.set(node, {
-      width,
-      x: x + (index % columns) * (width + 14),
-      y: (Math.floor(index / columns) - rows / 2) * row,
-    }));
-    x += (columns - 1) * (width + 14) + width + BOX.gap;
-  }
-  return positions;
-}
-
-// One path for each kind of edge, since thousands of elements would make panning slow.
-function edgePaths(kinds, edges, positions) {
-  return kinds.map((kind) => {
-    const curves = edges.filter((edge) => edge.kind === kind).map((edge) => {
-      const from = positions.get(edge.from), to = positions.get(edge.to);
-      const [x1, y1, x2, y2] = [from.x + from.width, from.y + BOX.height / 2, to.x, to.y + BOX.height / 2];
-      // A long edge arches, or it would seem to end in the boxes that it passes.
-      const [reach, arch] = x2 - x1 > from.width ? [60, 42] : [35, 0];
-      return `M${x1} ${y1}C${x1 + reach} ${y1 - arch} ${x2 - reach} ${y2 - arch} ${x2} ${y2}`;
-    });
-    return svgElement("path", { class: kind, d: curves.join("") });
-  });
-}
-
-function nodeBox(node, { x, y, width }, { classes, href }, tabindex) {
+function nodeBox(node, { column: { x, width }, y }, { classes, href }, tabindex) {
   const isLong = node.label.length > BOX.characters;
   const label = isLong ? `${node.label.slice(0, 12)}…${node.label.slice(13 - BOX.characters)}` : node.label;
   return svgElement("a", { href, tabindex, class: classes.filter(Boolean).join(" ") },
     svgElement("title", {}, node.label),
-    svgElement("rect", { x, y, width, height: BOX.height, rx: 5 }),
-    svgElement("text", { x: x + 8, y: y + 17 }, label));
+    svgElement("rect", { x, y: y - BOX.height / 2, width, height: BOX.height, rx: 5 }),
+    svgElement("text", { x: x + 8, y: y + 4 }, label));
 }
 
 function drawGraph(svg, nodes, edges, describe) {
-  const longest = nodes.reduce((most, node) => Math.max(most, node.label.length), 8);
-  const positions = positionsOf(nodes, edges, Math.min(longest, BOX.characters) * BOX.characterWidth + 18);
-  const boxes = nodes.map((node) => nodeBox(node, positions.get(node), describe(node), nodes.length > TAB_STOPS ? -1 : 0));
-  const scene = svgElement("g", {}, ...edgePaths(["plain", "flow", "computed"], edges, positions));
-  for (const box of boxes) scene.append(box);
-  scene.append(...edgePaths(["waived", "denied"], edges, positions));
-  svg.replaceChildren(scene);
-  svg.classList.toggle("crowded", edges.length > 300);
+  const { boxes, routes, isCrowded } = layOut(nodes, edges);
+  const scene = svgElement("g", {}), lines = new Map(nodes.map((node) => [node, []]));
+  for (const kind of EDGE_KINDS) {
+    for (const route of routes.filter(({ edge }) => edge.kind === kind)) {
+      const line = scene.appendChild(svgElement("path", { class: kind, d: pathOf(route), "marker-end": `url(#head-${kind})` }));
+      for (const end of [route.edge.from, route.edge.to]) lines.get(end).push(line);
+    }
+  }
+  for (const node of nodes) {
+    const box = scene.appendChild(nodeBox(node, boxes.get(node), describe(node), nodes.length > TAB_STOPS ? -1 : 0));
+    // Where lines cross, pointing at a box picks out its own.
+    for (const [type, isLit] of [["pointerenter", true], ["focus", true], ["pointerleave", false], ["blur", false]]) {
+      box.addEventListener(type, () => lines.get(node).forEach((line) => line.classList.toggle("lit", isLit)));
+    }
+  }
+  svg.replaceChildren(arrowheads(EDGE_KINDS), scene);
+  svg.classList.toggle("crowded", isCrowded);
 
   const view = { x: 0, y: 0, scale: 1 };
   const apply = () => {
     scene.setAttribute("transform", `translate(${view.x} ${view.y}) scale(${view.scale})`);
-    svg.classList.toggle("far", view.scale < 0.35);
+    svg.classList.toggle("far", nodes.length > CROWDED && view.scale < 0.35);
   };
   const zoom = (factor, x = svg.clientWidth / 2, y = svg.clientHeight / 2) => {
     const scale = Math.min(3, Math.max(0.01, view.scale * factor));
@@ -143,12 +101,15 @@ function drawGraph(svg, nodes, edges, describe) {
   svg.ondragstart = (event) => event.preventDefault();
   svg.onclick = (event) => { if (dragged > 5) event.preventDefault(); };
   fit();
-  // Names that are too small to read help nobody, so on a small screen it opens at the chosen box.
-  const chosen = svg.querySelector(".chosen")?.getBBox();
-  if (chosen && view.scale < 0.6) {
-    view.scale = 0.8;
-    view.x = svg.clientWidth / 2 - (chosen.x + chosen.width / 2) * view.scale;
-    view.y = svg.clientHeight / 2 - (chosen.y + chosen.height / 2) * view.scale;
+  if (nodes.length && view.scale < SMALLEST_SCALE) {
+    // It opens at the chosen box, or else at the first, and shows as little empty space as that allows.
+    const [whole, start] = [scene.getBBox(), (svg.querySelector(".chosen") ?? scene.querySelector("a")).getBBox()];
+    view.scale = READABLE_SCALE;
+    for (const [axis, size, room] of [["x", "width", svg.clientWidth], ["y", "height", svg.clientHeight]]) {
+      const centred = (box) => room / 2 - (box[axis] + box[size] / 2) * view.scale;
+      const [least, most] = [room - 20 - (whole[axis] + whole[size]) * view.scale, 20 - whole[axis] * view.scale];
+      view[axis] = least > most ? centred(whole) : Math.min(most, Math.max(least, centred(start)));
+    }
     apply();
   }
   return { zoom, fit };

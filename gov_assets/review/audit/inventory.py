@@ -1,6 +1,6 @@
 """Every column that holds a tagged value, or may, and whether the warehouse keeps people from reading it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Literal
 
 from msgspec import Struct
@@ -9,7 +9,7 @@ from gov_assets.checks.facts import Facts
 from gov_assets.model.finding import Finding, Report
 from gov_assets.model.project import Node, Project
 from gov_assets.model.readers import Protections
-from gov_assets.model.table import LiveTable
+from gov_assets.model.table import LiveTable, MissingTable
 from gov_assets.model.tags import mark_key
 from gov_assets.review.access.people import People
 from gov_assets.review.audit.labels import Labels, is_restricted
@@ -38,12 +38,27 @@ class Holding(Struct, frozen=True):
     why: str
     inputs: tuple[Field, ...]
     origins: tuple[Field, ...]
+    # A build would put the value here, and none is known to have done so.
+    is_planned: bool = False
+
+    @property
+    def is_unprotected(self) -> bool:
+        return self.protected == "no" and self.state != "declassified" and not self.is_planned
 
 
 class Inventory:
     def __init__(
-        self, project: Project, facts: Facts, report: Report, tags: Tagged, labels: Labels, people: Mapping[str, People]
+        self,
+        project: Project,
+        facts: Facts,
+        report: Report,
+        tags: Tagged,
+        labels: Labels,
+        people: Mapping[str, People],
+        stopped: Set[str],
     ) -> None:
+        """`stopped` are the nodes that the next run would hold, or that a past run has stopped."""
+        self._stopped = stopped
         self._project = project
         self._facts = facts
         self._tags = tags
@@ -60,7 +75,18 @@ class Inventory:
 
     def of(self, node: Node) -> Iterator[Holding]:
         for held in self._tags.fields(node.id):
-            yield Holding(node.id, held.column, held.tag, held.state, *self._answer(held), held.inputs, held.origins)
+            (protected, why), planned = self._answer(held), self._why_planned(held, node)
+            yield Holding(
+                node.id,
+                held.column,
+                held.tag,
+                held.state,
+                protected,
+                planned or why,
+                held.inputs,
+                held.origins,
+                bool(planned),
+            )
         for ended in self._tags.declassified(node.id):
             why = f"Declassified: {ended.reason}"
             for tag in ended.tags or ("",):
@@ -69,6 +95,22 @@ class Inventory:
             why = f"Any of its columns may hold the value: {lost.reason.rstrip('.')}."
             for tag in lost.tags or ("",):
                 yield Holding(node.id, None, tag, "unknown", "unknown", why, lost.inputs, lost.origins)
+
+    def _why_planned(self, held: TaggedField, node: Node) -> str | None:
+        """None if the value is in the live table, or has to be taken to be."""
+        table, is_stopped = self._facts.tables.get(node.id), node.id in self._stopped
+        if not node.is_buildable or held.column == COLUMN_NAMES or not (is_stopped or held.state == "missing"):
+            return None
+        copied = f"The value would be {'copied' if held.inputs else 'stored'} here"
+        copied += " without its tag" * (held.state == "missing")
+        if not isinstance(table, LiveTable | MissingTable):
+            unknown = "The warehouse did not say whether an earlier build has copied it."
+            return f"{copied}; the build is stopped. {unknown}" if is_stopped and held.state == "missing" else None
+        names = [column.name.lower() for column in table.columns] if isinstance(table, LiveTable) else None
+        if names is not None and held.column.lower().partition(".")[0] in names:
+            return None
+        absent = "The table does not exist." if names is None else "The live table has no such column."
+        return f"{copied}{'; the build is stopped' if is_stopped else ' by the next build'}. {absent}"
 
     def _answer(self, held: TaggedField) -> Answer:
         key = held.node, held.column, held.tag
@@ -91,6 +133,12 @@ class Inventory:
         if is_restricted(table, column) or any(mask.is_active and mask.column.lower() == column for mask in masks):
             return "yes", f"The column has a policy tag or a mask in {title}."
         if held.state == "missing":
+            # A column of that name is live, but the SQL that fills it from a tagged one may never have run.
+            if node.id in self._stopped:
+                return "no", (
+                    "The value would be copied here without its tag; the build is stopped. "
+                    "The live table has this column, so an earlier build may have copied it."
+                )
             return "no", "The value was copied here without its tag."
         if self._has_checked_readers(held):
             return "yes", "Only those whom access.tags names can read it."

@@ -2,28 +2,50 @@
 
 const VIEWS = new Map([
   ["summary", ["Summary", summaryView]], ["problems", ["Problems", problemsView]], ["tags", ["Sensitive columns", tagsView]],
-  ["readers", ["Who may read", readersView]], ["denied", ["Denied reads", deniedView]],
-  ["safeguards", ["Safeguards", safeguardsView]], ["flags", ["Weak spots", flagsView]], ["graph", ["Graph", graphView]],
+  ["readers", ["Who may read", readersView]], ["denied", ["Denied reads", deniedView]], ["history", ["History", historyView]],
+  ["unmanaged", ["Tables outside dbt", unmanagedView]], ["safeguards", ["Safeguards", safeguardsView]],
+  ["flags", ["Weak spots", flagsView]], ["graph", ["Graph", graphView]],
 ]);
+const VISITS_KEPT = 30;
 const main = document.querySelector("main");
 const tabs = new Map([...VIEWS].map(([view, [title]]) => [view, link(title, view)]));
+// By entry of the browser's history: the view as the reader left it, so that Back returns to the same place.
+const visits = new Map();
+let current;
 
+// Returns the visit if the reader has been here before.
 function render() {
   const state = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
   const isColumn = state.view === "column";
   if (!isColumn && !VIEWS.has(state.view)) state.view = "summary";
   for (const [view, tab] of tabs) tab.ariaCurrent = view === (isColumn ? "tags" : state.view) ? "page" : null;
-  main.replaceChildren(h("div", {}, (isColumn ? columnView : VIEWS.get(state.view)[1])(state)));
+  if (!history.state?.key) history.replaceState({ key: `${Date.now()} ${Math.random()}` }, "");
+  const earlier = visits.get(history.state.key);
+  current = earlier ?? { content: h("div", {}, (isColumn ? columnView : VIEWS.get(state.view)[1])(state)) };
+  visits.delete(history.state.key);
+  visits.set(history.state.key, current);
+  if (visits.size > VISITS_KEPT) visits.delete(visits.keys().next().value);
+  main.replaceChildren(current.content);
+  return earlier;
 }
 
-// What had the focus is replaced. The same control gets it back, or else the start of the new view does.
+// By the time of `hashchange`, the browser has scrolled the old view to the new one's place.
+window.onpopstate = () => { current.top = scrollY; };
+
 window.onhashchange = () => {
   const focused = document.activeElement;
-  render();
-  if (focused.isConnected && focused !== document.body) return;
-  const control = focused.id && document.getElementById(focused.id);
-  focusOn(control || main.querySelector("h2") || main);
-  if (!control) scrollTo(0, 0);
+  Object.assign(current, { focused, asideTop: main.querySelector("aside")?.scrollTop });
+  const earlier = render();
+  if (earlier) {
+    if (main.contains(earlier.focused)) focusOn(earlier.focused);
+    main.querySelector("aside")?.scrollTo(0, earlier.asideTop);
+    scrollTo(0, earlier.top);
+  } else if (!focused.isConnected || focused === document.body) {
+    // What had the focus is replaced. The same control gets it back, or else the start of the new view does.
+    const control = focused.id && document.getElementById(focused.id);
+    focusOn(control || main.querySelector("h2") || main);
+    if (!control) scrollTo(0, 0);
+  }
 };
 
 document.querySelector("nav").append(...tabs.values());

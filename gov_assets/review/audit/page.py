@@ -12,7 +12,19 @@ from gov_assets.review.audit.audit import Audit
 from gov_assets.review.audit.text import coverage
 from gov_assets.review.wording import moment
 
-_SCRIPTS = ("graph.js", "data.js", "parts.js", "summary.js", "lists.js", "columns.js", "tables.js", "page.js")
+_SCRIPTS = (
+    "layout.js",
+    "graph.js",
+    "data.js",
+    "parts.js",
+    "summary.js",
+    "production.js",
+    "history.js",
+    "lists.js",
+    "columns.js",
+    "tables.js",
+    "page.js",
+)
 _PAGE = """<!doctype html>
 <html lang="en">
 <head>

@@ -3,6 +3,7 @@
 const PAGE_SIZE = 100;
 const OUTCOMES = { blocks: "blocks", alerts: "alerts someone", nothing: "does nothing" };
 const READ_STATES = { denied: "blocked", warned: "only a warning", waived: "let through", ignored: "not reported" };
+const FILLERS = new Set(["the", "a", "an", "of", "in", "from", "for"]);
 const PROTECTION = { no: "not protected", unknown: "unknown", yes: "protected" };
 
 function h(name, attributes, ...children) {
@@ -16,6 +17,9 @@ function h(name, attributes, ...children) {
 }
 
 const number = (count) => count.toLocaleString("en");
+const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+const moment = (time) => `${time.slice(0, 10)} ${time.slice(11, 16)} UTC`;
+const starter = (run) => run.by ?? "not recorded";
 const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const address = (view, state = {}) =>
   `#${new URLSearchParams(Object.entries({ view, ...state }).filter(([, value]) => value))}`;
@@ -40,20 +44,33 @@ function fieldLink(item) {
   return fieldAt(item)?.holdings.length ? link(fieldName(item), "column", { node: item.node, column: item.column }) : nodeLink(item);
 }
 
+function ownerLine(id) {
+  const owner = nodes.get(id)?.owner;
+  return owner && soft(`Owner: ${owner}`);
+}
+
 function protectionPill(holding) {
   if (holding.state === "declassified") return pill("declassified", "soft");
+  if (holding.is_planned) return pill("would be copied", "alerts");
+  if (holding.state === "exposure") return pill("exposure", "tag");
   if (holding.state === "missing" && holding.protected === "no") return pill("tag missing", "nothing");
   return pill(PROTECTION[holding.protected], holding.protected === "yes" ? "blocks" : "alerts");
 }
 
+// Its content is made when it is first opened.
+function onRequest(summary, content) {
+  const ontoggle = () => {
+    if (box.childNodes.length === 1) box.append(h("div", {}, content()));
+  };
+  const box = h("details", { ontoggle }, h("summary", {}, summary));
+  return box;
+}
+
 // The first few, and the rest on request, since a list can have thousands.
 function several(items, show, shown = 5, separator = ", ") {
-  if (items.length <= shown + 1) return joined(items.map(show), separator);
-  const ontoggle = () => {
-    if (rest.childNodes.length === 1) rest.append(h("div", {}, joined(items.slice(shown).map(show), separator)));
-  };
-  const rest = h("details", { ontoggle }, h("summary", {}, `and ${number(items.length - shown)} more`));
-  return [joined(items.slice(0, shown).map(show), separator), rest];
+  const all = (some) => joined(some.map((item) => show(item)), separator);
+  if (items.length <= shown + 1) return all(items);
+  return [all(items.slice(0, shown)), onRequest(`and ${number(items.length - shown)} more`, () => all(items.slice(shown)))];
 }
 
 // On a narrow screen each row is a block, and each cell shows its heading.
@@ -63,22 +80,31 @@ const table = (titles, rows, kind = "stacked") =>
   h("table", { class: kind }, headRow(titles), h("tbody", {}, rows.map((cells) => row(titles, cells))));
 
 function choice(state, key, label, options) {
-  const onchange = (event) => { location.hash = address(state.view, { ...state, [key]: event.target.value }); };
+  const onchange = () => {
+    location.hash = address(state.view, { ...state, [key]: select.value });
+    // Back returns to this very element.
+    reset();
+  };
   const select = h("select", { id: `choice-${key}`, "aria-label": label, onchange },
     options.map(([value, text]) => h("option", { value }, text)));
-  select.value = state[key] ?? options[0][0];
+  const reset = () => { select.value = state[key] ?? options[0][0]; };
+  reset();
   return select;
 }
 
+// Every word must be somewhere in the text. "The customer's e-mails" is looked for as "customer" and "email".
 function matching(items, text, query) {
-  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  const plain = (words) => words.toLowerCase().replace(/['’]s\b|[-'’"]/g, "");
+  const typed = plain(query).split(/[\s,]+/).filter(Boolean);
+  const words = typed.filter((word) => typed.length === 1 || !FILLERS.has(word)).map((word) => word.replace(/(\w{3})(?:ie|(?<=ss)e)?s$/, "$1"));
   return words.length ? items.filter((item) => {
-    const searched = text(item).toLowerCase();
+    const searched = plain(text(item));
     return words.every((word) => searched.includes(word));
   }) : items;
 }
 
 // A searchable table that draws only a page of its rows at a time. `find` gives the items for a query.
+// `controls` may be a function, which is given a way to show a changed `state`.
 function listing(state, { titles, cells, find, controls = [], note = "" }) {
   const body = h("tbody", {});
   const count = h("span", { class: "soft", role: "status" });
@@ -96,14 +122,17 @@ function listing(state, { titles, cells, find, controls = [], note = "" }) {
     body.replaceChildren();
     extend();
   };
+  const refresh = () => {
+    refill();
+    history.replaceState(history.state, "", address(state.view, state));
+  };
   const oninput = (event) => {
     state.q = event.target.value;
-    refill();
-    history.replaceState(null, "", address(state.view, state));
+    refresh();
   };
   refill();
   const search = h("input", { id: "search", type: "search", placeholder: "Search", "aria-label": "Search", value: state.q ?? "", oninput });
-  return [h("div", { class: "controls" }, search, controls, count),
+  return [h("div", { class: "controls" }, search, controls instanceof Function ? controls(refresh) : controls, count),
     h("div", { class: "card" }, note, h("table", { class: "stacked" }, headRow(titles), body), more)];
 }
 

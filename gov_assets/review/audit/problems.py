@@ -1,13 +1,15 @@
 """What is wrong now, what that keeps from being built, and what the audit could not look at."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Literal, TypeVar
 
 from msgspec import Struct
 
 from gov_assets.checks.facts import Facts
-from gov_assets.gate.judge import add_hidden_reads, judge
+from gov_assets.dbt.introspection import data_dependent
+from gov_assets.gate.judge import judge
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.baseline import Baseline
 from gov_assets.model.finding import (
@@ -25,6 +27,7 @@ from gov_assets.model.graph import Graph
 from gov_assets.model.project import Project
 from gov_assets.model.wording import count
 from gov_assets.report.wording import waived_because
+from gov_assets.review.history.failures import failure_in_words, without_warehouse_error
 
 _T = TypeVar("_T")
 
@@ -67,15 +70,28 @@ class Problem(Struct, frozen=True, kw_only=True):
     holds: bool
 
 
+class WayDown(Struct, frozen=True):
+    cause: str
+    # The parent through which the fault arrives. None for the node at fault.
+    reads: str | None
+
+
 def problems_of(project: Project, facts: Facts, report: Report, baseline: Baseline) -> list[Problem]:
     """Those that hold something come first."""
-    broken = [
-        finding(_BROKEN, node_id, f"dbt cannot compile {project.label(node_id)}: {message}", "correct its Jinja.")
-        for node_id, message in sorted(facts.broken.items())
-    ]
+    broken = list(_compile_errors(project, facts.broken))
     holding = {item.identity for item in broken} | _errors_of_a_rebuild(project, facts, report, baseline)
     problems = [_problem(item, item.identity in holding) for item in (*broken, *report.findings, *report.waived)]
     return sorted(problems, key=lambda problem: not problem.holds)
+
+
+def _compile_errors(project: Project, messages: Mapping[str, str]) -> Iterator[Finding]:
+    # The error of Jinja that queries the warehouse can quote a row.
+    querying = data_dependent(project) if messages else set()
+    for node_id, message in sorted(messages.items()):
+        node = project.nodes[node_id]
+        if node_id in querying or node.fetched or node.raw_hooks:
+            message = failure_in_words(message, node.raw_sql, where="`gov check` shows dbt's message")
+        yield finding(_BROKEN, node_id, f"dbt cannot compile {node.label}: {message}", "correct its Jinja.")
 
 
 def _errors_of_a_rebuild(project: Project, facts: Facts, report: Report, baseline: Baseline) -> set[Identity]:
@@ -97,7 +113,7 @@ def _problem(item: Finding, holds: bool) -> Problem:
         level="waived" if isinstance(item, Waived) else "error" if item.severity == "error" else "warning",
         node=item.node,
         column=item.column,
-        message=item.message,
+        message=without_warehouse_error(item.message),
         help=item.help,
         path=item.path,
         line=item.line,
@@ -106,39 +122,51 @@ def _problem(item: Finding, holds: bool) -> Problem:
     )
 
 
-def held_by(problems: Sequence[Problem], project: Project, lineage: Lineage, scope: Set[str]) -> tuple[str, ...]:
-    graph = Graph(project, lineage.twins)
-    add_hidden_reads(graph, lineage, lineage.scope)
-    below = graph.below(problem.node for problem in problems if problem.holds)
-    return tuple(sorted(node_id for node_id in below & scope if project.nodes[node_id].is_buildable))
+def ways_down(graph: Graph, at_fault: Iterable[str]) -> dict[str, WayDown]:
+    """For the nodes at fault and each node below them, how the nearest fault reaches it."""
+    ways = {node_id: WayDown(node_id, None) for node_id in at_fault}
+    pending = deque(ways)
+    while pending:
+        parent = pending.popleft()
+        for reader in graph.readers(parent):
+            if reader not in ways:
+                ways[reader] = WayDown(ways[parent].cause, parent)
+                pending.append(reader)
+    return ways
 
 
-def verdict_of(problems: Sequence[Problem], held: Sequence[str], has_gaps: bool, unprotected: int) -> str:
+def held_by(problems: Sequence[Problem], graph: Graph, scope: Set[str]) -> dict[str, WayDown]:
+    ways = ways_down(graph, (problem.node for problem in problems if problem.holds))
+    return {key: ways[key] for key in sorted(ways.keys() & scope) if graph.project.nodes[key].is_buildable}
+
+
+def verdict_of(problems: Sequence[Problem], held: int, has_gaps: bool, is_broken: bool) -> str:
+    """`is_broken`: a run has failed, and "No rule is broken" beside that would read as all being well."""
     levels: list[str] = [problem.level for problem in problems]
     found = " and ".join(count(levels.count(level), level) for level in ("error", "warning") if level in levels)
-    sentences = [f"{found}." if found else f"No rule is broken{' in what was evaluated' * has_gaps}."]
+    sentences = [f"{found}."] if found else []
+    if not found and not is_broken:
+        sentences.append(f"No rule is broken{' in what was evaluated' * has_gaps}.")
     if held:
-        sentences.append(f"{count(len(held), 'table')} would not be built.")
+        sentences.append(f"{count(held, 'table')} would not be built.")
     if waived := levels.count("waived"):
         sentences.append(f"{count(waived, 'known fault')} {'is' if waived == 1 else 'are'} let through.")
-    if unprotected:
-        sentences.append(f"Nothing protects {count(unprotected, 'sensitive column')}.")
     return " ".join(sentences)
 
 
-def not_evaluated(project: Project, facts: Facts, why_not_asked: str | None) -> Iterator[Skipped]:
-    """What a build would look at, beyond what the checks themselves name."""
+def not_evaluated(project: Project, facts: Facts, why_not_asked: str | None, have_run: Set[str]) -> Iterator[Skipped]:
+    """What a build would look at, beyond what the checks themselves name. Of `have_run`, a result is known."""
     nodes = [project.nodes[node_id] for node_id in sorted(facts.scope)]
     lineage, not_asked = facts.lineage or Lineage({}), why_not_asked or "their tables are not there yet"
     unmeasured = [node.id for node in nodes if node.freshness and node.id not in (facts.freshness or {})]
     untried = [node.id for node in nodes if node.contracted and node.id not in facts.dry_run_columns]
-    tested = {parent for node in nodes if node.test for parent in node.parents}
+    tested = {parent for node in nodes if node.test and node.id not in have_run for parent in node.parents}
     unanalysed = [node.id for node in nodes if lineage.problem(node.id)]
     no_dry_run = why_not_asked or "the warehouse could not try their SQL, as happens before their parents are built"
     for check, what, reason, node_ids in (
         (SOURCE_FRESHNESS, "whether the sources are fresh", not_asked, unmeasured),
         (CONTRACT_DRIFT, "whether contracts get the types that they promise", no_dry_run, untried),
-        (DBT_TEST, "whether dbt's tests pass", "only a build runs them, and `gov history` shows how they went", tested),
+        (DBT_TEST, "whether dbt's tests pass", "only a build runs tests, and no known run has run these", tested),
         ("audit", "join keys and tag flow", "the code cannot be analysed", unanalysed),
     ):
         if node_ids:

@@ -1,4 +1,4 @@
-// The first view: what is wrong now, what was not looked at, and then the rest.
+// The first view: the state of production, what is wrong now, what was not looked at, and then the rest.
 
 const PROBLEMS_ON_TOP = 5;
 const LONG_MESSAGE = 100;
@@ -21,8 +21,7 @@ function problemText(problem) {
 }
 
 function problemCells(problem) {
-  const owner = nodes.get(problem.node)?.owner;
-  return [problemPill(problem), [fieldLink(problem), owner && soft(`Owner: ${owner}`), place(problem)], problemText(problem)];
+  return [problemPill(problem), [fieldLink(problem), ownerLine(problem.node), place(problem)], problemText(problem)];
 }
 
 const PROBLEM_TITLES = ["Effect", "Where", "What is wrong"];
@@ -30,12 +29,16 @@ const tableLinks = (ids) => several(ids, (node) => nodeLink({ node }));
 
 function verdictCard() {
   const open = audit.problems.filter((problem) => problem.level !== "waived");
-  const kind = open.some((problem) => problem.level === "error") ? "bad" : audit.problems.length ? "mixed" : "";
+  const isBad = production.health === "broken" || open.some((problem) => problem.level === "error");
+  const kind = isBad ? "bad" : open.length || production.health === "warning" ? "mixed" : production.health === "healthy" ? "good" : "";
+  const { headline, verdict } = audit.summary;
   const onTop = open.slice(0, PROBLEMS_ON_TOP);
-  return h("section", { class: `card verdict ${kind}` }, h("h2", {}, audit.summary.verdict),
-    held.size > 0 && h("div", {}, "Not built until this is put right: ", tableLinks(audit.held)),
+  return h("section", { class: `card verdict ${kind}` }, h("h2", {}, headline), productionPart(),
+    onTop.length > 0 && h("p", { class: "label" }, "What the rules find now"),
+    held.size > 0 && h("div", {}, "The next run would not build: ", tableLinks(audit.held)),
     onTop.length > 0 && table(PROBLEM_TITLES, onTop.map(problemCells)),
-    audit.problems.length > onTop.length && h("p", {}, link(`See all ${number(audit.problems.length)}`, "problems")));
+    audit.problems.length > onTop.length && h("p", {}, link(`See all findings (${number(audit.problems.length)})`, "problems")),
+    verdict !== headline && h("p", {}, link(verdict.slice(headline.length + 1), "tags", { only: "no" })));
 }
 
 function notEvaluatedCard() {
@@ -66,14 +69,15 @@ function summaryView() {
     h("a", { class: "card", href: address(view, state) }, h("b", { class: count ? kind : "" }, number(count)), text);
   const cell = (count, state) => count ? link(number(count), "safeguards", state) : h("span", { class: "soft" }, "–");
   return [
-    verdictCard(), notEvaluatedCard(),
+    verdictCard(), latestRunsCard(), notEvaluatedCard(),
     h("div", { class: "tiles" },
       tile(columns((item) => item.column), "Sensitive columns", "tag", "tags"),
-      tile(columns((item) => item.protected === "no"), "Of those, not protected", "nothing", "tags", { only: "no" }),
+      tile(columns(isUnprotected), "Of those, not protected", "alerts", "tags", { only: "no" }),
       tile(columns((item) => !item.column), "Tables that may hold more", "alerts", "tags", { only: "untraced" }),
+      audit.unmanaged && tile(unmanaged.length, "Tables outside dbt", "alerts", "unmanaged"),
       tile(denied.length, "Reads without permission", "nothing", "denied"),
       tile(total("blocks"), "Safeguards that block", "blocks", "safeguards", { outcome: "blocks" }),
-      tile(total("nothing"), "Safeguards that do nothing", "nothing", "safeguards", { outcome: "nothing" })),
+      tile(total("nothing"), "Safeguards that do nothing", "alerts", "safeguards", { outcome: "nothing" })),
     idleCard(),
     h("div", { class: "columns" },
       card("What happens when a safeguard is broken?", table(["Safeguard", "Blocks", "Alerts", "Nothing"],

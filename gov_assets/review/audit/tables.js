@@ -10,6 +10,9 @@ function edgesShown(show) {
         pairs.set(`${input.node} ${holding.node}`, { from: nodes.get(input.node), to: nodes.get(holding.node), kind: "flow" });
       }
     }
+    for (const { node, sources } of outletHoldings.filter((entry) => entry.tag === show.slice(4) && entry.kind === "exposure")) {
+      pairs.set(`${sources[0].node} ${node}`, { from: nodes.get(sources[0].node), to: nodes.get(node), kind: "outlet" });
+    }
     return [...pairs.values()].filter((edge) => edge.from && edge.to);
   }
   return (show === "denied" ? denied : edges)
@@ -39,13 +42,20 @@ function details(node) {
     h("h2", {}, node.label),
     soft([node.kind, node.group && `group ${node.group}`, node.relation].filter(Boolean).join(" · ")), place(node),
     h("p", {}, `Owner: ${node.owner ?? "none"}`), h("p", { class: "message" }, node.description),
-    held.has(node.id) && h("p", {}, pill("would not be built", "nothing"), " ", link("See why", "problems", { level: "error" })),
+    production.runs.length > 0 && node.kind !== "source" && node.relation && h("p", {}, lastPublished(node.id)),
+    (held.has(node.id) || stops.has(node.id)) && [whyNotBuilt(node.id), h("p", {}, link("See why", "problems", { node: node.id }))],
+    section("Affected by", (production.exposures.find((item) => item.node === node.id)?.tables ?? []).map((id) =>
+      stops.has(id) ? stoppedLine(stops.get(id)) : [nodeLink({ node: id }), ", which has a fault"])),
+    section("What past runs have left", own(production.incidents).filter((item) => item !== stops.get(node.id)?.incident).map((item) =>
+      [pill(...INCIDENT_LEVELS[item.level]), messageOf(item.why), soft(withCode(item.detail))])),
     section("What is wrong", own(audit.problems).map((problem) => [problemPill(problem), problemText(problem)])),
     isReadable && section("Who may read it", [readersOf(node),
       h("details", {}, h("summary", {}, "The rules as they are written"), bullets(node.rules))]),
     isReadable && section("People who can query it", [knowsPeople ? peopleOf(node) : soft(NO_PEOPLE)]),
     section("Sensitive columns", own(holdings).map((holding) =>
       [protectionPill(holding), " ", holding.column ? fieldLink(holding) : "any column", holding.tag && `: ${holding.tag}`, soft(holding.why)])),
+    section(node.kind === "exposure" ? "Sensitive columns that it can show" : "Copies that it makes", own(audit.outlets).map((outlet) =>
+      [several(outlet.sources, fieldLink), outlet.kind === "copy" && [` → ${outlet.place}`, soft(outlet.why)]])),
     section("Safeguards", own(audit.safeguards).map((item) => [outcomePill(item), ` ${sentence(item.kind)}: ${item.name}`,
       item.column && ` on ${item.column}`, item.remedy && [soft(item.detail), toDo(item.remedy)]])),
     section("Weak spots", own(audit.flags).map((flag) => [h("b", {}, audit.summary.flags[flag.code].title, ". "), flag.message])),
@@ -56,9 +66,9 @@ function details(node) {
 
 function legend() {
   return [h("h2", {}, "The graph"),
-    h("p", {}, "Data flows from left to right. Choose a table, or find one by name, to see its readers and safeguards."),
+    h("p", {}, "Each arrow points from a table to its reader. Choose a table, or find one by name, to see its readers and safeguards."),
     h("p", {}, "Drag or use the arrow keys to move, and scroll to zoom."), h("h3", {}, "Colours"),
-    h("p", {}, pill("red", "nothing"), " a table with an error, or a read that is blocked"),
+    h("p", {}, pill("red", "nothing"), " a table that has an error or is held, or a read that is blocked"),
     h("p", {}, pill("dashed", "alerts"), " a read without permission that is let through"),
     h("p", {}, pill("purple", "tag"), " holds sensitive data, or may")];
 }
@@ -70,8 +80,9 @@ function graphView(state) {
   const tagged = holdings.filter((holding) => !show.startsWith("tag:") || holding.tag === show.slice(4));
   const nodesOf = (items) => new Set(items.map((item) => nodes.get(item.node)));
   const holders = nodesOf(tagged.filter((holding) => holding.state !== "declassified"));
-  const faulty = nodesOf([...tagged.filter((item) => item.state === "missing"), ...audit.problems.filter((item) => item.level === "error")]);
-  const everything = show === "all" ? nodes.values() : show === "denied" ? denied.flatMap((edge) => [edge.from, edge.to]) : nodesOf(tagged);
+  const faulty = nodesOf([...tagged.filter((item) => item.state === "missing"), ...audit.problems.filter((item) => item.level === "error"),
+    ...stops.values(), ...production.incidents.filter((item) => item.level === "error")]);
+  const everything = show === "all" ? nodes.values() : show === "denied" ? denied.flatMap((edge) => [edge.from, edge.to]) : [...nodesOf(tagged), ...candidates.map((edge) => edge.to)];
   const shown = chosen ? around(chosen, candidates) : new Set(everything);
   const arrows = candidates.filter((edge) => shown.has(edge.from) && shown.has(edge.to));
   const { svg, buttons } = drawing("The project's graph", [...shown], arrows, (node) => ({
@@ -80,10 +91,14 @@ function graphView(state) {
   }));
   const onchange = (event) => {
     const name = event.target.value.trim().toLowerCase();
-    const named = audit.nodes.filter((node) => node.label.toLowerCase().includes(name));
+    const named = matching(audit.nodes, (node) => node.label, name);
     const found = named.find((node) => node.label.toLowerCase() === name) ?? named[0];
+    const [column] = matching(holdings.filter((item) => item.field), (item) => `${fieldName(item)} ${namesOf(item)}`, name);
     if (found) location.hash = address("graph", name ? { node: found.id, show } : { show });
+    else if (column) location.hash = address("column", { node: column.node, column: column.column });
     else status.textContent = "No table has that name";
+    // Back returns to this very element.
+    if (found || column) event.target.value = chosen?.label ?? "";
   };
   const status = h("span", { class: "soft", role: "status" }, `${number(shown.size)} of ${number(nodes.size)} shown`);
   const finder = { id: "finder", type: "search", list: "names", placeholder: "Find a table", "aria-label": "Find a table" };

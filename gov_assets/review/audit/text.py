@@ -28,7 +28,8 @@ def for_terminal(audit: Audit, *, everything: bool) -> RenderableType:
 
 def as_markdown(audit: Audit) -> str:
     flags = [(flag.title, f"{flag.count:,}", flag.help) for flag in audit.summary.flags.values()]
-    faults = [one_line(problem.message) for problem in audit.problems if problem.level != "waived"][:_SAMPLE]
+    faults = [one_line(f"{on}: {what}") for _, on, what in _incidents(audit)[:_SAMPLE]]
+    faults += [one_line(problem.message) for problem in audit.problems if problem.level != "waived"][:_SAMPLE]
     return "\n\n".join(
         [
             f"### Audit of {markdown.escape(audit.project)} on {markdown.escape(audit.target or '')}",
@@ -38,7 +39,7 @@ def as_markdown(audit: Audit) -> str:
             "What happens when a safeguard is broken:",
             markdown.table(_SUMMARY_TITLES, _summary_rows(audit)),
             markdown.table(("Flag", "Count", "What to do"), flags) if flags else "Nothing is flagged.",
-            f"Denied edges: {len(audit.denied):,}. `gov audit --format html` shows each node.",
+            f"Reads without permission: {len(audit.denied):,}. `gov audit --format html` shows each node.",
         ]
     )
 
@@ -49,8 +50,33 @@ def coverage(audit: Audit) -> str:
     return f"Partial: it covers only --select {' '.join(audit.selection)}, and says nothing of the rest of the project."
 
 
-def _headlines(audit: Audit) -> tuple[str, str]:
-    return f"Made {moment(audit.made_at)}. {coverage(audit)}", audit.summary.verdict
+def _headlines(audit: Audit) -> Iterator[str]:
+    production, labels = audit.production, audit.labels()
+    yield f"Made {moment(audit.made_at)}. {coverage(audit)}"
+    yield audit.summary.verdict
+    if production.runs:
+        run = production.runs[0]
+        numbers = f"published {run.published:,}, held {run.held:,}, failed {run.failed:,}"
+        yield f"Latest run: {moment(run.time)}, started by {run.by or '(not recorded)'}: {numbers}."
+    else:
+        yield production.verdict
+    yield from production.notes
+    if production.exposures:
+        yield f"Affected exposures: {few((labels[item.node] for item in production.exposures), 10)}."
+
+
+def _incidents(audit: Audit) -> list[tuple[str, str, str]]:
+    labels, rows = audit.labels(), []
+
+    def with_age(node_id: str) -> str:
+        time = audit.production.published.get(node_id)
+        return f"{labels[node_id]} ({f'last published {moment(time)}' if time else 'no known run has published it'})"
+
+    for item in audit.production.incidents:
+        stopped = item.stopped and f"Stopped: {few((with_age(table.node) for table in item.stopped), _SAMPLE)}."
+        what = " ".join(filter(None, (item.why, item.detail, stopped or "")))
+        rows.append((str(item.level), labels.get(item.node, item.node), what))
+    return rows
 
 
 def _sections(audit: Audit, limit: int | None) -> Iterator[RenderableType]:
@@ -61,6 +87,7 @@ def _sections(audit: Audit, limit: int | None) -> Iterator[RenderableType]:
 
     yield Text(plain(f"Audit of {audit.project} on {audit.target}"), style="bold")
     yield from (Text(plain(line)) for line in _headlines(audit))
+    yield from _listing("What past runs have left", ("Level", "On", "What"), _incidents(audit), limit)
     faults = [(p.level, name(p.node, p.column), p.message + f" ({p.reason})" * bool(p.reason)) for p in audit.problems]
     yield from _listing("What is wrong now", ("Level", "On", "What"), faults, limit)
     if audit.skipped:
@@ -83,7 +110,9 @@ def _sections(audit: Audit, limit: int | None) -> Iterator[RenderableType]:
             (kind, few(dict.fromkeys(s.detail for s in alike), 1), remedy, few(name(s.node, s.column) for s in alike))
             for (kind, remedy), alike in idle.items()
         ]
-        yield from _listing("Only labels", ("Safeguard", "Why nothing happens", "What to do", "On"), why, None)
+        yield from _listing(
+            "Safeguards that do nothing", ("Safeguard", "Why nothing happens", "What to do", "On"), why, None
+        )
     for code, found in groupby(audit.flags, lambda flag: flag.code):
         kind = audit.summary.flags[code]
         yield Text.assemble("\n", (f"{kind.title} ({kind.count:,})", "bold yellow"), (f"  [{code}]", "dim"))
@@ -101,6 +130,10 @@ def _sections(audit: Audit, limit: int | None) -> Iterator[RenderableType]:
         yield Text(f"  help: {kind.help}", style="cyan")
     denied = [(name(edge.reader), name(edge.read), edge.state, at(edge.path, edge.line)) for edge in audit.denied]
     yield from _listing("Reads that no rule admits", ("Reader", "Reads", "State", "Where"), denied, limit)
+    copies = [(".".join(filter(None, (o.place, o.column))), o.why) for o in audit.outlets if o.kind == "copy"]
+    yield from _listing("Other copies of tagged values", ("Where", "How"), copies, limit)
+    unmanaged = [(t.table, few(column.column for column in t.columns), t.note) for t in audit.unmanaged or ()]
+    yield from _listing("Tables that no node makes", ("Table", "May hold tagged values in", "Note"), unmanaged, limit)
 
 
 def _listing(

@@ -9,6 +9,7 @@ from gov_assets.model.project import Node
 from gov_assets.model.tags import column_path
 from gov_assets.model.wording import few
 from gov_assets.review.columns import Field, Step
+from gov_assets.review.outlets import Outlet, Outlets
 from gov_assets.review.tagged import Declassified, Tagged, TaggedField, TagState
 
 
@@ -33,9 +34,10 @@ class ColumnStory(Struct, frozen=True, kw_only=True):
     unknown: Mapping[str, str]
     # It may hold tags that are not listed, because its node or one above cannot be analysed.
     may_hold: tuple[str, ...] = ()
+    outlets: tuple[Outlet, ...] = ()
 
 
-def explain_column(tags: Tagged, node: Node, name: str) -> ColumnStory:
+def explain_column(tags: Tagged, node: Node, name: str, outlets: Outlets | None = None) -> ColumnStory:
     columns = tags.columns
     start = _named_fields(tags, node, name)
     above, below = columns.above(start), columns.below(start)
@@ -55,6 +57,7 @@ def explain_column(tags: Tagged, node: Node, name: str) -> ColumnStory:
         ),
         unknown=unknown,
         may_hold=untraced.tags if untraced and columns.gaps_around(above, set()) else (),
+        outlets=tuple(outlets.of(below)) if outlets else (),
     )
 
 

@@ -1,5 +1,6 @@
 """What there is to know about one node, or one column."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
@@ -21,14 +22,19 @@ from gov_assets.review.audience import Audiences
 from gov_assets.review.edges import Edge, edges_of, rules_in_words
 from gov_assets.review.explain.column import ColumnStory, explain_column
 from gov_assets.review.gathering import gather_for_review
+from gov_assets.review.outlets import Outlets
 from gov_assets.review.placement import Placement, Placer, resolved_config
 from gov_assets.review.tagged import Tagged
+from gov_assets.review.who_may_read import WhoMayRead
 from gov_assets.review.wording import full_label
 from gov_assets.workspace.workspace import Workspace
+
+_FOR_A_COLUMN = frozenset({"authorization", "policy_tags"})
 
 
 class Access(Struct, frozen=True, kw_only=True):
     rules: tuple[str, ...]
+    who_may_read: str = ""
     # Where the rules stand.
     path: str | None
     line: int | None
@@ -64,14 +70,17 @@ def explain_subject(workspace: Workspace, name: str, *, compiled: bool) -> Expla
     node, column = find_subject(project, name)
     facts = Facts({node.id, *project.children[node.id]}, workspace.config, target=target.name)
     if column:
-        project, facts, _ = gather_for_review(workspace, only={"authorization", "policy_tags"})
+        project, facts, _ = gather_for_review(workspace, only=_FOR_A_COLUMN)
     elif compiled:
         project, facts = gather_facts(workspace)
     locator = Locator(project)
-    report = judge(project, facts, only={"authorization"}, baseline=workspace.baseline)
+    facts = dataclasses.replace(facts, baseline=workspace.baseline)
+    report = judge(project, facts, only=_FOR_A_COLUMN if column else {"authorization"}, baseline=facts.baseline)
     access = _access(project, facts, report, node, locator)
-    story = explain_column(Tagged(project, facts), node, column) if column else None
-    lands = None
+    story = lands = None
+    if column:
+        tags = Tagged(project, facts)
+        story = explain_column(tags, node, column, Outlets(project, facts, report, tags.columns))
     if node.is_buildable or node.kind == "source":
         profiles = find_profiles_dir(workspace.root, workspace.profiles_dir) / PROFILES_FILE
         placer = Placer(project, Layers(project, workspace.root), target, profiles)
@@ -84,7 +93,7 @@ def explain_subject(workspace: Workspace, name: str, *, compiled: bool) -> Expla
     }
     if story:
         named |= {field.node for step in (*story.comes_from, *story.flows) for field in (step.source, step.into)}
-        named |= story.unknown.keys()
+        named |= story.unknown.keys() | {outlet.node for outlet in story.outlets}
     return Explanation(
         node=node.id,
         kind=node.kind,
@@ -136,6 +145,7 @@ def _access(project: Project, facts: Facts, report: Report, node: Node, locator:
     may_read = audiences.of(node) if node.kind in READABLE_KINDS else ()
     return Access(
         rules=rules_in_words(node, authorizer, audiences.upstream_of(node)),
+        who_may_read=WhoMayRead(project, facts, authorizer, audiences).of(node),
         path=rules.path if "authorize" in node.meta else None,
         line=rules.line if "authorize" in node.meta else None,
         compiled=facts.lineage is not None,

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from gov_assets.dbt.layers import Setting
-from gov_assets.model.wording import few
 from gov_assets.review.columns import Field
 from gov_assets.review.edges import Edge
 from gov_assets.review.explain.column import ColumnStory
 from gov_assets.review.explain.explain import Explanation
+from gov_assets.review.outlets import Outlet
 from gov_assets.review.placement import Part, Placement
 from gov_assets.review.wording import at, plain
 
@@ -41,6 +41,11 @@ def as_mermaid(explanation: Explanation) -> str:
             f"{box(words.annotated(step.into))}"
             for step in steps
         ]
+        arrows += [
+            f"{box(words.annotated(source))} -.->|{'stopped' if item.is_stopped else item.kind}| {box(_place(item))}"
+            for item in story.outlets
+            for source in item.sources
+        ]
     else:
         chosen = [box(words.label(explanation.node))]
         edges = (*explanation.access.reads, *explanation.access.read_by)
@@ -48,6 +53,10 @@ def as_mermaid(explanation: Explanation) -> str:
     declared = [f'{name}["{_mermaid_text(label)}"]' for label, name in boxes.items()]
     styles = [f"style {name} stroke-width:3px" for name in chosen]
     return "flowchart LR\n" + "".join(f"  {line}\n" for line in (*declared, *arrows, *styles))
+
+
+def _place(outlet: Outlet) -> str:
+    return f"{outlet.place} ({outlet.column})" if outlet.column else outlet.place
 
 
 def _arrow(edge: Edge) -> str:
@@ -87,13 +96,13 @@ class _Words:
         elsewhere = f"The project {it.project} builds it." if it.project else "It has no table of its own."
         yield from self._placement(it.lands) if it.lands else [elsewhere]
         if access.rules:
-            yield from _section(f"Who may read it  {at(access.path, access.line)}", access.rules)
-            yield f"  In this project that is: {few(map(self.label, access.may_read), 8) or 'no model'}"
+            yield from _section(f"Who may read it  {at(access.path, access.line)}", [access.who_may_read])
+            yield from _section("Its rules", access.rules)
             yield from _section(
                 "Who reads it", [self._edge(edge.reader, edge) for edge in access.read_by] or ["nobody"]
             )
             if not access.compiled:
-                yield "  With --compile, also those that name its table without ref() or source()."
+                yield "  Add --compile to also find the models that name its table without ref() or source()."
         yield from _section("What it reads", [self._edge(edge.read, edge) for edge in access.reads])
 
     def _placement(self, lands: Placement) -> Iterator[str]:
@@ -124,6 +133,8 @@ class _Words:
         downstream = [(step.source, step.into, step.copied) for step in story.flows]
         yield from _section("Comes from", self._tree(upstream, "<-") or ["no other column"])
         yield from _section("Flows to", self._tree(downstream, "->") or ["no other column"])
+        outlets = [f"{_place(item)} <- {', '.join(map(self.name, item.sources))}: {item.why}" for item in story.outlets]
+        yield from _section("Leaves the project's tables", outlets)
         yield from _section("Cannot be followed", [f"{self.label(node)}: {why}" for node, why in story.unknown.items()])
 
     def _tree(self, steps: Iterable[tuple[Field, Field, bool]], arrow: str) -> list[str]:
