@@ -1,11 +1,18 @@
-"""How long a reader waits for a project's audit page, in Chromium: `python -m benchmarks.audit_page PROJECT`."""
+"""How long a reader waits for a project's audit page, in Chromium: `python -m benchmarks.audit_page PROJECT`.
 
+The page has a year of daily runs, which `gov audit` reads from a Dagster instance.
+"""
+
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
+import time
 from collections import defaultdict
 from pathlib import Path
 
+from benchmarks.year_of_runs import store_a_year
 from tests.support.browser import browser_page
 
 ROUNDS = 7
@@ -36,21 +43,30 @@ WIDEST_COLUMN = """() => {
 def main(root: Path) -> None:
     file = root / "target" / "audit.html"
     command = [Path(sys.executable).with_name("gov"), "audit", "--offline", "--format", "html"]
-    file.write_bytes(subprocess.run(command, cwd=root, check=True, stdout=subprocess.PIPE).stdout)
     waits = defaultdict(list)
+    with tempfile.TemporaryDirectory() as home:
+        store_a_year(root, Path(home))
+        # The first call fills the caches.
+        for work, environ in (("", {}), ("without runs", {}), ("with the runs", {"DAGSTER_HOME": home})):
+            start = time.perf_counter()
+            done = subprocess.run(command, cwd=root, env=os.environ | environ, check=True, stdout=subprocess.PIPE)
+            if work:
+                waits[f"writing the page {work}"].append(1000 * (time.perf_counter() - start))
+    file.write_bytes(done.stdout)
     with browser_page(offline=True) as page:
         for _ in range(ROUNDS):
             page.goto("about:blank")
             page.goto(file.as_uri())
             waits["opening the page"].append(page.evaluate(OPEN))
-            for view in ("tags", "readers", "safeguards"):
+            for view in ("tags", "readers", "history", "safeguards"):
                 waits[f"the view {view}"].append(page.evaluate(GO, f"#view={view}"))
                 keys = [page.evaluate(TYPE, "email"[:length]) for length in range(1, 6)]
                 waits[f"the slowest key of a search in {view}"].append(max(keys))
+            runs = page.evaluate("timeline.runs.length")
             column, size, listed = page.evaluate(WIDEST_COLUMN)
             waits[f"the widest column's graph, of {size:,} columns"].append(page.evaluate(GO, column))
             waits["the whole project's graph"].append(page.evaluate(GO, "#view=graph"))
-    print(f"\nThe audit page has {file.stat().st_size / 2**20:.1f} MiB, and {listed:,} rows in its inventory.")
+    print(f"\nThe audit page has {file.stat().st_size / 2**20:.1f} MiB, {runs} runs and {listed:,} sensitive columns.")
     for work, taken in waits.items():
         print(f"{work}: {statistics.median(taken):.0f} ms")
 

@@ -148,6 +148,8 @@ def _incident(past: Past, graph: Graph, cause: str, node_ids: Sequence[str]) -> 
         why += f" It still fails for {past.partitions[cause]}." if cause in past.partitions else ""
         if test.allowed_because:
             detail = f"The run was told to publish anyway: {test.allowed_because}"
+        # A test gets another id when its arguments change.
+        shown_on = shown_on or list(test.nodes)
         level = "warning" if test.status == "warn" else "error"
     elif last and last.dbt_message is not None:
         why = failure_in_words(last.dbt_message, "\n".join((node.raw_sql, *node.raw_hooks)) if node else "")
