@@ -99,6 +99,6 @@ class Outlets:
 
 def _let_through(item: Finding | None) -> str:
     if isinstance(item, Waived):
-        how = f"A waiver lets it: {waived_because(item).rstrip('.')}" if item.expires else "The baseline lets it"
+        how = f"A waiver allows it: {waived_because(item).rstrip('.')}" if item.expires else "The baseline allows it"
         return f" No tag covers the copy. {how}."
     return " No tag covers the copy, and that is only a warning." if item else ""

@@ -508,7 +508,7 @@ def test_a_value_is_followed_into_a_hooks_copy_an_exposure_and_a_table_outside_d
     found = {"raw.users.email", "copy.email", "db.backup.mails.mail", "board", "db.main.old.email"}
     assert set(page.locator("tbody td:first-child").all_text_contents()) == found
     page.get_by_role("link", name="raw.users.email").first.click()
-    expect(row(page, "db.backup.mails")).to_contain_text("A waiver lets it: for the auditors (until 2999-03-31).")
+    expect(row(page, "db.backup.mails")).to_contain_text("A waiver allows it: for the auditors (until 2999-03-31).")
     assert set(page.locator("svg a title").all_text_contents()) == found - {"db.main.old.email"}
     stopped = row(opened(audited(*nodes), "#view=tags"), "db.backup.mails")
     expect(stopped).to_contain_text("would copy the value here. The build is stopped.")

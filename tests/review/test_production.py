@@ -79,6 +79,13 @@ def test_a_held_table_has_its_age_its_cause_and_its_dashboards():
     assert [(item.node, item.tables) for item in production.exposures] == [("exposure.shop.board", (B, A))]
 
 
+def test_a_later_hold_for_the_same_failed_test_is_the_same_incident():
+    remembered = finding("failed-test", A, "It failed in an earlier run.", "", related=UNIQUE.id)
+    [incident] = audit_after(BAD, {"findings": (remembered,), "held": {B: A}}).production.incidents
+
+    assert (incident.cause, [item.node for item in incident.stopped]) == (UNIQUE.id, [A, B])
+
+
 def test_a_partition_stays_held_when_another_is_published():
     audit = audit_after(BAD, GOOD, partitions=dict.fromkeys((A, UNIQUE.id), "2026-03-01"))
 

@@ -49,7 +49,7 @@ function historyCells({ entry, runs }) {
     return nodes.has(node) ? nodeLink({ node, column: entry.column }) : label + (entry.column ? `.${entry.column}` : "");
   };
   return [
-    [h("time", {}, moment(last.time)), runs.length > 1 && soft(`since ${moment(first.time)}`), onRequest(counted(runs.length, "run"), () => runs.map(runLine))],
+    [h("time", {}, moment(last.time)), runs.length > 1 && soft(h("time", {}, `first ${moment(first.time)}`)), onRequest(counted(runs.length, "run"), () => runs.map(runLine))],
     pill(...EVENT_KINDS[entry.kind]),
     entry.nodes.length ? several(entry.nodes, name, 8) : soft("The whole run"),
     several([...new Set(runs.map(starter))], (by) => by, 3),
@@ -74,7 +74,8 @@ function historyView(state) {
     }
     const text = ({ entry, runs }) => [EVENT_KINDS[entry.kind][0], entry.nodes.map((place) => timeline.names[place][1]), entry.column,
       entry.message, entry.reason, ...new Set(runs.map(starter))].join(" ");
-    return matching(rows, text, query).sort((a, b) => (b.runs[0].time > a.runs[0].time) - (b.runs[0].time < a.runs[0].time));
+    // The latest first. Within a run, what is new comes before what every run has.
+    return matching(rows, text, query).sort((a, b) => Date.parse(b.runs[0].time) - Date.parse(a.runs[0].time) || a.runs.length - b.runs.length);
   };
   return listing(state, {
     titles: ["When", "What", "On", "Run started by", "Why"],

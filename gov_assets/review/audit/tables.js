@@ -67,7 +67,7 @@ function details(node) {
 function legend() {
   return [h("h2", {}, "The graph"),
     h("p", {}, "Each arrow points from a table to its reader. Choose a table, or find one by name, to see its readers and safeguards."),
-    h("p", {}, "Drag or use the arrow keys to move, and scroll to zoom."), h("h3", {}, "Colours"),
+    h("p", {}, "Drag or use the arrow keys to move, and scroll to zoom. Point at a table to pick out its own lines."), h("h3", {}, "Colours"),
     h("p", {}, pill("red", "nothing"), " a table that has an error or is held, or a read that is blocked"),
     h("p", {}, pill("dashed", "alerts"), " a read without permission that is let through"),
     h("p", {}, pill("purple", "tag"), " holds sensitive data, or may")];

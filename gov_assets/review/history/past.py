@@ -94,6 +94,10 @@ class Past:
         for node_id in self.stops.keys() & report.built:
             if self.stops[node_id].run == place:
                 del self.stops[node_id]
+        # A model whose test failed in an earlier run holds its descendants, and the test is the cause.
+        earlier_tests = {
+            item.node: item.related for item in report.findings if item.related and item.related in self.bad_tests
+        }
         held: dict[Event, list[str]] = defaultdict(list)
         for event in dict.fromkeys(events_of(report)):
             if event.kind in ("held", "would-hold") and event.node:
@@ -102,6 +106,7 @@ class Past:
                 _note(self.events[event], place)
             if event.node and (event.kind == "held" or event.kind == "failed"):
                 cause = event.related or event.node
+                cause = earlier_tests.get(cause, cause) if event.code == "failed-test" else cause
                 since = self.stops[event.node].since if self.is_stopped(event.node) else run.time
                 self.stops[event.node] = Stop(event.kind, cause, event.message, report.failed.get(cause), since, place)
         for event, node_ids in held.items():
