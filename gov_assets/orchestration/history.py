@@ -19,6 +19,7 @@ from gov_assets.model.run import RunReport, StoredRun
 from gov_assets.orchestration.instances import all_instances, cause_of
 from gov_assets.orchestration.memory import Failures
 from gov_assets.orchestration.partitions import Span, names_of
+from gov_assets.orchestration.private_speed import skip_schema_check
 from gov_assets.orchestration.run_log import GOVERNED_TAG, stored_reports
 from gov_assets.review.history.past import Past
 from gov_assets.workspace.workspace import Workspace
@@ -115,6 +116,8 @@ def _stored(instance: DagsterInstance, record: RunRecord, project: str | None) -
     """None for a run that has nothing to do with the project."""
     run, time = record.dagster_run, datetime.fromtimestamp(int(_ended_at(record)), UTC)
     try:
+        if run.is_finished:
+            skip_schema_check(instance, run.run_id)
         named, problems = stored_reports(instance, run.run_id, project)
         reports = [report for _, report in named]
         if not reports and not problems and GOVERNED_TAG in run.tags and project in (None, run.tags[GOVERNED_TAG]):

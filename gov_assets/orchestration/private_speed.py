@@ -10,9 +10,10 @@ import functools
 import gc
 import inspect
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from dagster import Nothing, OpExecutionContext, Out, OutputMapping
+from dagster import DagsterInstance, Nothing, OpExecutionContext, Out, OutputMapping
 from dagster._core.definitions.assets.job import asset_job
 from dagster._core.definitions.output import OutputDefinition, OutputPointer
 from dagster._core.definitions.utils import check_valid_name
@@ -124,3 +125,12 @@ def event_log_kept_open(context: OpExecutionContext) -> Iterator[None]:
         del vars(storage)["_connect"]
         for engine in engines.values():
             engine.dispose()
+
+
+def skip_schema_check(instance: DagsterInstance, run_id: str) -> None:
+    """For a run that has ended. Dagster loads all its migrations before it opens each run's SQLite file."""
+    from dagster._core.storage.event_log.sqlite import SqliteEventLogStorage
+
+    storage = instance.event_log_storage
+    if type(storage) is SqliteEventLogStorage and Path(storage.path_for_shard(run_id)).is_file():
+        storage._initialized_dbs.add(run_id)
