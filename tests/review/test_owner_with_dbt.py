@@ -177,6 +177,14 @@ def test_the_page_opens_with_what_the_run_has_stopped_and_holds_no_row(built, op
     expect(page.locator("tbody tr").first).to_contain_text("statement of salaries writes to it")
 
 
+def test_a_selection_knows_the_tagged_names_of_the_whole_project(built):
+    built.sql("create table old_export as select 'x' as customer_email")
+    audit = json.loads(run(built, "audit", "--format", "json", "--select", "report").stdout)
+    built.sql("drop table old_export")
+
+    assert [column["like"] for column in audit["unmanaged"][0]["columns"]] == ["email"]
+
+
 def test_explain_follows_a_column_into_a_hooks_copy(built):
     text = run(built, "explain", "salaries.email").stdout
 

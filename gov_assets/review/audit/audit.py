@@ -22,6 +22,7 @@ from gov_assets.lineage.result import Lineage
 from gov_assets.model.finding import Report, Skipped
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import READABLE_KINDS, Node, Project
+from gov_assets.model.tags import declared_marks, declared_tags, tag_label
 from gov_assets.model.wording import count
 from gov_assets.review.access.people import people_by_node
 from gov_assets.review.audience import Audiences
@@ -163,7 +164,7 @@ def audit_project(
     outlets = tuple(Outlets(project, facts, report, tags.columns).of(sensitive))
     unmanaged = None
     if isinstance(live.unmanaged, Mapping):
-        unmanaged = unmanaged_tables(live.unmanaged, project, facts, _tags_by_name(tags, facts.scope))
+        unmanaged = unmanaged_tables(live.unmanaged, project, facts, _tags_by_name(tags, project, facts))
     holders = {item.node for item in tagged}
     flagger = Flagger(project, facts.config, lineage, Layers(project, root))
     flags = [
@@ -227,9 +228,15 @@ def audit_project(
     )
 
 
-def _tags_by_name(tags: Tagged, scope: Set[str]) -> dict[str, set[str]]:
-    found = defaultdict(set)
-    for item in (item for node_id in scope for item in tags.fields(node_id)):
+def _tags_by_name(tags: Tagged, project: Project, facts: Facts) -> dict[str, set[str]]:
+    """A selection's schemas may hold copies of any table, so the names that other nodes declare count too."""
+    found, config = defaultdict(set), facts.config.policy_tags
+    for node in map(project.nodes.__getitem__, project.nodes.keys() - facts.scope):
+        for name, tag in declared_tags(node).items():
+            found[name].add(tag_label(tag, config))
+        for name, marks in declared_marks(node, config.from_meta).items():
+            found[name].update(tag_label(mark, config) for mark in marks)
+    for item in (item for node_id in facts.scope for item in tags.fields(node_id)):
         found[item.column].add(item.tag)
     return found
 
