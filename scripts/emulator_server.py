@@ -1,6 +1,7 @@
 """Serves local-bigquery on a loopback port. It runs in the emulator's own environment; see emulator.py."""
 
 import json
+import re
 import sys
 import sysconfig
 from pathlib import Path
@@ -15,6 +16,10 @@ from local_bigquery.engine import database
 from local_bigquery.settings import settings
 from loopback import serve
 
+# dbt's insert_overwrite sets one variable in the form for several, which the emulator lacks. See "SET" in
+# https://cloud.google.com/bigquery/docs/reference/standard-sql/procedural-language
+_ONE_OF_A_STRUCT = re.compile(r"(?i)\bset \((\w+)\) = \(\s*select as struct")
+
 
 @app.middleware("http")
 async def serve_dbt(request: Request, call_next):
@@ -22,7 +27,9 @@ async def serve_dbt(request: Request, call_next):
     if request.method == "POST" and request.url.path.startswith("/bigquery/") and request.url.path.endswith("/jobs"):
         job = await request.json()
         if query := job.get("configuration", {}).get("query"):
-            query["query"] = await run_in_threadpool(runnable, query["query"])
+            query["query"] = await run_in_threadpool(
+                runnable, _ONE_OF_A_STRUCT.sub(r"set \1 = (select", query["query"])
+            )
             request._body = json.dumps(job).encode()
     response = await call_next(request)
     if "/jobs" not in request.url.path or response.headers.get("content-type") != "application/json":

@@ -10,6 +10,7 @@ from gov_assets.checks.facts import Facts
 from gov_assets.model.finding import SOURCE_FRESHNESS, Finding, finding
 from gov_assets.model.project import Node
 from gov_assets.model.table import Measurement
+from gov_assets.model.wording import count
 
 
 def is_passed(facts: Facts, source_id: str) -> bool:
@@ -60,8 +61,8 @@ def _problem(source: Node, measured: Measurement) -> str:
 
 def _span(seconds: float | None) -> str:
     seconds = seconds or 0
-    unit, size = ("days", 86400) if seconds >= 2 * 86400 else ("hours", 3600) if seconds >= 7200 else ("minutes", 60)
-    return f"{round(seconds / size, 1):g} {unit}"
+    unit, size = ("day", 86400) if seconds >= 2 * 86400 else ("hour", 3600) if seconds >= 3600 else ("minute", 60)
+    return count(round(seconds / size, 1), unit)
 
 
 CHECK = Check(

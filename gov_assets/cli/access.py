@@ -24,7 +24,7 @@ _FORMATS = click.Choice(("text", "json", "csv"), case_sensitive=False)
 @click.option("--reader", metavar="WHO", help="Only what this user, role or group can read.")
 @click.option("--format", "output", type=_FORMATS, default="text", show_default=True)
 def access(workspace: Workspace, name: str | None, variables: dict[str, Any], reader: str | None, output: str) -> None:
-    """Who can really read each table, and by which grant."""
+    """Show which people can read each table, and through which grant."""
     if reader is not None and not reader.strip():
         raise GovError("--reader needs the name of a user, a role or a group.")
     workspace = workspace.reloaded(variables=variables)

@@ -54,22 +54,26 @@ def _pairs(_context: click.Context, _option: click.Parameter, given: tuple[str, 
     type=click.Choice(("node", "folder"), case_sensitive=False),
     default="node",
     show_default=True,
-    help="One rule for each reader of each node, or a few for each folder in dbt_project.yml.",
+    help="node writes one rule for each reader of each model. folder writes a few rules in dbt_project.yml.",
 )
-@click.option("--replace", is_flag=True, help="With --by folder: remove the rules of an earlier adoption.")
-@click.option("--open", "open_to_all", is_flag=True, help='Write "*", which admits everybody.')
-@click.option("--baseline-only", is_flag=True, help="Write no rules.")
-@click.option("--prune", is_flag=True, help="Remove the baseline's entries that are fixed.")
-@click.option("--prune-rules", "drop_unused", is_flag=True, help="Remove the rules that admit no node.")
-@click.option("--grow", is_flag=True, help="Add today's errors to a baseline that exists.")
+@click.option("--replace", is_flag=True, help="With --by folder, first remove the rules of an earlier adoption.")
+@click.option("--open", "open_to_all", is_flag=True, help='Write "*" as each rule, so that every model may read.')
+@click.option("--baseline-only", is_flag=True, help="Write only the baseline, and no rules.")
+@click.option("--prune", is_flag=True, help="Remove the errors that you have fixed from the baseline.")
+@click.option("--prune-rules", "drop_unused", is_flag=True, help="Remove the rules that match no model.")
+@click.option("--grow", is_flag=True, help="Add today's errors to the existing baseline.")
 @click.option(
     "--only",
     multiple=True,
     metavar="CODES",
-    help="With --grow: only these finding codes, or those of these checks.",
+    help="With --grow, add only these finding codes, or the codes of these checks.",
 )
 @click.option(
-    "--renamed", multiple=True, metavar="OLD=NEW", callback=_pairs, help="Move a node's rules and baseline entries."
+    "--renamed",
+    multiple=True,
+    metavar="OLD=NEW",
+    callback=_pairs,
+    help="Update the rules, waivers and baseline after renaming a model.",
 )
 def adopt(
     workspace: Workspace,
@@ -87,7 +91,7 @@ def adopt(
     only: tuple[str, ...],
     renamed: list[tuple[str, str]],
 ) -> None:
-    """Write rules that admit today's readers, and a baseline of the errors that remain."""
+    """Write rules that allow today's reads, and a baseline of the errors that remain."""
     flags = {"--by folder": by == "folder", "--open": open_to_all, "--baseline-only": baseline_only, "--grow": grow}
     flags |= {"--prune": prune, "--prune-rules": drop_unused, "--renamed": bool(renamed), "--select": bool(select)}
     for flag, other in ((flag, other) for flag, others in _APART.items() for other in others):

@@ -42,7 +42,7 @@ def test(
 ) -> None:
     """Show where an alert about NODE would go, and send a sample there.
 
-    NODE is a model, seed, snapshot, source or test. Exit status 1: nobody would hear, or a receiver does not work.
+    NODE is a model, seed, snapshot, source or test. The exit status is 1 if there is no receiver, or one fails.
     """
     code = code or _USUAL_CODES[check or "dbt_test"]
     checks = workspace.settings.checks_by_code | RUN_CODES

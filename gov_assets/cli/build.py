@@ -23,16 +23,22 @@ def _reasons(_context: click.Context, _option: click.Parameter, given: tuple[str
 @click.command(cls=options.SelectingCommand)
 @options.project_options
 @options.select_option
-@click.option("--exclude", multiple=True, metavar="SELECTOR", help="Nodes to leave out.")
+@click.option("--exclude", multiple=True, metavar="SELECTOR", help="Leave these models out.")
 @options.state_option
 @options.defer_option
 @options.vars_option
-@click.option("--full-refresh", is_flag=True, help="Rebuild incremental models and seeds from nothing.")
-@click.option("--allow-stale", multiple=True, metavar="SOURCE=REASON", callback=_reasons, help="Pass a stale source.")
+@click.option("--full-refresh", is_flag=True, help="Rebuild incremental models and seeds from scratch.")
+@click.option(
+    "--allow-stale",
+    multiple=True,
+    metavar="SOURCE=REASON",
+    callback=_reasons,
+    help="Build although this source is stale.",
+)
 @click.option(
     "--allow-failed", multiple=True, metavar="TEST=REASON", callback=_reasons, help="Publish although this test fails."
 )
-@click.option("--alert", is_flag=True, help="Deliver the run's alerts, without a daemon.")
+@click.option("--alert", is_flag=True, help="Send the run's alerts, without Dagster's daemon.")
 def build(
     workspace: Workspace,
     select: tuple[str, ...],

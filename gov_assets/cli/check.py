@@ -30,9 +30,15 @@ def _groups(_context: click.Context, _option: click.Parameter, given: tuple[str,
 @options.select_option
 @options.evidence_options
 @options.vars_option
-@click.option("--only", multiple=True, metavar="RULES", callback=_groups, help=f"Some of {','.join(WORDS)}.")
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="RULES",
+    callback=_groups,
+    help=f"Apply only some of these rules: {','.join(WORDS)}.",
+)
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache.")
-@click.option("--verbose", "-v", is_flag=True, help="List all that the text only counts.")
+@click.option("--verbose", "-v", is_flag=True, help="List every warning, and all that is waived or not evaluated.")
 @click.option("--format", "output", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
 def check(
     workspace: Workspace,

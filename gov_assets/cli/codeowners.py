@@ -16,7 +16,7 @@ from gov_assets.workspace.workspace import Workspace
 @project_options
 @editing_options
 def codeowners(workspace: Workspace, write: bool, check: bool) -> None:
-    """Write CODEOWNERS from dbt groups, and verify that no other line overrides it."""
+    """Write CODEOWNERS from your dbt groups, and check that no other line overrides them."""
     root = workspace.root
     repository = git_root(root) or root
     project = workspace.parse()

@@ -10,7 +10,9 @@ from gov_assets.cli.example import FAULTS, copy_example
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.option("--break", "faults", multiple=True, type=click.Choice(list(FAULTS)), help="Plant this fault.")
+@click.option(
+    "--break", "faults", multiple=True, type=click.Choice(list(FAULTS)), help="Plant this fault in the example."
+)
 def demo(folder: Path, faults: tuple[str, ...]) -> None:
     """Copy the example project, a small shop, to DIR."""
     copy_example(folder, faults)

@@ -12,7 +12,9 @@ def doctor(workspace: Workspace) -> None:
     """Try everything that the gate relies on, in scratch schemas of the real warehouse.
 
     It builds a few made-up rows, fails a test, publishes, looks at what survived, and removes the schemas. It never
-    touches the project's tables. Exit status 0: all holds. 1: something does not. 2: it cannot connect.
+    touches the project's tables.
+
+    The exit status is 0 if everything works, 1 if something does not, and 2 if it cannot connect.
     """
     from gov_assets.review.doctor.probes import probes
 

@@ -48,7 +48,8 @@ class _Gov(click.Group):
 def gov() -> None:
     """Gates for a dbt project: a model that breaks a rule or fails a test never goes live.
 
-    Exit status 0: no errors. 1: error findings, or a failed run. 2: could not run.
+    The exit status is 0 if there is no error, 1 if there is an error or the run failed, and 2 if the command could
+    not run.
     """
 
 

@@ -67,7 +67,7 @@ def lint(paths: tuple[Path, ...], config_path: Path | None, since: str | None, o
 @editing_options
 @click.option("--allow-untag", is_flag=True, help='Remove the tag of a column whose policy is "none".')
 def push(config_path: Path | None, write: bool, check: bool, allow_untag: bool) -> None:
-    """Set the lake's descriptions and tags from PostgreSQL's comments."""
+    """Copy descriptions and tags from PostgreSQL's comments to BigQuery."""
     result = push_comments(config_path, os.environ, write=write, allow_untag=allow_untag)
     click.echo(result.diff, nl=False)
     _show(result.report)
@@ -87,9 +87,9 @@ def push(config_path: Path | None, write: bool, check: bool, allow_untag: bool) 
 @options.vars_option
 @editing_options
 def pull(workspace: Workspace, datasets: tuple[str, ...], variables: dict[str, Any], write: bool, check: bool) -> None:
-    """Write BigQuery datasets into the project's sources.
+    """Update the YAML of your sources from BigQuery datasets.
 
-    Without arguments, the datasets of the sources that it has.
+    Without arguments, it reads the datasets of the sources that you already have.
     """
     workspace = workspace.reloaded(variables=variables)
     target, config = workspace.target, workspace.config
@@ -107,9 +107,9 @@ def pull(workspace: Workspace, datasets: tuple[str, ...], variables: dict[str, A
 @options.project_options
 @options.offline_option
 @options.select_option
-@click.option("--manifest", type=_PATH, help="Read this compiled manifest. dbt is not run.")
+@click.option("--manifest", type=_PATH, help="Read this compiled manifest instead of running dbt.")
 @click.option("--catalog", type=_PATH, help="Take the columns that YAML lacks from this catalog.json.")
-@click.option("--only", type=click.Choice(PARTS, case_sensitive=False), help="Carry nothing else.")
+@click.option("--only", type=click.Choice(PARTS, case_sensitive=False), help="Write only tags, or only descriptions.")
 @options.vars_option
 @editing_options
 def propagate(
@@ -122,7 +122,7 @@ def propagate(
     write: bool,
     check: bool,
 ) -> None:
-    """Carry tags and descriptions down the column lineage."""
+    """Write each column's tags and description into the YAML of the models downstream."""
     workspace = beside(workspace.reloaded(variables=variables), manifest)
     edits = Edits(workspace.root)
     project, facts = gather_facts(workspace, select=select, only={"policy_tags"}, manifest=manifest, catalog=catalog)

@@ -43,7 +43,9 @@ def offline_option(command: Command) -> Command:
     def with_offline(workspace: Workspace, offline: bool, **options: Any) -> Any:
         return command(workspace=workspace.reloaded(offline=offline), **options)
 
-    return click.option("--offline", is_flag=True, help="Open no connection, and need no credentials.")(with_offline)
+    return click.option("--offline", is_flag=True, help="Do not connect to the warehouse. No credentials are needed.")(
+        with_offline
+    )
 
 
 def _variables(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, Any]:
@@ -70,15 +72,19 @@ class SelectingCommand(click.Command):
         return super().parse_args(ctx, joined)
 
 
-select_option = click.option("--select", "-s", multiple=True, metavar="SELECTOR", help="Nodes, in dbt's syntax.")
+select_option = click.option(
+    "--select", "-s", multiple=True, metavar="SELECTOR", help="Only these models, in dbt's selection syntax."
+)
 state_option = click.option("--state", type=_PATH, help="The folder with production's manifest.json.")
 defer_option = click.option("--defer", is_flag=True, help="Read unbuilt parents from production. Needs --state.")
-vars_option = click.option("--vars", "variables", metavar="YAML", callback=_variables, help="dbt variables.")
+vars_option = click.option(
+    "--vars", "variables", metavar="YAML", callback=_variables, help="dbt variables, as for dbt's own --vars."
+)
 
 
 def evidence_options(command: Command) -> Command:
     """What a check compares the project with. Passes `manifest`, `catalog`, `live`, `state` and `defer`."""
-    manifest = click.option("--manifest", type=_PATH, help="Read this manifest. dbt is not run.")
+    manifest = click.option("--manifest", type=_PATH, help="Read this manifest instead of running dbt.")
     catalog = click.option("--catalog", type=_PATH, help="Compare columns with this catalog.json.")
     live = click.option("--live", is_flag=True, help="Compare columns and policy tags with the warehouse.")
     return manifest(catalog(live(state_option(defer_option(command)))))

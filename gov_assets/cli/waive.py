@@ -51,7 +51,12 @@ def _expiry(_context: click.Context, _option: click.Parameter, moment: datetime)
 @click.argument("name", metavar="NODE")
 @click.option("--reason", required=True, metavar="TEXT", callback=_reason, help="Why this is accepted.")
 @click.option(
-    "--expires", required=True, type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", callback=_expiry, help="YYYY-MM-DD."
+    "--expires",
+    required=True,
+    type=click.DateTime(["%Y-%m-%d"]),
+    metavar="DATE",
+    callback=_expiry,
+    help="The last day of the waiver, as YYYY-MM-DD.",
 )
 @options.project_options
 @options.offline_option
@@ -73,7 +78,10 @@ def waive(
     write: bool,
     check: bool,
 ) -> None:
-    """Accept the findings of one CODE that NODE has now, and no later ones. Takes the options of `gov check`."""
+    """Accept the findings with this CODE that NODE has now.
+
+    The waiver goes into governance.yml, and covers no later finding. This command takes the options of `gov check`.
+    """
     workspace = beside(workspace.reloaded(state_path=state, defer=defer, variables=variables), manifest)
     workspace, code = workspace.with_dbts_state(), code.lower()
     codes = workspace.settings.checks_by_code.keys() - UPKEEP_CODES.keys()

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def count(number: float, noun: str) -> str:
+    return f"{number:.15g} {noun}{'' if number == 1 else 's'}"
 
 
 def few(names: Iterable[str], shown: int = 3) -> str:

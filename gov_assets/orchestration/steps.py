@@ -76,7 +76,9 @@ class Steps:
                 Recording(context, project.name).close(error)
                 raise could_not_run(error) from None
         for source_id, found in measured.items():
-            _show(f"{project.label(source_id)}: {found.status}. {found.reason or f'Loaded at {found.loaded_at}.'}")
+            # The build reports the reason, if `on-run-start` has not loaded the source by then.
+            said = f"{found.status}, loaded at {found.loaded_at}" if found.loaded_at else "not measured yet"
+            _show(f"Freshness of {project.label(source_id)}: {said}.")
         yield Output(None, "result", metadata={_VERDICT: MetadataValue.json(msgspec.to_builtins(measured))})
 
     def build(self, context: OpExecutionContext) -> Iterator[Any]:

@@ -17,7 +17,7 @@ from gov_assets.warehouses.candidates import CANDIDATE
 from gov_assets.warehouses.kinds import PROBES, kind_of
 from gov_assets.workspace.workspace import Workspace, require_connection
 
-_PERMISSIONS = "give dbt's account the permissions in docs/publishing.md."
+_PERMISSIONS = "give dbt's account the permissions that docs/publishing.md lists."
 _IN_PLACE = "set `publish: in_place` in governance.yml, and report this to the maintainers of gov_assets."
 
 
