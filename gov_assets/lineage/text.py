@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from gov_assets.dbt.jinja import without_comments
@@ -59,8 +59,9 @@ def _token_pattern(dialect: str) -> re.Pattern[str]:
     )
 
 
+@lru_cache(maxsize=8)
 def tokens(sql: str, dialect: str) -> list[Token]:
-    """All but comments and white space."""
+    """All but comments and white space. Several checks ask about each statement, so callers share the list."""
     matches = _token_pattern(dialect).finditer(sql)
     return [Token(match.lastgroup, match[0], match.start(), match.end()) for match in matches if match.lastgroup]
 

@@ -100,7 +100,8 @@ class Tracer:
         self.keys: dict[str, bytes] = {}
         self.met_cycle = False
         for node in project.nodes.values():
-            self.define_from(node)
+            if node.setup_sql or node.hook_sql or node.kind == "operation":
+                self.define_from(node)
 
     def define_from(self, node: Node) -> set[str]:
         """Takes the lasting views and routines that the node's statements make. Returns what `define` does."""

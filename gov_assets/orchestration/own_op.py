@@ -40,7 +40,7 @@ class OwnOp:
 
     def run(self, body: partial[Any]) -> Iterator[Any]:
         context = OpExecutionContext.get()
-        with event_log_kept_open(context):
+        with event_log_kept_open(context.instance, context.run.run_id):
             yield from self._run(context, body)
 
     def _run(self, context: OpExecutionContext, body: partial[Any]) -> Iterator[Any]:

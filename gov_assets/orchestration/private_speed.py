@@ -13,10 +13,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dagster import DagsterInstance, Nothing, OpExecutionContext, Out, OutputMapping
+from dagster import DagsterInstance, DagsterRun, Nothing, Out, OutputMapping
 from dagster._core.definitions.assets.job import asset_job
 from dagster._core.definitions.output import OutputDefinition, OutputPointer
 from dagster._core.definitions.utils import check_valid_name
+from dagster._core.instance.runs.run_domain import RunDomain
 
 from gov_assets.orchestration.private import View
 
@@ -90,21 +91,33 @@ def speed_up_jobs(repository: Any) -> None:
     asset_job.build_node_deps = with_fewer_checks  # type: ignore[assignment]
 
 
+def speed_up_launches() -> None:
+    """Before a run starts, the process that launches it stores one event for each asset and check."""
+    log_planned_events = inspect.unwrap(RunDomain._log_asset_planned_events)
+
+    @functools.wraps(log_planned_events)
+    def on_one_connection(domain: Any, run: DagsterRun, *arguments: Any, **keywords: Any) -> None:
+        with event_log_kept_open(domain._instance, run.run_id):
+            log_planned_events(domain, run, *arguments, **keywords)
+
+    RunDomain._log_asset_planned_events = on_one_connection  # type: ignore[method-assign, assignment]
+
+
 @contextlib.contextmanager
-def event_log_kept_open(context: OpExecutionContext) -> Iterator[None]:
+def event_log_kept_open(instance: DagsterInstance, run_id: str) -> Iterator[None]:
     """For each event, Dagster connects to SQLite anew and compiles its SQL again, which is most of the cost."""
     # Here, so that loading the definitions does not pay for them.
     import sqlalchemy
     from dagster._core.storage.event_log.sqlite import sqlite_event_log as sqlite
     from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 
-    storage = context.instance.event_log_storage
+    storage = instance.event_log_storage
     if type(storage) is not sqlite.SqliteEventLogStorage or "_connect" in vars(storage):
         yield
         return
     options = {"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}
     engines, connect_anew = {}, storage._connect
-    for shard in (sqlite.INDEX_SHARD_NAME, context.run.run_id):
+    for shard in (sqlite.INDEX_SHARD_NAME, run_id):
         # Dagster's own first connection makes the tables.
         with connect_anew(shard):
             engines[shard] = sqlalchemy.create_engine(storage.conn_string_for_shard(shard), connect_args=options)
@@ -122,7 +135,7 @@ def event_log_kept_open(context: OpExecutionContext) -> Iterator[None]:
     try:
         yield
     finally:
-        del vars(storage)["_connect"]
+        vars(storage).pop("_connect", None)
         for engine in engines.values():
             engine.dispose()
 

@@ -85,7 +85,7 @@ class Steps:
         selected = self.specs.selected_in(context.assets_def)
         recording = Recording(context, self.specs.project.name, selected)
         results = Results(context, selected, self._skipped_for_state())
-        with event_log_kept_open(context):
+        with event_log_kept_open(context.instance, context.run.run_id):
             try:
                 with contextlib.closing(self._run(context, selected, recording)) as run:
                     for ran in run:
