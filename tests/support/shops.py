@@ -1,6 +1,7 @@
 """One dbt project on DuckDB or on PostgreSQL, with the schema `shop`, and what a reader of it sees."""
 
 import contextlib
+import fcntl
 import os
 import subprocess
 
@@ -56,12 +57,16 @@ class Shop:
         command = [BIN / "gov-dbt", "build", *arguments, "--target-path", name, "--log-path", name]
         environ = {key: value for key, value in os.environ.items() if key != "PYTEST_CURRENT_TEST"}
         with (self.root / f"{name}.log").open("w") as log:
+            fcntl.flock(log, fcntl.LOCK_EX)
             process = subprocess.Popen(command, cwd=self.root, env=environ, stdout=log, stderr=log)
         try:
             yield process
         finally:
             process.kill()
             process.wait()
+            # A warm start's copy outlives its stand-in for a moment, and has the lock on the log until it ends.
+            with (self.root / f"{name}.log").open() as log:
+                fcntl.flock(log, fcntl.LOCK_EX)
 
     def is_waiting(self, event):
         """Whether one of dbt's connections waits for this, as `pg_stat_activity` names it."""
