@@ -57,9 +57,10 @@ def test_a_test_that_never_finished_on_a_model_built_in_place_holds_the_children
     shop = Shop(tmp_path, files, postgres_server, {"publish": "in_place"})
     shop.sql("create table raw.ids as select 1 as id; create table raw.pause ()")
 
-    with shop.pausing(), subprocess.Popen([BIN / "gov", "build"], cwd=tmp_path, stderr=subprocess.DEVNULL) as run:
+    with shop.pausing(), subprocess.Popen([BIN / "gov", "build"], cwd=tmp_path, stdout=subprocess.PIPE) as run:
         wait_for(lambda: shop.is_waiting("relation"))
         run.kill()
+        run.communicate(timeout=60)
 
     held = shop.project.gov("build", "--select", "child")
     assert (held.returncode, "never finished" in held.stdout, "shop.child" in shop.everything()) == (1, True, False)
