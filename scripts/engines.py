@@ -21,6 +21,7 @@ REQUIREMENTS = {
         "dbt-duckdb==1.12.0",
         "dbt-postgres==1.11.0",
         "duckdb==2.0.1",
+        "pandas==3.1.2",
         *_GATE,
     ),
     "2.0": ("dbt-core==2.0.0a4",),
