@@ -21,6 +21,10 @@ def flow(*nodes, tables=None, users=USERS):
     return tag_flow(shop, Facts(set(shop.nodes), Config(policy_tags=RANKED), lineage=lineage, tables=tables or {}))
 
 
+def unresolved(node, **options):
+    return flow(node, **options).why_unresolved(node)
+
+
 def out(sql, reads=("users",), **fields):
     return model("out", sql, reads=reads, **fields)
 
@@ -138,24 +142,24 @@ def test_tags_go_round_a_cycle():
     "fields", [{"sql": None}, {"sql": "selec ("}, {"sql": "def model(): ...", "language": "python"}]
 )
 def test_a_model_that_cannot_be_analysed_is_unresolved_only_if_it_reads_tags(fields):
-    assert list(flow(out(**fields)).unresolved) == [OUT]
-    assert not flow(out(**fields), users=source("users", columns=["email"])).unresolved
+    assert unresolved(out(**fields))
+    assert not unresolved(out(**fields), users=source("users", columns=["email"]))
 
 
 def test_a_doubt_is_settled_by_the_tag_or_by_a_declassification():
     sql = "select 1 as a, 2 as b union all select * except (ssn) from raw.users where false union all select 3, 4"
     users = source("users", columns=[column("email", tag=PII)])
-    assert flow(out(sql, columns=[column("a", tag=PII)]), users=users).unresolved
-    assert not flow(
+    assert unresolved(out(sql, columns=[column("a", tag=PII)]), users=users)
+    assert not unresolved(
         out(sql, columns=[column("a", tag=PII), column("b", meta={"declassified": "x"})]), users=users
-    ).unresolved
+    )
 
 
 def test_meta_lineage_states_what_cannot_be_analysed():
     mapping = {"contact": "raw.users.email", "who.key": ["users.SSN", "users.id"], "all": ["users.*"], "score": []}
-    result = flow(out(None, language="python", meta={"lineage": mapping}))
-    assert result.required(OUT) == {"contact": (PII,), "who.key": (SECRET,), "all": (SECRET, PII)}
-    assert not result.unresolved
+    stated = out(None, language="python", meta={"lineage": mapping})
+    assert flow(stated).required(OUT) == {"contact": (PII,), "who.key": (SECRET,), "all": (SECRET, PII)}
+    assert not unresolved(stated)
 
 
 def test_meta_lineage_cannot_hide_what_the_sql_shows():
@@ -173,4 +177,4 @@ def test_meta_lineage_cannot_hide_what_the_sql_shows():
     ],
 )
 def test_a_mistake_in_meta_lineage_is_named(mapping, reason):
-    assert reason in flow(out(None, meta={"lineage": mapping})).unresolved[OUT]
+    assert reason in unresolved(out(None, meta={"lineage": mapping}))

@@ -166,14 +166,15 @@ def traced(sql, is_live):
         for name, columns in TABLES.items()
     }
     lineage = trace(shop, set(shop.nodes), tables if is_live else {})
-    return lineage, tag_flow(shop, Facts(set(shop.nodes), lineage=lineage))
+    flow = tag_flow(shop, Facts(set(shop.nodes), lineage=lineage))
+    return lineage, flow, flow.why_unresolved(shop.nodes["model.shop.out"])
 
 
 def test_with_known_columns_every_query_is_resolved_and_no_marker_is_in_a_clean_field(results):
     marked = required = leaves = 0
     for sql, names, paths in results:
-        lineage, flow = traced(sql, is_live=True)
-        assert not flow.unresolved, sql
+        lineage, flow, unresolved = traced(sql, is_live=True)
+        assert not unresolved, sql
         assert paths <= flow.required("model.shop.out").keys(), sql
         assert [field.name for field in lineage.shape("model.shop.out")] == names, sql
         marked += len(paths)
@@ -186,8 +187,8 @@ def test_with_known_columns_every_query_is_resolved_and_no_marker_is_in_a_clean_
 def test_when_only_the_tagged_columns_are_known_a_marker_is_reported_or_the_query_is_unresolved(results):
     resolved = 0
     for sql, _, paths in results:
-        _, flow = traced(sql, is_live=False)
-        if not flow.unresolved:
+        _, flow, unresolved = traced(sql, is_live=False)
+        if not unresolved:
             resolved += 1
             # Whether an undeclared column is a struct cannot be known, so this goes by column.
             assert columns_of(paths) <= columns_of(flow.required("model.shop.out")), sql

@@ -62,11 +62,6 @@ class TagFlow:
         self._seen = 0
         self.catch_up()
 
-    @property
-    def unresolved(self) -> Mapping[str, str]:
-        nodes = map(self._project.nodes.__getitem__, self._lineage.scope)
-        return {node.id: reason for node in nodes if (reason := self.why_unresolved(node))}
-
     @cached_property
     def has_tags(self) -> bool:
         return any(declared_tags(node) or self._marks(node) for node in self._project.nodes.values())

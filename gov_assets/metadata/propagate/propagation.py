@@ -76,7 +76,7 @@ class Propagation:
                 continue
             if self._flow.needs_tags(node):
                 findings += self._carry_tags(node)
-            if reason := self._flow.unresolved.get(node.id):
+            if reason := self._flow.why_unresolved(node):
                 message = f"{node.label} reads tagged columns and cannot be analysed: {reason.rstrip('.')}."
                 advice = "state where its columns come from in meta.lineage, and run this again."
                 findings.append(finding("unresolved-lineage", node.id, message, advice))
