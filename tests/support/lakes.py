@@ -16,7 +16,8 @@ from tests.support.projects import tiny
 from tests.support.shops import Shop
 
 
-@pytest.fixture(scope="session")
+# Not shared between files: a database `shop` in one would make the schema `shop` ambiguous in another.
+@pytest.fixture(scope="module")
 def fakesnow():
     """What signs in to it. Tests share the server, so each takes a database of its own."""
     with running_emulator(SNOWFLAKE) as url:
