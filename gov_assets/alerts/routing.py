@@ -63,8 +63,7 @@ def subject_for(
     project: Project, node_id: str, check: str, severity: Severity, *, code: str = "", test: str | None = None
 ) -> Subject:
     node = project.nodes[node_id]
-    # A source has no group of its own, so it may name one in `meta`.
-    group = project.groups.get(node.group or str(node.meta.get("group", "")))
+    group = project.group_of(node)
     return Subject(
         check=check,
         severity=severity,

@@ -14,15 +14,13 @@ from gov_assets.review.explain.explain import find_subject
 from gov_assets.warehouses.kinds import KINDS, kind_of
 from gov_assets.workspace.workspace import Workspace, require_connection
 
-_FORMATS = click.Choice(("text", "json", "csv"), case_sensitive=False)
-
 
 @click.command()
 @click.argument("name", metavar="[NODE]", required=False)
 @options.project_options
 @options.vars_option
 @click.option("--reader", metavar="WHO", help="Only what this user, role or group can read.")
-@click.option("--format", "output", type=_FORMATS, default="text", show_default=True)
+@options.format_option(("text", "json", "csv"))
 def access(workspace: Workspace, name: str | None, variables: dict[str, Any], reader: str | None, output: str) -> None:
     """Show which people can read each table, and through which grant."""
     if reader is not None and not reader.strip():

@@ -16,7 +16,6 @@ from gov_assets.review.history.record import has_record
 from gov_assets.review.wording import plain
 from gov_assets.workspace.workspace import Workspace
 
-_FORMATS = click.Choice(("text", "json", "html", "csv"), case_sensitive=False)
 # A file or a log has no width to fit.
 _UNWRAPPED = 200
 
@@ -29,13 +28,8 @@ _UNWRAPPED = 200
 @click.option(
     "--all", "everything", is_flag=True, help="In the text, list everything instead of the first five of each list."
 )
-@click.option(
-    "--format",
-    "output",
-    type=_FORMATS,
-    default="text",
-    show_default=True,
-    help="html is a page for data owners and auditors. csv lists the tagged columns.",
+@options.format_option(
+    ("text", "json", "html", "csv"), "html is a page for data owners and auditors. csv lists the tagged columns."
 )
 def audit(
     workspace: Workspace, select: tuple[str, ...], variables: dict[str, Any], everything: bool, output: str

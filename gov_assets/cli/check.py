@@ -39,7 +39,7 @@ def _groups(_context: click.Context, _option: click.Parameter, given: tuple[str,
 )
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache.")
 @click.option("--verbose", "-v", is_flag=True, help="List every warning, and all that is waived or not evaluated.")
-@click.option("--format", "output", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
+@options.format_option(FORMATS)
 def check(
     workspace: Workspace,
     select: tuple[str, ...],

@@ -10,8 +10,6 @@ from gov_assets.review.explain.explain import explain_subject
 from gov_assets.review.explain.text import as_mermaid, as_text
 from gov_assets.workspace.workspace import Workspace
 
-_FORMATS = click.Choice(("text", "json", "mermaid"), case_sensitive=False)
-
 
 @click.command()
 @click.argument("name", metavar="NODE[.COLUMN]")
@@ -24,9 +22,7 @@ _FORMATS = click.Choice(("text", "json", "mermaid"), case_sensitive=False)
     is_flag=True,
     help="Compile the project, to also find models that read the table without ref(). Always on for a column.",
 )
-@click.option(
-    "--format", "output", type=_FORMATS, default="text", show_default=True, help="mermaid is a graph for Markdown."
-)
+@options.format_option(("text", "json", "mermaid"), "mermaid is a graph for Markdown.")
 def explain(workspace: Workspace, name: str, variables: dict[str, Any], compiled: bool, output: str) -> None:
     """Explain one model, source or column.
 

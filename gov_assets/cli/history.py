@@ -16,8 +16,6 @@ from gov_assets.review.history.since import parse_since
 from gov_assets.review.history.text import as_csv, as_text, unreadable_sentence
 from gov_assets.workspace.workspace import Workspace
 
-_FORMATS = click.Choice(("text", "json", "csv"), case_sensitive=False)
-
 
 @click.command()
 @click.argument("name", metavar="[NODE]", required=False)
@@ -28,14 +26,7 @@ _FORMATS = click.Choice(("text", "json", "csv"), case_sensitive=False)
     metavar="DATE",
     help="Leave out runs before this time, in UTC: 2026-03-31, '31 March 2026', 2026-Q1 or 30d.",
 )
-@click.option(
-    "--format",
-    "output",
-    type=_FORMATS,
-    default="text",
-    show_default=True,
-    help="csv and json list every event of every run.",
-)
+@options.format_option(("text", "json", "csv"), "csv and json list every event of every run.")
 def history(workspace: Workspace, name: str | None, start: str | None, output: str) -> None:
     """List what past runs held, and what waivers and overrides let through.
 

@@ -51,7 +51,7 @@ def metadata() -> None:
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=_PATH)
 @_config_option
 @click.option("--since", metavar="REF", help="Report only on files changed since this git ref.")
-@click.option("--format", "output", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
+@options.format_option(FORMATS)
 def lint(paths: tuple[Path, ...], config_path: Path | None, since: str | None, output: str) -> None:
     """Check that migrations give every text column a policy."""
     with needing_postgres():

@@ -1,7 +1,7 @@
 """Options that commands share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,12 @@ defer_option = click.option("--defer", is_flag=True, help="Read unbuilt parents 
 vars_option = click.option(
     "--vars", "variables", metavar="YAML", callback=_variables, help="dbt variables, as for dbt's own --vars."
 )
+
+
+def format_option(formats: Sequence[str], help_text: str | None = None) -> Callable[[Command], Command]:
+    """Passes `--format` on as `output`."""
+    choice = click.Choice(formats, case_sensitive=False)
+    return click.option("--format", "output", type=choice, default="text", show_default=True, help=help_text)
 
 
 def evidence_options(command: Command) -> Command:

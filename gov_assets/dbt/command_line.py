@@ -1,4 +1,4 @@
-"""Whether a process that somebody starts is a dbt that builds."""
+"""Recognises a command such as `dbt build` or `uv run dbt run`, so that an op cannot start dbt without the gate."""
 
 import os
 import re

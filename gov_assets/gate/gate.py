@@ -200,7 +200,7 @@ class Gate:
             return self._inspector.judge.withholds_rows(test_id)
 
     def withholds_sample(self, test_id: str, sql: str) -> bool:
-        """Whether the test's materialization must not get the rows of this query. Mere counts it may."""
+        """Whether to keep a query's rows from a package that samples failing rows. A count is never kept back."""
         with self._gatherer.lock:
             holds_values = self._gatherer.lineage.of(test_id).samples.get(sql)
             return bool(holds_values) and self._inspector.judge.withholds_rows(test_id)

@@ -212,7 +212,7 @@ class Reporter:
     def _summary(self, node_id: str) -> NodeSummary:
         project = self._project
         node = project.nodes[node_id]
-        group = project.groups.get(node.group or str(node.meta.get("group", "")))
+        group = project.group_of(node)
         below = self._graph.below([node_id]) - {node_id}
         shown = {key for key in below if project.nodes[key].is_buildable or project.nodes[key].kind == "exposure"}
         nearest = sorted(shown, key=lambda key: (node_id not in project.nodes[key].parents, key))

@@ -41,7 +41,7 @@ from gov_assets.lineage.values import (
     tainted,
     tainted_row,
 )
-from gov_assets.lineage.writes import target_of, updates_on_conflict, variables_set, written
+from gov_assets.lineage.writes import exported, is_by_position, target_of, variables_set, written
 from gov_assets.model.project import UNKNOWN_WORD, Node
 from gov_assets.model.table import LiveTable
 
@@ -187,7 +187,7 @@ class Analysis:
             self._follow(pieces)
 
     def _answer(self, piece: Piece) -> Row:
-        """What a query gives to Jinja."""
+        """The columns that `run_query` hands to Jinja, and where their values come from."""
         last = piece.statements[-1] if piece.statements else None
         with suppress(*_NOT_UNDERSTOOD):
             if last and last.tree:
@@ -362,7 +362,7 @@ class Analysis:
         return Row(rests=(Rest(extra=row.sources),)) if is_renamed else row
 
     def _defined(self, piece: Piece) -> Row:
-        """What a view or a routine gives."""
+        """The columns that a view or a function outside the project returns, and where their values come from."""
         if piece not in self.definitions:
             self.definitions[piece] = FOREIGN
             rows = [self._given(statement, piece) for statement in piece.statements]
@@ -441,17 +441,3 @@ def _renamed(row: Row, old: FieldRef, new: Row) -> Row:
 
     row = merge_by_name(row.without({old.path.lower()}), new, structs_by_name=True)
     return Row(row.names, list(map(with_origin, row.values)), row.rests)
-
-
-def is_by_position(statement: exp.Expr) -> bool:
-    is_named = isinstance(statement.this, exp.Schema) or statement.args.get("by_name") or updates_on_conflict(statement)
-    return isinstance(statement, exp.Insert) and bool(statement.expression) and not is_named
-
-
-def exported(statement: exp.Expr) -> exp.Expr | None:
-    """The query, or the table, whose rows a statement writes to a file."""
-    if isinstance(statement, exp.Export):
-        return statement.this  # type: ignore[no-any-return]
-    if isinstance(statement, exp.Copy) and not statement.args.get("kind"):
-        return statement.this if isinstance(statement.this, exp.Query | exp.Table) else None
-    return None

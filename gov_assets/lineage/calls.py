@@ -1,4 +1,4 @@
-"""What a call may read besides its arguments: SQL or a table's name in a string, a file, or any table at all."""
+"""SQL functions that read tables or files which FROM does not name, as `query_table('raw.users')` does."""
 
 import re
 from collections.abc import Iterator

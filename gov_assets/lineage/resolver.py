@@ -44,7 +44,7 @@ class Resolver:
             self._search_path = path
 
     def placed(self, parts: tuple[Part, ...]) -> tuple[Part, ...]:
-        """Where a statement makes a table of this name."""
+        """The name with the schema in which a new table lands, if an earlier statement has set the search path."""
         is_placed = len(parts) == 1 and self._search_path and self._search_path[0][-1].text not in ("", "$user")
         return (*self._search_path[0], *parts) if is_placed else parts
 

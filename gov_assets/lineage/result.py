@@ -11,7 +11,6 @@ from msgspec import Struct
 from gov_assets.model.types import UNDECLARED, Field, SqlType, array_of
 
 NAMED_BY_PIVOT = "a PIVOT names its columns after the data"
-COMPUTED_NAME = "reads a table whose name is computed in SQL"
 
 
 class FieldRef(NamedTuple):
@@ -100,9 +99,8 @@ class NodeLineage(Struct, frozen=True, array_like=True, gc=False):
     hidden_reads: tuple[HiddenRead, ...] = ()
     # Those of `reads` whose rows a statement stores somewhere, other than as the node's own result.
     stored_reads: tuple[str, ...] = ()
-    # It reads a table that its SQL does not name, and these words say how.
-    reads_computed_name: bool = False
-    how_computed: str = COMPUTED_NAME
+    # If it reads a table that its SQL does not name, the words with which a finding says how.
+    how_computed: str | None = None
     writes: tuple[OtherTable, ...] = ()
     copies: tuple[Copy, ...] = ()
     # Fields that its Jinja fetched and wrote into the SQL, by the leaf that holds them, and by the name that they are.

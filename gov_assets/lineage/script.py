@@ -15,7 +15,7 @@ from gov_assets.lineage.pasted import code_of
 from gov_assets.lineage.python_code import mentions_in_python
 from gov_assets.lineage.reads import mention_of, reads_in
 from gov_assets.lineage.resolver import Resolver
-from gov_assets.lineage.result import COMPUTED_NAME, OtherTable
+from gov_assets.lineage.result import OtherTable
 from gov_assets.lineage.session_state import SessionVariables
 from gov_assets.lineage.steps import Role, Step, definitions_in, steps
 from gov_assets.lineage.text import Mention, Part, is_name, mentions, mentions_in_template, name_parts, tokens, unquoted
@@ -28,6 +28,7 @@ _STARTS_STATEMENT = re.compile(
     r"(?is)\s*(?:\(*\s*(?:select|with|from|table|insert|update|delete|merge|create|copy)\b|.*;)"
 )
 _STARTS_QUERY = re.compile(r"(?i)[\s(]*(?:select|with)\b")
+_COMPUTED_NAME = "reads a table whose name is computed in SQL"
 _EARLIER_RESULT = "reads the result of an earlier query, which could have read any table"
 _WHOLE_DATABASE = "has a statement that is not understood, and that is about a whole database"
 _UNDERSTOOD = (exp.Query, exp.Values, exp.Pivot, exp.Summarize, exp.DML, exp.Export, exp.Declare, exp.Set)
@@ -214,7 +215,7 @@ class Script:
         stores = is_result or bool(statement.writes or statement.fills) or statement.is_unknown
         if stores and re.search(r"(?i)\bresult_scan\s*\(", sql) and not re.match(r"(?i)show|desc|list", last_sql):
             computed = _EARLIER_RESULT
-        if computed := computed or (COMPUTED_NAME if run.is_computed else None):
+        if computed := computed or (_COMPUTED_NAME if run.is_computed else None):
             self.how_computed = self.how_computed or computed
             self.stores_computed_name |= stores or (self.node.is_buildable and step.role is Role.REMEMBERS)
         if stores and not is_result:
@@ -246,7 +247,7 @@ class Script:
                 read = self._table(item, how)
             else:
                 call = call_of(item, self._adapter)
-                computed = COMPUTED_NAME if call.is_computed else computed
+                computed = _COMPUTED_NAME if call.is_computed else computed
                 read = self._call(call, statement, how)
                 if not (read.nodes or read.definitions):
                     continue

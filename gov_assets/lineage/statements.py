@@ -40,8 +40,10 @@ def _is_plain(step: Step, node: Node, dialect: str, is_dbts: bool) -> bool:
 
     `is_dbts` says that it is about the node's SQL or its staging table, and so comes from the materialization.
     """
-    if step.role is not Role.OTHER or search_path(step.sql, dialect) is not None:
-        return step.role is Role.HARMLESS and search_path(step.sql, dialect) is None
+    if search_path(step.sql, dialect) is not None:
+        return False
+    if step.role is not Role.OTHER:
+        return step.role is Role.HARMLESS
     found = tokens(step.sql, dialect)
     if not (is_dbts or found[0].text.lower() in _PLAIN_VERBS) or exports(step.sql, dialect):
         return False
@@ -155,7 +157,7 @@ def literal_reads(node: Node, index: TableIndex) -> set[str]:
 
 
 def names_others(sql: str, node: Node, index: TableIndex) -> bool:
-    """Whether it may read another node's table. `create schema shop.finance` names none, whatever it looks like."""
+    """Whether the SQL may read another node's table. Statements that read no rows, such as a grant, are ignored."""
     sql = ";".join(step.sql for step in steps(sql, index.adapter) if step.role is not Role.HARMLESS)
     run = text_run(sql, index.adapter)
     if run.is_computed or run.texts:

@@ -16,7 +16,7 @@ from gov_assets.lineage.ephemerals import borrowed_sql, injected
 from gov_assets.lineage.layouts import layout_of, table_row
 from gov_assets.lineage.names import Question, TableIndex
 from gov_assets.lineage.pasted import code_of
-from gov_assets.lineage.result import COMPUTED_NAME, HiddenRead, Layout, Lineage, NodeLineage
+from gov_assets.lineage.result import HiddenRead, Layout, Lineage, NodeLineage
 from gov_assets.lineage.steps import definitions_in
 from gov_assets.lineage.summary import summary
 from gov_assets.lineage.tables import completed, own_row, shared_row
@@ -287,8 +287,7 @@ class Tracer:
             reads=reads,
             hidden_reads=tuple(script.names.hidden.values()),
             stored_reads=tuple(script.stored_reads),
-            reads_computed_name=bool(script.how_computed),
-            how_computed=script.how_computed or COMPUTED_NAME,
+            how_computed=script.how_computed,
             stores_computed_name=script.stores_computed_name,
             writes=tuple(script.writes),
             undeclared=script.undeclared,

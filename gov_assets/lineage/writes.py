@@ -1,4 +1,4 @@
-"""What INSERT, UPDATE, MERGE and CREATE TABLE AS put into their table."""
+"""What INSERT, UPDATE, MERGE and CREATE TABLE AS put into their table, and what an export puts into a file."""
 
 from collections.abc import Iterator
 
@@ -47,6 +47,20 @@ def written(statement: exp.Expr, target: exp.Table, existing: Row, outer: Scope)
 
 def updates_on_conflict(statement: exp.Expr) -> bool:
     return bool(statement.args.get("conflict") and statement.args["conflict"].expressions)
+
+
+def is_by_position(statement: exp.Expr) -> bool:
+    is_named = isinstance(statement.this, exp.Schema) or statement.args.get("by_name") or updates_on_conflict(statement)
+    return isinstance(statement, exp.Insert) and bool(statement.expression) and not is_named
+
+
+def exported(statement: exp.Expr) -> exp.Expr | None:
+    """The query, or the table, whose rows a statement writes to a file."""
+    if isinstance(statement, exp.Export):
+        return statement.this  # type: ignore[no-any-return]
+    if isinstance(statement, exp.Copy) and not statement.args.get("kind"):
+        return statement.this if isinstance(statement.this, exp.Query | exp.Table) else None
+    return None
 
 
 def _inserted(statement: exp.Expr, existing: Row, scope: Scope) -> Row:

@@ -312,6 +312,10 @@ class Project:
         node = self.nodes.get(node_id) or self.disabled.get(node_id)
         return node.label if node else node_id
 
+    def group_of(self, node: Node) -> Group | None:
+        """dbt cannot put a source in a group, so a source may name one in its `meta`."""
+        return self.groups.get(node.group or str(node.meta.get("group", "")))
+
     def inlined_parents(self, node_id: str) -> set[str]:
         """Its parents, and through each ephemeral one, that one's parents."""
         nodes = self.nodes

@@ -18,7 +18,7 @@ from gov_assets.model.project import Node, Project
 from gov_assets.model.run import RunReport, StoredRun
 from gov_assets.orchestration.instances import all_instances, cause_of
 from gov_assets.orchestration.memory import Failures
-from gov_assets.orchestration.partitions import Span, names_of
+from gov_assets.orchestration.partitions import Span, names_by_node
 from gov_assets.orchestration.private_speed import skip_schema_check
 from gov_assets.orchestration.run_log import GOVERNED_TAG, stored_reports
 from gov_assets.review.history.past import Past
@@ -71,7 +71,7 @@ def runs_in(instances: Iterable[DagsterInstance], project: str | None, since: da
 
 
 def past_runs(workspace: Workspace, project: str, target: str, instance: DagsterInstance | None = None) -> Past:
-    """For the audit, which goes on without the runs if they cannot be read. `instance` is that of a running job."""
+    """The stored runs of one target, from `instance` or else from every instance. An error goes into `problem`."""
     past = Past(target)
     try:
         with contextlib.ExitStack() as stack:
@@ -80,21 +80,21 @@ def past_runs(workspace: Workspace, project: str, target: str, instance: Dagster
                 past.add(run)
             for each in instances:
                 failed = Failures(each, project, target).recall()
-                past.partitions |= {key: names_of(spans) for key, spans in failed.items() if spans}
+                past.partitions |= names_by_node(failed)
     except GovError as error:
         past.problem = str(error)
     return past
 
 
 def standing_findings(workspace: Workspace, project: Project, node: Node, code: str) -> list[Finding]:
-    """Of a code that only a run finds: what the node had in its latest run, or would have in the next."""
+    """For `gov waive`: findings such as `failed-test`, which only runs make and `gov check` cannot see."""
     target = workspace.resolved_target_name
     if code in failed_tests.CHECK.codes:
         failed: dict[str, list[Span]] = {}
         for instance in all_instances(workspace):
             with instance:
                 failed |= Failures(instance, project.name, target).recall()
-        partitions = {key: names_of(spans) for key, spans in failed.items() if spans}
+        partitions = names_by_node(failed)
         tests = failed.keys() & project.nodes.keys()
         facts = Facts({node.id}, failed_tests=tests, failed_partitions=partitions, unbuilt={node.id})
         found = failed_tests.CHECK.prepare(Graph(project), facts)(node)

@@ -1,6 +1,6 @@
 """The partitions of a run, in a form that can be stored and compared with those of other assets."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from functools import partial
@@ -38,6 +38,11 @@ class Span(Struct, frozen=True, array_like=True):
 
 def names_of(spans: Iterable[Span]) -> str:
     return few(sorted(set(map(str, spans))), 5)
+
+
+def names_by_node(failed: Mapping[str, Sequence[Span]]) -> dict[str, str]:
+    """The partitions of each test or model, as a message lists them. One without partitions is left out."""
+    return {node_id: names_of(spans) for node_id, spans in failed.items() if spans}
 
 
 @dataclass(frozen=True)

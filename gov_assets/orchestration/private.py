@@ -281,11 +281,11 @@ def asset_graph(context: OpExecutionContext) -> Any:
 
 def skipped_assets(context: OpExecutionContext, run_id: str) -> Iterator[tuple[AssetKey, float]]:
     """The assets of the steps that an earlier run of this job skipped, each with the time."""
+    # One of a graph's ops may be skipped while the others make its assets.
+    built = context.instance.get_asset_keys_for_run(run_id, of_type=DagsterEventType.ASSET_MATERIALIZATION)
     for entry in context.instance.all_logs(run_id, of_type=DagsterEventType.STEP_SKIPPED):
         node = NodeHandle.from_string((entry.step_key or "").partition(".")[0].partition("[")[0])
         definition = context.job_def.asset_layer.get_assets_def_for_node(node)
-        # One of a graph's ops may be skipped while the others make its assets.
-        built = context.instance.get_asset_keys_for_run(run_id, of_type=DagsterEventType.ASSET_MATERIALIZATION)
         yield from ((key, entry.timestamp) for key in (definition.keys if definition else ()) if key not in built)
 
 

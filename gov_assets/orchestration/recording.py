@@ -9,7 +9,7 @@ from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
 from gov_assets.model.run import RunReport, merged, unpublished
 from gov_assets.orchestration.memory import Failures
-from gov_assets.orchestration.partitions import RunPartitions, names_of
+from gov_assets.orchestration.partitions import RunPartitions, names_by_node
 from gov_assets.orchestration.run_log import COMMAND_JOB, record_progress, record_report
 from gov_assets.orchestration.run_options import allowed
 from gov_assets.orchestration.specs import Specs
@@ -43,7 +43,7 @@ class Recording:
             allow_stale=allowed(context, "stale"),
             allow_failed=allowed(context, "failed"),
             failed_tests=tests,
-            failed_partitions={key: names_of(failed[key]) for key in holding if failed[key]},
+            failed_partitions=names_by_node({key: failed[key] for key in holding}),
             window_end=partitions.window[1] if partitions.window and not partitions.whole else None,
         )
 

@@ -152,7 +152,7 @@ class _Reads:
 
     def computed_name(self, reader: Node) -> Iterator[Finding]:
         traced = self.lineage.of(reader.id)
-        if not traced.reads_computed_name:
+        if not traced.how_computed:
             return
         others = (node for node in self.project.of_kind(*READABLE_KINDS) if node.id != reader.id)
         denied = next((node for node in others if not self.authorizer.rules_admit(reader, node)), None)
@@ -163,7 +163,7 @@ class _Reads:
         message = (
             f"{reader.label} {traced.how_computed}. That could be a table that it may not read, such as {denied.label}."
         )
-        remedy = "name the tables in the SQL. Jinja may build the names."
+        remedy = "write out each table name, or build it with Jinja and not in SQL."
         if withholds:
             yield Withheld(
                 **asdict(finding("hidden-reference", reader.id, f"{message} {_NOT_STORED}", remedy, severity="warn"))

@@ -1,4 +1,4 @@
-"""Names that dbt knows nothing of: a table, to which no rule and no tag can then apply, and a generic test."""
+"""Finds tables that are read without being a source or a model, and generic tests that no macro defines."""
 
 from collections.abc import Iterator
 from functools import partial

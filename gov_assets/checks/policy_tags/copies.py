@@ -34,7 +34,7 @@ class Copies:
             yield from self._copied(node, copy)
         if traced.stores_computed_name and node.kind == "operation" and self._flow.has_tags:
             message = f"{node.label} {traced.how_computed}. It could store rows of a table with tags."
-            yield finding(_CODE, node.id, message, "name the tables in the SQL. Jinja may build the names.")
+            yield finding(_CODE, node.id, message, "write out each table name, or build it with Jinja and not in SQL.")
         if node.materialized == "external" and (held := self._described(node, set(), [node.id])):
             message = f"{node.label} is an external model, and would put {held} into a file, where no tag covers it."
             yield finding(_CODE, node.id, message, "leave those columns out, or materialize it as a table.")

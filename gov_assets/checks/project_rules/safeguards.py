@@ -110,7 +110,7 @@ class Safeguards:
                 )
 
     def _owner(self, node: Node) -> Iterator[Safeguard]:
-        if group := self._project.groups.get(node.group or str(node.meta.get("group", ""))):
+        if group := self._project.group_of(node):
             name = group.owner_name or ", ".join(group.owner_emails) or group.name
             heard = self._receivers(node, DBT_TEST, "error", "test-result")
             # The default receiver hears of every node alike, so reaching it owes nothing to the owner.

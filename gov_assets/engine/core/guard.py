@@ -359,7 +359,7 @@ class StatementGuard:
         return result
 
     def _without_withheld_rows(self, test_id: str, sql: str, result: Any) -> Any:
-        """A package's test materialization fetches failing rows, to store them when the run ends."""
+        """Packages such as Elementary store samples of failing rows. If those hold protected values, they get none."""
         for fetched in fetched_by(sql, result):
             if "should_error" in map(str.lower, fetched.names) or not reads_rows(sql, self._index.adapter):
                 return result

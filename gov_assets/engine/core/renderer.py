@@ -165,9 +165,7 @@ class DbtRenderer:
         script = Script(asking, {}, self._project, index)
         if not script.names.hidden and not script.how_computed:
             return False
-        traced = NodeLineage(
-            hidden_reads=tuple(script.names.hidden.values()), reads_computed_name=bool(script.how_computed)
-        )
+        traced = NodeLineage(hidden_reads=tuple(script.names.hidden.values()), how_computed=script.how_computed)
         project = dataclasses.replace(self._project, nodes=ChainMap({node.id: asking}, self._project.nodes))  # type: ignore[arg-type]
         facts = Facts({node.id}, self._setup.config, lineage=Lineage({node.id: traced}))
         judge = Judge(Graph(project, index.twins()), facts, {"authorization"}, self._setup.baseline)

@@ -62,8 +62,7 @@ class NodeDescriber:
     def _owner(self, node: Node) -> str | None:
         if node.is_foreign:
             return f"the project {node.package}"
-        # A source cannot be in a group, so its meta may name one.
-        group = self.project.groups.get(node.group or str(node.meta.get("group", "")))
+        group = self.project.group_of(node)
         names = node.owner or ((group.owner_name or "", *group.owner_emails) if group else ())
         named = ", ".join(name for name in names if name)
         return named or str(node.meta.get("owner") or "") or (group.name if group else None)
