@@ -7,6 +7,7 @@ from functools import cached_property
 from msgspec.structs import asdict, replace
 
 from gov_assets.checks.facts import Facts
+from gov_assets.checks.failed_tests import tolerated
 from gov_assets.checks.freshness import is_passed
 from gov_assets.model.baseline import Baseline
 from gov_assets.model.config import Waiver
@@ -40,7 +41,9 @@ class Exemptions:
         self._used.update(matching)
         self._unmatched.discard(item.identity)
         rated = next(_rated([item], facts), None)
-        if rated and (valid := next((waiver for waiver in matching if waiver.expires >= facts.today), None)):
+        # Nobody knows on how many rows a remembered test has failed, so a waiver with a bound does not cover that.
+        covering = (waiver for waiver in matching if waiver.max_rows is None or item.severity == "warn")
+        if rated and (valid := next((waiver for waiver in covering if waiver.expires >= facts.today), None)):
             return Waived(**asdict(rated), reason=valid.reason, expires=valid.expires.isoformat())
         if rated and rated.identity in self._baseline:
             return Waived(**asdict(rated), reason=IN_BASELINE)
@@ -73,6 +76,13 @@ class Exemptions:
             *_fixed_entries(frozenset(self._unmatched), project, evaluated),
         ]
         return [replace(item, check=GOVERNANCE) for item in _rated(found, facts)]
+
+
+def tolerating(project: Project, facts: Facts, test_id: str, failures: int) -> tuple[Waiver, Finding] | None:
+    """The waiver under which a test that fails on this many rows counts as a warning, and what it waives."""
+    bounded = [w for w in facts.config.waivers if w.max_rows and failures <= w.max_rows and w.expires >= facts.today]
+    found = tolerated(project, project.nodes[test_id], failures) if bounded else ()
+    return next(((w, item) for item in found for w in bounded if _matches(w, item, project, facts)), None)
 
 
 def _rated(findings: Iterable[Finding], facts: Facts) -> Iterator[Finding]:
@@ -115,6 +125,8 @@ def _waiver_upkeep(
     named = sorted(node.id for node in project.nodes.values() if waiver.node in (node.id, node.label, node.name))
     if named and not used and facts.scope.isdisjoint(named):
         return
+    # It waits for the day on which the test fails.
+    used |= bool(named and waiver.max_rows)
     details = "".join(f", {name}" for name in (waiver.related, waiver.column) if name)
     subject = f"The waiver of {waiver.code} for {waiver.node}{details}"
     if waiver.expires < facts.today:

@@ -7,7 +7,8 @@ from gov_assets.checks.facts import Facts
 from gov_assets.checks.freshness import how_to_pass
 from gov_assets.model.finding import DBT_TEST, Finding, finding
 from gov_assets.model.graph import Graph
-from gov_assets.model.project import Node
+from gov_assets.model.project import Node, Project
+from gov_assets.model.wording import count
 
 
 def tested_by(test: Node) -> Sequence[str]:
@@ -48,6 +49,16 @@ def _failed_test(facts: Facts, node: Node, test: Node) -> Finding:
         related=test.id,
         column=test.test.column if test.test else None,
     )
+
+
+def tolerated(project: Project, test: Node, failures: int) -> Iterator[Finding]:
+    """What a waiver with `max_rows` has to match, on any of the nodes that the test is about."""
+    for node in map(project.nodes.__getitem__, tested_by(test)):
+        message = f"The test {test.name} on {node.label} fails on {count(failures, 'row')}."
+        column = test.test.column if test.test else None
+        yield finding(
+            "failed-test", node.id, message, "correct the data.", severity="warn", related=test.id, column=column
+        )
 
 
 CHECK = Check(

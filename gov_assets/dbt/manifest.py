@@ -157,6 +157,7 @@ class _NodeReader:
             row_access_policy=str(config.row_access_policy) if config.row_access_policy else None,
             full_refresh=None if config.full_refresh is None else bool(config.full_refresh),
             materialized=config.materialized or (raw.resource_type if raw.resource_type == "seed" else None),
+            incremental_strategy=config.incremental_strategy,
             on_schema_change=config.on_schema_change,
             language=raw.language or "sql",
             columns=tuple(columns.values()) if columns else (),

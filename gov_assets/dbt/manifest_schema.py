@@ -51,6 +51,7 @@ class NodeConfig(Struct, gc=False):
     row_access_policy: Any = None
     full_refresh: Any = None
     materialized: str | None = None
+    incremental_strategy: str | None = None
     on_schema_change: str | None = None
     persist_docs: dict[str, Any] | None = None
     contract: Contract | None = None

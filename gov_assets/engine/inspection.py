@@ -11,11 +11,16 @@ from gov_assets.dbt.manifest import read_manifest
 from gov_assets.dbt.profile import dbt_variable
 from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.gate.gather import Gatherer
+from gov_assets.gate.plan import Plan, gated_models
 from gov_assets.gate.repair import repair
+from gov_assets.lineage.names import TableIndex
+from gov_assets.lineage.statements import literal_reads
+from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Project
 from gov_assets.model.table import TableState
+from gov_assets.publish.outlook import Outlook
 from gov_assets.rendering.renderer import ManifestRenderer, SqlRenderer
 from gov_assets.warehouses.kinds import KINDS
 from gov_assets.workspace.workspace import Workspace
@@ -78,7 +83,16 @@ def gather_facts(
         repair(gatherer, scope if may_repair else ())
     broken = {key: text for key, text in gatherer.errors.items() if project.nodes[key].kind in ("model", "snapshot")}
     gatherer.read_live(scope, needs)
+    if Need.SQL in needs and "governance" in {check.name for check in checks}:
+        gatherer.events.extend(outlook_of(gatherer.graph, gatherer.index, workspace.config).findings(scope))
     return gatherer.project, gatherer.facts(scope, readers=readers - scope, broken=broken)
+
+
+def outlook_of(graph: Graph, index: TableIndex, config: Config) -> Outlook:
+    """How the models would be published by a run that selects all their error tests."""
+    gated = gated_models(graph, lambda node: literal_reads(node, index))
+    tests = (graph.project.nodes[key] for key in gated)
+    return Outlook(Plan(graph, {n.id: gated[n.id] for n in tests if n.test and n.test.severity == "error"}), config)
 
 
 def _catalog(path: Path | None, project: Project) -> Mapping[str, TableState]:

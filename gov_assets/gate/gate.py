@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 
 from gov_assets.checks.contract import drift
+from gov_assets.checks.exemptions import tolerating
 from gov_assets.checks.policy_tags.blind_spots import may_hold_tags
 from gov_assets.dbt.results import BUILT, NodeResult, contract_refusals
 from gov_assets.gate import lifecycle
@@ -21,10 +22,11 @@ from gov_assets.gate.lost_views import LostViews
 from gov_assets.gate.plan import Plan
 from gov_assets.gate.reporter import Reporter
 from gov_assets.gate.request import Request
+from gov_assets.model.config import Waiver
 from gov_assets.model.finding import Finding, Report, Waived
 from gov_assets.model.project import Relation, Rendered
 from gov_assets.model.readers import DependentView
-from gov_assets.model.run import RunReport
+from gov_assets.model.run import RowCounts, RunReport
 from gov_assets.warehouses.kinds import kind_of
 
 
@@ -39,11 +41,12 @@ class Gate:
         measure: Measure,
         tell: Callable[[BuildEvent], None],
         gated_model: Mapping[str, str] = {},
+        groups: Mapping[str, Sequence[str]] = {},
     ) -> None:
         """`gated_model` has, for each test that the engine runs before it publishes a model, that model."""
         self.project, self.graph = gatherer.project, gatherer.graph
         self.selected = frozenset(selected & self.project.nodes.keys())
-        self.plan = Plan(self.graph, gated_model)
+        self.plan = Plan(self.graph, gated_model, groups)
         self.state = lifecycle.start(self.selected)
         self._gatherer = gatherer
         self._inspector = Inspector(gatherer, request, self.selected, measure)
@@ -95,6 +98,10 @@ class Gate:
             self._gatherer.take_as_rendered(node_id)
             self._gatherer.learn(node_id, rendered)
 
+    def dry_run_as(self, node_id: str, sql: str) -> None:
+        """The node reads new rows that are not live yet, so only this SQL tells its columns."""
+        self._gatherer.sql_to_dry_run[node_id] = sql
+
     def expect_full_refresh(self, node_id: str) -> None:
         with self._gatherer.lock:
             self._gatherer.full_refreshes.add(node_id)
@@ -123,9 +130,9 @@ class Gate:
                 self.losing_views(node_id, warehouse.dependent_views(node))
         return self.ask(node_id, may_wait=False)
 
-    def expect_untested_rows(self, node_id: str) -> None:
+    def expect_untested_rows(self, node_id: str, but: Set[str] = frozenset()) -> None:
         """Call it before a node's rows go live ahead of its tests. If those never finish, later runs are held."""
-        if tests := self.reporter.error_tests_of(node_id, self.state):
+        if tests := tuple(key for key in self.reporter.error_tests_of(node_id, self.state) if key not in but):
             self._tell(TestsDue(tests))
 
     def losing_views(self, node_id: str, views: Sequence[DependentView]) -> None:
@@ -145,10 +152,10 @@ class Gate:
         with self.failing_closed(node_id), self._inspecting() as inspector:
             inspector.check_table(node_id, lacks_tags)
 
-    def check_candidate(self, node_id: str, candidate: Relation) -> None:
+    def check_candidate(self, node_id: str, candidate: Relation, with_protections: bool = False) -> None:
         """The same for a new table that stands under another name."""
         with self.failing_closed(node_id), self._inspecting() as inspector:
-            inspector.check_candidate(node_id, candidate)
+            inspector.check_candidate(node_id, candidate, with_protections)
 
     def went_live(self, node_id: str) -> None:
         """Readers see the node's new rows, whatever dbt's result for it will be."""
@@ -158,6 +165,15 @@ class Gate:
                 inspector.unbuilt.remove(node_id)
                 self.reporter.add_built(node_id)
                 inspector.judge_nodes([node_id])
+
+    def note_rows(self, node_id: str, before: int | None, after: int | None) -> None:
+        """How many rows its table had, and has now."""
+        with self._gatherer.lock:
+            self.reporter.row_counts[node_id] = RowCounts(before, after)
+
+    def tolerance_of(self, test_id: str, status: str, failures: int | None) -> tuple[Waiver, Finding] | None:
+        """The waiver under which this failure counts as a warning, and the finding that records its use."""
+        return tolerating(self.project, self._inspector.facts, test_id, failures or 0) if status == "fail" else None
 
     def rolled_back(self, node_id: str) -> None:
         """The table that `check_table` has read is gone, so the facts about it no longer hold."""
@@ -185,6 +201,10 @@ class Gate:
         life = state.of(node_id)
         is_open = node_id in self.project.nodes and (life.is_pending or node_id not in self.selected)
         return bool(life.cause or (is_open and lifecycle.cause_of(self.plan, state, node_id)))
+
+    def cause_of(self, node_id: str) -> str:
+        """The fault that keeps it from being published, which may be the node itself."""
+        return self.state.of(node_id).cause or lifecycle.cause_of(self.plan, self.state, node_id) or node_id
 
     def errors_of(self, node_id: str) -> list[Finding]:
         with self._gatherer.lock:

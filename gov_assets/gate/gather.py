@@ -95,6 +95,7 @@ class Gatherer:
         self.locations: dict[str, str] = {}
         self.starting: set[str] = set()
         self.in_place: set[str] = set()
+        self.sql_to_dry_run: dict[str, str] = {}
         self.written: set[str] = set()
         self.events: list[Finding] = []
         self.why_no_sql: dict[str, str] = {}
@@ -191,6 +192,7 @@ class Gatherer:
             setup_sql=_joined(old.setup_sql, (*shared, *rendered.setup)),
             hook_sql=_joined(old.hook_sql, rendered.hooks),
             opaque_hooks=_joined(old.opaque_hooks, rendered.opaque),
+            hooks=rendered.by_hook or old.hooks,
             fetched=tuple(dict.fromkeys((*old.fetched, *rendered.fetched))),
             staging_tables=tuple(dict.fromkeys((*old.staging_tables, *rendered.staging_tables))),
             is_approximate=rendered.is_approximate,
@@ -337,7 +339,7 @@ class Gatherer:
 
     def dry_run(self, node_id: str, keeps_failure: bool = True) -> bool:
         """Asks the warehouse which columns the node's SQL would give. Returns True if that is a new fact."""
-        sql = self._nodes[node_id].compiled_sql
+        sql = self.sql_to_dry_run.get(node_id) or self._nodes[node_id].compiled_sql
         if self.warehouse is None or sql is None:
             return False
         try:

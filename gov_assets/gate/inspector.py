@@ -162,8 +162,8 @@ class Inspector:
         if gatherer.access:
             gatherer.changed |= gatherer.access.read_rebuilt(node_id)
 
-    def check_candidate(self, node_id: str, candidate: Relation) -> None:
-        """Its columns, tags and policies. Who can read it is only known once it is live."""
+    def check_candidate(self, node_id: str, candidate: Relation, with_protections: bool) -> None:
+        """Its columns and tags. Who can read it is only known once it is live."""
         gatherer, node = self._gatherer, self._project.nodes[node_id]
         database, schema, table = candidate
         stand_in = replace(node, database=database, schema=schema, alias=table, relation_name=quoted(candidate))
@@ -171,7 +171,7 @@ class Inspector:
             gatherer.take_tables(gatherer.warehouse.read_tables([stand_in]))
             gatherer.written.add(node_id)
         gatherer.trace({node_id})
-        if gatherer.access and node.is_stored:
+        if gatherer.access and with_protections:
             gatherer.changed |= gatherer.access.read_candidate(stand_in)
 
     def _needs_table(self, node: Node) -> bool:

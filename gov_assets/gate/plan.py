@@ -13,6 +13,8 @@ class Plan:
     graph: Graph
     # For each test of this run that has to pass before a model is published, that model.
     gated_model: Mapping[str, str] = field(default_factory=dict)
+    # For each model that is published together with others, all of them.
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @cached_property
     def gating_tests(self) -> Mapping[str, Sequence[str]]:
@@ -32,7 +34,8 @@ class Plan:
 
     def after(self, node_id: str) -> set[str]:
         """The node, and all that cannot end before it has."""
-        return reachable([node_id], lambda key: (*self.graph.readers(key), *self.waiting_models.get(key, ())))
+        waiting, groups = self.waiting_models, self.groups
+        return reachable([node_id], lambda key: (*self.graph.readers(key), *waiting.get(key, ()), *groups.get(key, ())))
 
 
 def gated_models(graph: Graph, literal_reads: Callable[[Node], Iterable[str]]) -> dict[str, str]:
@@ -64,4 +67,4 @@ def gated_models(graph: Graph, literal_reads: Callable[[Node], Iterable[str]]) -
 
 
 def _is_stored_model(node: Node) -> bool:
-    return node.kind == "model" and node.is_buildable
+    return node.kind in ("model", "seed") and node.is_buildable

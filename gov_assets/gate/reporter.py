@@ -17,7 +17,7 @@ from gov_assets.gate.plan import Plan
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.finding import Finding, Identity, Report, Waived
 from gov_assets.model.project import READABLE_KINDS, Node, TestSettings
-from gov_assets.model.run import NodeSummary, RunReport, TestResult, TestStatus
+from gov_assets.model.run import NodeSummary, RowCounts, RunReport, TestResult, TestStatus
 from gov_assets.model.table import LiveTable
 
 _TEST_STATUSES: dict[str, TestStatus] = {"pass": "pass", "success": "pass", "warn": "warn", "fail": "fail"}
@@ -31,6 +31,7 @@ class Reporter:
         self.invocation_id = ""
         # The tests that may fail in this run, with the reason.
         self.allowed_tests = allowed_tests
+        self.row_counts: dict[str, RowCounts] = {}
         self._gatherer = gatherer
         self._inspector = inspector
         self._graph, self._project = gatherer.graph, gatherer.project
@@ -156,6 +157,7 @@ class Reporter:
             waived=report.waived,
             evaluated=self._evaluated() if complete else {},
             built=tuple(self._built),
+            row_counts={key: counts for key, counts in self.row_counts.items() if counts != RowCounts()},
             held=dict(sorted(held.items())),
             would_hold={key: cause for key in sorted(causes) if (cause := causes[key])},
             nodes={**self._so_far(report.findings).nodes, **run.nodes},

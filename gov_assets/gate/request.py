@@ -16,8 +16,9 @@ class Request(Struct, frozen=True):
     models: frozenset[str] = frozenset()
     # dbt tests that are selected as checks.
     tests: frozenset[str] = frozenset()
-    # dbt tests that are checks and are not selected, or that the definitions exclude.
+    # dbt tests that are checks and are not selected, and those that the definitions exclude.
     unwanted_tests: frozenset[str] = frozenset()
+    excluded_tests: frozenset[str] = frozenset()
     # Nodes whose governance checks are selected.
     checked: frozenset[str] = frozenset()
     # What the freshness op has measured. None where no source is to be measured, as for gov-dbt run by hand.
@@ -49,21 +50,28 @@ class Request(Struct, frozen=True):
         covered = {*self.models, *(node_id for node_id in inputs if not project.nodes[node_id].is_buildable)}
         inlined = {node_id for node_id in inputs if project.nodes[node_id].is_ephemeral}
         functions = {node_id for node_id in inputs if project.nodes[node_id].kind == "function"}
-        implied = (test for test in project.of_kind("test", "unit_test") if self._implies(test, covered))
+        tests = project.of_kind("test", "unit_test")
+        wanted = (test.id for test in tests if test.id not in self.unwanted_tests and _is_about(test, covered))
         own = {node_id for node_id in self.models if not project.nodes[node_id].is_foreign}
-        return {*own, *self.tests, *inlined, *functions, *(test.id for test in implied)}
-
-    def _implies(self, test: Node, covered: Set[str]) -> bool:
-        owners = [test.test.attached_to] if test.test and test.test.attached_to else test.parents
-        if covered.isdisjoint(owners[:1] if test.kind == "unit_test" else owners):
-            return False
-        # Rebuilding what a test failed on only counts as the cure if the test runs again.
-        return test.id in self.failed_tests or test.id not in self.unwanted_tests
+        return {*own, *self.tests, *inlined, *functions, *wanted, *self.cured_by(project, covered)}
 
     def cured_by(self, project: Project, node_ids: Set[str]) -> set[str]:
-        """The failed tests of these nodes."""
-        tests = (project.nodes[test_id] for test_id in self.failed_tests & project.nodes.keys())
-        return {test.id for test in tests if self._implies(test, node_ids)}
+        """The failed tests of these nodes, since a rebuild only counts as the cure if they run again.
+
+        With them come those nodes' other error tests, whose last result was about rows that have been rejected.
+        """
+        failed = [project.nodes[test_id] for test_id in self.failed_tests & project.nodes.keys()]
+        repaired = {key for key in node_ids if any(_is_about(test, {key}) for test in failed)} if failed else set()
+        others = (
+            project.nodes[child]
+            for key in repaired
+            if project.nodes[key].is_buildable
+            for child in project.children[key]
+        )
+        gating = (
+            n for n in others if n.kind == "test" and n.test and n.test.severity == "error" and _is_about(n, repaired)
+        )
+        return {test.id for test in failed if _is_about(test, node_ids)} | {n.id for n in gating} - self.excluded_tests
 
     def overrides(self, project: Project) -> dict[str, str]:
         """The reason for passing each stale source, by its id."""
@@ -72,6 +80,11 @@ class Request(Struct, frozen=True):
     def allowed_tests(self, project: Project) -> dict[str, str]:
         """The reason for passing each failed test, by its id."""
         return _reasons("allow_failed", "data test", self.allow_failed, project.of_kind("test"))
+
+
+def _is_about(test: Node, node_ids: Set[str]) -> bool:
+    owners = [test.test.attached_to] if test.test and test.test.attached_to else test.parents
+    return not node_ids.isdisjoint(owners[:1] if test.kind == "unit_test" else owners)
 
 
 def _reasons(option: str, noun: str, given: Mapping[str, str], nodes: Sequence[Node]) -> dict[str, str]:

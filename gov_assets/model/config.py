@@ -68,10 +68,16 @@ class Waiver(Section, frozen=True):
     column: str | None = None
     # The findings that it accepts, as `gov waive` names them. None for all that match otherwise.
     only: tuple[str, ...] | None = None
+    # For `failed-test`: the test counts as a warning while it fails on no more rows than this.
+    max_rows: int | None = None
 
     def __post_init__(self) -> None:
         if not self.reason.strip():
             raise ValueError("a waiver needs a reason")
+        if self.max_rows is not None and self.code != "failed-test":
+            raise ValueError("max_rows is only for a waiver of failed-test")
+        if self.max_rows is not None and self.max_rows < 1:
+            raise ValueError("max_rows has to be 1 or more")
 
 
 class ScheduleConfig(Section, frozen=True):

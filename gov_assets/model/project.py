@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -101,6 +101,17 @@ class Fetched(Struct, frozen=True):
         return f"Fetched({self.sql!r})"
 
 
+class Hook(Struct, frozen=True):
+    """One of a node's hooks, or its `sql_header`, as far as it can be rendered ahead."""
+
+    when: Literal["header", "pre", "post"]
+    raw: str
+    sent: tuple[str, ...] = ()
+    in_transaction: bool = True
+    # Its Jinja with the text of its macros, if it needs the warehouse to be rendered to its end.
+    unrendered: str | None = None
+
+
 class Upstream(Struct, frozen=True):
     """Says that another project's model has its rules and tags from that project's manifest."""
 
@@ -149,6 +160,7 @@ class Node(Struct, frozen=True, kw_only=True):
     # Its config, which overrules --full-refresh.
     full_refresh: bool | None = None
     materialized: str | None = None
+    incremental_strategy: str | None = None
     on_schema_change: str | None = None
     language: str = "sql"
     columns: tuple[Column, ...] = ()
@@ -184,6 +196,8 @@ class Node(Struct, frozen=True, kw_only=True):
     hook_sql: tuple[str, ...] = ()
     # Jinja that could not be rendered, with the text of its macros and vars.
     opaque_hooks: tuple[str, ...] = ()
+    # The statements of its hooks once more, hook by hook.
+    hooks: tuple[Hook, ...] = ()
     fetched: tuple[Fetched, ...] = ()
     # Its SQL was rendered without the warehouse, which could have given it other columns.
     is_approximate: bool = False
@@ -257,6 +271,7 @@ class Rendered(Struct, frozen=True, kw_only=True):
     setup: tuple[str, ...] = ()
     hooks: tuple[str, ...] = ()
     opaque: tuple[str, ...] = ()
+    by_hook: tuple[Hook, ...] = ()
     fetched: tuple[Fetched, ...] = ()
     staging_tables: tuple[tuple[str, ...], ...] = ()
     unknown: str | None = None

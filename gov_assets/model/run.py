@@ -33,6 +33,13 @@ class TestResult(Struct, frozen=True, kw_only=True):
     allowed_because: str | None = None
 
 
+class RowCounts(Struct, frozen=True):
+    """Of a table, before and after it was published. None where that is not known."""
+
+    before: int | None = None
+    after: int | None = None
+
+
 class NodeSummary(Struct, frozen=True, kw_only=True):
     label: str
     group: str | None = None
@@ -56,6 +63,7 @@ class RunReport(Struct, frozen=True, kw_only=True):
     evaluated: Mapping[str, tuple[str, ...]] = {}
     tests: tuple[TestResult, ...] = ()
     built: tuple[str, ...] = ()
+    row_counts: Mapping[str, RowCounts] = {}
     # Nodes that dbt failed to build, with its message. That can quote data, so alerts leave it out.
     failed: Mapping[str, str] = {}
     # Each selected node that was not built, with what is at fault: itself, an ancestor or a test.

@@ -167,6 +167,7 @@ class Steps:
             models=frozenset(selected.node_by_asset.values()),
             tests=tests,
             unwanted_tests=self.specs.excluded_tests | (self.specs.check_by_test.keys() - tests),
+            excluded_tests=frozenset(self.specs.excluded_tests),
             checked=frozenset(node_id for node_ids in selected.nodes_by_check.values() for node_id in node_ids),
         )
 

@@ -25,8 +25,7 @@ from gov_assets.warehouses.grants import GrantRules
 from gov_assets.warehouses.names import stored_relation
 
 if TYPE_CHECKING:
-    from gov_assets.warehouses.copies import Copies
-    from gov_assets.warehouses.transaction import Transaction
+    from gov_assets.warehouses.store import Store
 
 Answer = TypeVar("Answer")
 
@@ -120,9 +119,9 @@ class Warehouse(Protocol):
         """The views that would be dropped with the node's table. Raises GovError."""
         return ()
 
-    def copies(self) -> Copies | None:
-        """For a kind that `publishes_copies`."""
-        return None
+    def store(self, connection: Callable[[], Any]) -> Store:
+        """For a kind that `tests_first`, inside dbt. `connection` gives dbt's connection of the calling thread."""
+        raise GovError("nothing is staged in this warehouse")
 
 
 @dataclass(frozen=True)
@@ -148,10 +147,11 @@ class WarehouseKind:
     open: Callable[[Access], Warehouse] | None = None
     # The file that only one process can have open, if there is one.
     locked_file: Callable[[Access], Path | None] = lambda _access: None
-    # Takes over the transaction on one of dbt's connections, where that can hold a new table until it is tested.
-    transaction: Callable[[Any], Transaction] | None = None
-    # Otherwise a model may be built beside its live table, and then copied over it.
-    publishes_copies: bool = False
+    # Its models can be staged, and tested before they go live.
+    tests_first: bool = False
+    stages_python: bool = False
+    # Ends the transaction on one of dbt's connections, and starts one in which the warehouse refuses every write.
+    begin_read_only: Callable[[Any], None] | None = None
     has_policy_tags: bool = False
     has_grants: bool = True
     grants: GrantRules = field(default_factory=GrantRules)

@@ -1,9 +1,8 @@
-"""The candidate schemas, in which new tables are tested and rejected rows are kept."""
+"""The candidate schemas, in which new rows are tested, and the mark on the tables that are kept there."""
 
 import hashlib
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,20 +13,24 @@ CANDIDATE = "__candidate"
 _NAME_BYTES = 63
 
 
-class Mark(msgspec.Struct, frozen=True, tag_field="gov_assets", tag=1):
-    """The comment on a table that the gate keeps. The gate drops no table without its own project's mark."""
+class Mark(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="gov_assets", tag=1):
+    """The comment on a table that the gate keeps. Without a flag or a time, it is a rejected table."""
 
     # The project and its target's schema, since several developers may share a database.
     owner: str
     node: str
-    # The rows of a rejected increment, which outlast the model's next build.
+    # The rows of an increment that was not applied, which outlast the model's next build.
     is_unpublished: bool = False
-    # What the increment covered. It is made up for when all of these have been published.
+    # The batches of a microbatch model that it stands for.
     windows: tuple[str, ...] = ()
-    # False if the rows were lost with the transaction, and the table only marks the gap.
+    # False if the rows could not be kept, and the table only marks the gap.
     has_rows: bool = True
-    # It is the whole table as it would have been, so it also has the rows that are live.
+    # It has the rows that were live at the time, too.
     is_whole_table: bool = False
+    # A build was stopped, perhaps after it had applied these rows.
+    may_be_live: bool = False
+    # For an earlier version: when another table took its place, in UTC.
+    replaced_at: str | None = None
 
     def as_comment(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -39,28 +42,20 @@ class KeptTable(NamedTuple):
     mark: Mark
 
 
-class CandidateSchemas(ABC):
-    """What every way of publishing can do with the tables that it keeps. Every method raises GovError."""
+class Listed(NamedTuple):
+    """Anything in a candidate schema."""
 
-    @abstractmethod
-    def rows(self, sql: str) -> list[Any]:
-        """Sends one or more statements, and returns the rows of the last."""
+    relation: Relation
+    is_view: bool
+    comment: str | None = None
 
-    @abstractmethod
-    def drop_kept(self, kept: KeptTable) -> None: ...
-
-    @abstractmethod
-    def mark(self, kept: KeptTable) -> None: ...
-
-    @abstractmethod
-    def holds_all_rows(self, table: Relation, of: Relation) -> bool:
-        """Whether `of` has rows, and each of them is in `table` too."""
-
-    def commit(self) -> None:  # noqa: B027
-        """Only where the warehouse has a transaction for it."""
-
-    def rollback(self) -> None:  # noqa: B027
-        """Likewise."""
+    @property
+    def mark(self) -> Mark | None:
+        try:
+            is_ours = self.comment and self.comment.startswith('{"gov_assets"')
+            return msgspec.json.decode(self.comment or "", type=Mark) if is_ours else None
+        except msgspec.DecodeError:
+            return None
 
 
 def candidate_of(live: Relation, fold: Callable[[str], str] | None = None) -> Relation:
@@ -73,15 +68,3 @@ def with_suffix(name: str, suffix: str) -> str:
         return name + suffix
     suffix = f"_{hashlib.sha256(name.encode()).hexdigest()[:8]}{suffix}"
     return name.encode()[: _NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
-
-
-def kept_among(found: Sequence[Any]) -> list[KeptTable]:
-    """From rows of database, schema, name, whether it is a view, and comment."""
-    kept = []
-    for *names, is_view, comment in found:
-        try:
-            if (comment or "").startswith('{"gov_assets"'):
-                kept.append(KeptTable(Relation(*names), is_view, msgspec.json.decode(comment, type=Mark)))
-        except msgspec.DecodeError:
-            continue
-    return kept

@@ -48,3 +48,8 @@ def stored_relation(node: Node, fold: Fold) -> Relation:
 def name_pattern(name: str) -> str:
     """A regular expression for the name in SQL, with or without quotes."""
     return rf"[\"`]?{re.escape(name.replace(chr(34), chr(34) * 2))}[\"`]?(?![\w$])"
+
+
+def literal(text: str) -> str:
+    """As a string of standard SQL."""
+    return "'" + text.replace("'", "''") + "'"

@@ -106,6 +106,8 @@ class RandomProject:
         for key, pool in (("pre_hook", PRE_HOOKS), ("post_hook", POST_HOOKS if kind != "view" else POST_HOOKS[:1])):
             hooks, weights = zip(*((hook, weight) for hook, weight, on in pool if self._warehouse in on), strict=True)
             chosen = chance.choices(hooks, weights, k=chance.choice((0, 0, 1, 1, 2)))
+            # An incremental model would have to give that column in its next build.
+            chosen = [hook for hook in chosen if kind == "table" or "add column" not in hook]
             config[key] = [hook for position, hook in enumerate(chosen) if hook not in chosen[:position]]
         if self._warehouse == "postgres" and chance.random() < 0.3:
             config["grants"] = {"select": ["READER"]}

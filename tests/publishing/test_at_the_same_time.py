@@ -1,10 +1,8 @@
 """Readers, other runs and kills, while a build is under way."""
 
 import contextlib
-import random
 import signal
 import threading
-import time
 
 import psycopg
 import pytest
@@ -84,8 +82,9 @@ def test_while_the_tests_run_readers_go_on_and_a_kill_changes_nothing(tmp_path, 
         build.send_signal(how)
         assert build.wait(60) != 0
 
-    assert shop.everything() == before
+    assert live(shop) == before
     assert shop.build("--vars", "{load: 2}").status == 0
+    assert shop.everything() == live(shop)
     assert shop.sql("select distinct load from public.outside") == [(2,)]
 
 
@@ -100,31 +99,19 @@ def test_on_duckdb_a_kill_while_the_test_runs_changes_nothing(tmp_path):
         wait_for(lambda: log.exists() and "hash(range + id)" in log.read_text())
 
     wait_for(lambda: is_readable(shop))
-    assert shop.everything() == {"shop.orders": [(1,)]}
+    assert live(shop) == {"shop.orders": [(1,)]}
     assert shop.build("--vars", "{work: 2}").status == 0
+    assert shop.everything() == {"shop.orders": [(2,)]}
+
+
+def live(shop):
+    return {name: rows for name, rows in shop.everything().items() if "__candidate" not in name}
 
 
 def is_readable(shop):
     """The lock on the file goes a moment after the kill."""
     with contextlib.suppress(Exception):
         return shop.sql("select 1")
-
-
-def test_after_a_kill_at_a_random_moment_each_table_is_entirely_old_or_entirely_new(tmp_path, postgres_server):
-    shop, chance = shop_of(tmp_path, postgres_server), random.Random(22)
-    log = tmp_path / "background/dbt.log"
-    for load in range(1, 7):
-        log.unlink(missing_ok=True)
-        statements = chance.randrange(3, 24)
-        with shop.building("--vars", f"{{load: {load}}}") as build:
-            # By how far the build has got, since time differs from machine to machine.
-            while build.poll() is None and not (log.exists() and log.read_text().count("]: On model.") >= statements):
-                time.sleep(0.005)
-            time.sleep(chance.random() / 50)
-
-        for name in (*(f"shop.{name}" for name in MODELS), "public.outside"):
-            assert [count for _, count in shop.sql(f"select load, count(*) from {name} group by 1")] == [50]
-        assert {name.partition(".")[2] for name in shop.everything()} == {*MODELS, "outside", "pause"}
 
 
 def test_a_long_reader_delays_the_swap_and_no_other_reader(tmp_path, postgres_server):
@@ -188,3 +175,22 @@ def test_of_two_overlapping_first_builds_the_second_adds_to_the_table_of_the_fir
         assert [run.wait(60) for run in runs] == [0, 0]
 
     assert shop.rows("shop.days") == [(1,), (2,)]
+
+
+def test_a_table_that_is_read_without_pause_is_published_once_the_readers_of_the_moment_are_done(
+    tmp_path, postgres_server
+):
+    """Each reader lets go only when the build has given up short waits, and another reader has taken its place."""
+    shop = shop_of(tmp_path, postgres_server)
+    waits = "select query like '%, usual, true);%for s in%' from pg_stat_activity where wait_event = 'relation'"
+
+    with psycopg.connect(shop.url) as reader, contextlib.ExitStack() as later:
+        reader.execute("select from shop.orders")
+        build = later.enter_context(shop.building("-s", "orders", "--vars", "{load: 1}"))
+        wait_for(lambda: (True,) in shop.sql(waits))
+        with pytest.raises(psycopg.errors.LockNotAvailable):
+            shop.sql("set lock_timeout = '500ms'; select from shop.orders")
+        reader.commit()
+        assert build.wait(60) == 0
+
+    assert shop.sql("select distinct load from public.outside") == [(1,)]

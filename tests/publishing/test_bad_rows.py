@@ -34,11 +34,11 @@ KINDS = {
     "replaced": incremental("delete+insert", more="unique_key='n'"),
     "merged": incremental("merge", more="unique_key='n'"),
     "refreshed": incremental(more="full_refresh=true"),
-    "committing": incremental(more="post_hook=[after_commit('analyze {{ this }}'), 'commit']"),
-    "spelled": ALL,
+    "committing": incremental(more="post_hook=[after_commit('analyze {{ this }}'), 'commit; begin']"),
     "storing": ALL,
 }
 OTHERS = {
+    "spelled": ALL,
     "batched": incremental(
         "microbatch",
         "select id, n, day from raw.orders where day = '{{ model.batch.event_time_start.date() if model.batch }}'",
@@ -48,7 +48,7 @@ OTHERS = {
     "from_load": incremental(sql="select id, n from raw.orders where n = (select max(n) from raw.orders)"),
     "exporting": hooked("insert into raw.outbox select id, n from {{ this }}"),
     "to_file": hooked('copy {{ this }} to \'{{ var("folder") }}/{{ var("n") }}.csv\''),
-    "masked": hooked("update shop.masked set n = -masked.n", "insert into raw.log values ('{{ this }}')"),
+    "masked": hooked("update {{ this }} set n = -n", "insert into raw.log values ('{{ this }}')"),
     "cleaned": hooked({"sql": "delete from {{ this }} where id is null", "transaction": False}),
     "archived": hooked("insert into raw.archive select id, n from {{ this }}", "delete from {{ this }} where n = 1"),
     "quarantined": hooked(
@@ -65,8 +65,8 @@ FILES = models(**KINDS, **OTHERS, child="select id from {{ ref('as_table') }}", 
     "tests/by_name.sql": "select * from shop.spelled where spelled.id is null -- {{ ref('spelled') }}",
     "models/emptying.sql": """
         {{ config(materialized='incremental', contract={'enforced': true}, on_schema_change='fail',
-          pre_hook=before_begin("{% if is_incremental() %} delete from {{ this }} where id = 2 {% endif %}")) }}
-        {% do run_query('delete from ' ~ this ~ ' where id = 3; commit') if is_incremental() and var('bad') %}
+          pre_hook="{% if is_incremental() %} delete from {{ this }} where id = 2 {% endif %}") }}
+        {% do run_query('delete from ' ~ this ~ ' where id = 3') if is_incremental() and var('bad') %}
         select {% if var('bad') %} (select 'a' union all select 'b' limit 1) {% else %} id {% endif %} as id
         from (values (1), (2), (3)) as given (id) {% if is_incremental() %} where id = 2 {% endif %}
     """,
@@ -103,7 +103,8 @@ def test_the_good_load_is_published_with_no_warning_but_the_one_that_is_due(buil
 
     assert run.status == 0, run.output
     assert [(item["code"], item["node"]) for item in run.report["findings"]] == [
-        ("built-in-place", "model.tiny.quarantined")
+        ("built-in-place", "model.tiny.quarantined"),
+        ("built-in-place", "model.tiny.spelled"),
     ]
     assert [name for name in builds.good.tables if "candidate" in name or "__dbt" in name] == []
 
@@ -142,7 +143,7 @@ def test_the_messages_say_what_is_live(builds):
     assert "The bad rows are live in chosen. Correct the data" in messages["not_null_chosen_id"]
 
 
-@pytest.mark.parametrize("name", ["as_table", LONG, "as_view", "refreshed", "first_build", "masked", "appended"])
+@pytest.mark.parametrize("name", ["as_table", LONG, "as_view", "refreshed", "first_build", "masked"])
 def test_the_rejected_rows_are_kept_until_the_next_build(builds, name):
     assert any(row[0] is None for row in builds.bad.tables[f"shop__candidate.{name}"])
     assert f"shop__candidate.{name}" not in builds.corrected.tables
@@ -152,7 +153,7 @@ def test_a_first_build_that_fails_leaves_no_table(builds):
     assert "shop.first_build" not in builds.bad.tables
 
 
-def test_failing_rows_are_stored_although_the_build_is_rolled_back(builds):
+def test_failing_rows_are_stored_although_the_model_is_not_published(builds):
     assert builds.bad.tables["shop_dbt_test__audit.not_null_storing_id"] == [(None, 2)]
     assert builds.bad.tables["shop_dbt_test__audit.unique_storing_id"] == []
     assert builds.corrected.tables["shop_dbt_test__audit.not_null_storing_id"] == []
@@ -197,17 +198,20 @@ def unpublished(build):
     return {item["node"].rpartition(".")[2]: [row[:2] for row in build.tables[item["related"]]] for item in found}
 
 
-def test_an_increment_that_may_not_come_again_is_saved_with_a_warning(builds):
-    assert unpublished(builds.bad) == {"by_day": [(None, 2)], "from_load": [(None, 2)], "batched": [(1, 1), (None, 2)]}
+def test_every_rejected_increment_is_saved_with_a_warning(builds):
+    one_row = {name: [(None, 2)] for name in ("appended", "replaced", "merged", "committing", "by_day", "from_load")}
+
+    assert unpublished(builds.bad) == one_row | {"batched": [(1, 1), (None, 2)]}
     assert [row[:2] for row in builds.bad.tables["shop.batched"]] == builds.bad.tables["shop.by_day"] == GOOD
 
 
-def test_the_warning_ends_with_the_same_window_and_otherwise_stays_until_the_rows_are_replayed(builds):
+def test_saved_rows_go_when_a_later_increment_brings_their_key_or_their_window_or_the_same_rows(builds):
     shop, arguments = builds.shop, ("--select", "from_load", "--vars", "{n: 2, bad: false, folder: .}")
-    (saved,) = (name for name in builds.corrected.tables if "__unpublished" in name)
-    assert unpublished(builds.corrected) == {"from_load": [(None, 2)]}
+    assert unpublished(builds.corrected).keys() == {"appended", "committing", "by_day", "from_load"}
+    (saved,) = (name for name in builds.corrected.tables if "from_load__unpublished" in name)
 
-    shop.sql(f"update {saved} set id = 7; insert into shop.from_load select * from {saved}")
+    shop.sql(f"update {saved} set id = 2; insert into {saved} select * from {saved}")
+    assert "has 1 row that no later build" in shop.build(*arguments).report["findings"][0]["message"]
 
     assert shop.build(*arguments).report["findings"] == []
     assert saved not in shop.everything()
@@ -290,7 +294,8 @@ def test_batches_are_published_together_and_retry_builds_all_of_them_again(wareh
     day = "'{{ model.batch.event_time_start.date() if model.batch }}'"
     sql = f"select cast(id as int) as id, 1 as n, day from raw.events where day = {day}"
     config = f"event_time='day', batch_size='day', unique_key={KEY}, begin='{TODAY - timedelta(2)}'"
-    shop = Shop(tmp_path, models(events=incremental("microbatch", sql, config)), on(warehouse, request))
+    files = models(events=incremental("microbatch", sql, config)) | {"models/t.yml": with_tests("events")}
+    shop = Shop(tmp_path, files, on(warehouse, request))
     loaded = ", ".join(f"('{id}', date '{TODAY - timedelta(ago)}')" for id, ago in (("1", 2), ("x", 1), ("3", 0)))
     shop.sql(f"create table raw.events as select * from (values {loaded}) as given (id, day)")
 

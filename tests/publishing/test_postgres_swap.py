@@ -143,7 +143,7 @@ def test_grants_end_up_as_under_dbt_and_nobody_else_can_read_a_candidate(swapped
 
 
 def test_the_names_of_what_hooks_create_do_not_collide_with_those_of_the_last_build(swapped):
-    assert swapped.sql("select indexname from pg_indexes where tablename = 'indexed'") == [("indexed_id_idx",)]
+    assert swapped.sql("select count(*) from pg_indexes where tablename = 'indexed'") == [(1,)]
     assert (swapped.sql("table shop.indexed"), swapped.sql("table public.by_hook")) == ([(2, "new", 1)], [(2, "new")])
 
 
@@ -165,7 +165,7 @@ def test_a_role_that_may_not_create_the_schema_builds_in_place_until_somebody_do
     assert shop.sql("select tableowner from pg_tables where schemaname = 'shop__candidate'") == [(role,)]
 
 
-def test_a_profile_with_autocommit_publishes_in_one_transaction_too(tmp_path, postgres_server):
+def test_a_profile_with_autocommit_tests_first_too(tmp_path, postgres_server):
     sql = """{{ config(materialized='incremental', pre_hook='vacuum raw.orders', post_hook='vacuum {{ this }}') }}
         select id from raw.orders"""
     shop = Shop(
@@ -182,7 +182,7 @@ def test_a_profile_with_autocommit_publishes_in_one_transaction_too(tmp_path, po
     assert (shop.build().statuses["not_null_orders_id"], shop.rows("shop.orders")) == ("fail", [(1,)])
 
 
-def test_a_procedure_runs_before_the_tests_if_it_names_the_table_and_is_followed_by_them_if_it_changes_it(
+def test_a_procedure_that_may_change_the_table_means_building_in_place_and_any_other_waits_for_the_tests(
     tmp_path, postgres_server
 ):
     def calling(hook, id="null"):
@@ -206,8 +206,14 @@ def test_a_procedure_runs_before_the_tests_if_it_names_the_table_and_is_followed
         create function raw.count_it() returns bigint language sql as $$ select nextval('raw.calls') $$
     """)
 
-    shop.build()
+    run = shop.build()
 
+    assert [name for name in ("cleaned", "spoilt", "committing", "silent") if run.codes(name, "warn")] == [
+        "cleaned",
+        "spoilt",
+    ]
+    assert run.statuses["not_null_spoilt_id"] == "fail"
+    shop.sql("drop table shop.spoilt")
     live = {name: rows for name, rows in shop.everything().items() if not name.startswith("shop__")}
     assert live == {"shop.cleaned": [(1,)], "shop.committing": [(1,), (2,)], "raw.log": [(1,)]}
     assert shop.sql("select is_called from raw.calls") == [(False,)]

@@ -105,4 +105,7 @@ def test_tables_rows_grants_indexes_comments_and_side_effects_are_the_same(tmp_p
     for plain, gated in zip(*seen, strict=True):
         assert gated == plain
     assert (len(tables["raw.log"]), shop.rows("shop.viewed")) == (22, [(11, "RED"), (12, "BLUE")])
-    assert runs[1].report["findings"] == []
+    # A procedure changes the one, and a test of the other reads the catalog.
+    assert [(item["code"], item["node"]) for item in runs[1].report["findings"]] == [
+        ("built-in-place", f"model.tiny.{name}") for name in ("hooked", "pivoted")
+    ]

@@ -44,7 +44,7 @@ class _Rebuilds:
         is_replaced = self._kind.replaces(node, node.id in facts.full_refreshes)
         is_tested = is_tested_first(node, facts.config, self._kind.adapter) and node.id not in facts.in_place
         # The swap carries the policies over, and is the one to tell which of them it cannot.
-        is_swapped = is_replaced and is_tested and self._kind.transaction is not None
+        is_swapped = is_replaced and is_tested and self._kind.drops_views_with_table
         if old is None or (node.raw_hooks and node.id not in facts.starting):
             yield Unknown(_AT_STAKE, "no rebuild was looked at", _CODES, is_listed=False)
         elif is_replaced and isinstance(old, Protections) and not is_swapped:

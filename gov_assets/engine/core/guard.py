@@ -11,8 +11,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from gov_assets.dbt.results import BUILT
-from gov_assets.engine.core.audit import Audit
-from gov_assets.engine.core.publication import Publication
 from gov_assets.engine.core.publishing import Publishing
 from gov_assets.engine.core.rehearsal import fetched_by
 from gov_assets.engine.core.renderer import DbtRenderer
@@ -22,7 +20,6 @@ from gov_assets.gate.gate import Gate
 from gov_assets.gate.lifecycle import Phase, Refuse, Wait
 from gov_assets.lineage.effects import only_reads, writes_of
 from gov_assets.lineage.names import TableIndex, is_own_table, is_staging
-from gov_assets.lineage.purposes import replaces_own_table
 from gov_assets.lineage.statements import (
     names_others,
     reads_rows,
@@ -35,6 +32,7 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.finding import finding
 from gov_assets.model.project import Node, Rendered
 from gov_assets.report.text import describe
+from gov_assets.sql.effects import replaces_table
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 
@@ -62,7 +60,6 @@ class _ThisThread(threading.local):
     has_unsaved_write = False
     has_unsaved_table = False
     staging_tables: StagingTables | None = None
-    publication: Publication | None = None
 
 
 class StatementGuard:
@@ -77,8 +74,6 @@ class StatementGuard:
         index: TableIndex,
         hooks_only: bool,
     ) -> None:
-        # Of each model that was to be tested before it went live.
-        self.audits: dict[str, Audit] = {}
         self._session = session
         self._gate = gate
         self._renderer = renderer
@@ -87,11 +82,6 @@ class StatementGuard:
         self._hooks_only = hooks_only
         self._sent: dict[str, _Sent] = defaultdict(_Sent)
         self._thread = _ThisThread()
-
-    @property
-    def publication(self) -> Publication | None:
-        """Of the model that this thread is building."""
-        return self._thread.publication
 
     def run_node(self, runner: Any, proceed: Callable[[], Any]) -> Any:
         """`proceed` compiles and executes the node, or one batch of it."""
@@ -114,42 +104,15 @@ class StatementGuard:
         return result
 
     def _run(self, runner: Any, proceed: Callable[[], Any]) -> Any:
-        node_id = runner.node.unique_id
-        if self.publication:
-            return self._run_batch(runner, self.publication, proceed) if is_batch(runner) else proceed()
-        raise_if_held = partial(self._raise_if_held, node_id)
-        publication = (
-            None if is_batch(runner) or self._session.clones else self._publishing.publication_of(runner, raise_if_held)
-        )
-        if publication is None:
-            with self._dropping_staging_tables(node_id):
+        node_id, publishing = runner.node.unique_id, self._publishing
+        with self._dropping_staging_tables(node_id):
+            if is_batch(runner) or not publishing.has_job(node_id):
                 return proceed()
-        self._thread.publication, self.audits[node_id] = publication, publication.audit
-        try:
-            with publication.open():
-                result = proceed()
-                if str(result.status) not in BUILT and not publication.is_published:
-                    # As an error it has no results of batches, so `retry` builds all of them again.
-                    raise Refusal("A batch has failed, and its batches are only published together.")
-        finally:
-            self._thread.publication = None
-            is_copied = publication.is_published and publication.checks_live_table
-            self._sent[node_id].has_changed_table = publication.has_untested_rows or is_copied
-        if publication.has_untested_rows:
-            publication.audit.give_up()
-            self._gate.expect_untested_rows(node_id)
-        return result
-
-    def _run_batch(self, runner: Any, publication: Publication, proceed: Callable[[], Any]) -> Any:
-        start = runner.batches[runner.batch_idx][0]
-        publication.start_batch(f"{start:%Y-%m-%dT%H:%M}", is_last=runner.batch_idx == len(runner.batches) - 1)
-        result = None
-        try:
-            result = proceed()
-        finally:
-            if result is None or str(result.status) not in BUILT:
-                publication.batch_failed()
-        return result
+            with publishing.job(runner, partial(self._raise_if_held, node_id, may_wait=False)) as job:
+                try:
+                    return proceed()
+                finally:
+                    self._sent[node_id].has_changed_table |= job.is_live
 
     @contextlib.contextmanager
     def _dropping_staging_tables(self, node_id: str) -> Iterator[None]:
@@ -174,13 +137,14 @@ class StatementGuard:
                     self._gate.add_findings([finding("untagged-copy", node_id, message, "drop it.", related=name)])
 
     def _after_node(self, runner: Any, has_failed: bool) -> None:
-        """A table that was built in place is checked here, before its children start."""
+        """The live table is checked here, before its children start, unless that was done before the commit."""
         node_id, gate = runner.node.unique_id, self._gate
         self._note_commit(node_id, is_rolling_back=True)
         is_stopped, has_changed = has_failed or gate.is_held(node_id), self._sent[node_id].has_changed_table
-        is_unchecked = has_changed or not (is_stopped or node_id in self.audits)
-        if self._node(node_id).is_buildable and not is_batch(runner) and is_unchecked:
-            gate.check_table(node_id, lacks_tags=is_stopped)
+        job = self._publishing.jobs.get(node_id)
+        if self._node(node_id).is_buildable and not is_batch(runner) and (has_changed or not is_stopped):
+            if not (job and job.is_checked):
+                gate.check_table(node_id, lacks_tags=is_stopped)
             # Some batches may be missing.
             if not (is_stopped and self._session.is_microbatch(node_id)):
                 gate.went_live(node_id)
@@ -199,26 +163,21 @@ class StatementGuard:
         with self._working_on(node_id):
             yield
         if node_id == dbt_node.unique_id and self._node(node_id).is_ephemeral:
-            self._gate.learn(node_id, Rendered(sql=dbt_node.compiled_code))
+            self._gate.learn(node_id, Rendered(sql=self._publishing.with_live_names(dbt_node.compiled_code)))
             self._raise_if_held(node_id)
 
-    @contextlib.contextmanager
-    def executing(self, dbt_node: Any, is_batch: bool) -> Iterator[None]:
+    def execute(self, runner: Any, dbt_node: Any, proceed: Callable[[], Any]) -> Any:
         """dbt has compiled it, and may drop its old table next, so all that can be known is judged now."""
         node_id = dbt_node.unique_id
         if self._judges(node_id) and self._node(node_id).kind not in ("unit_test", "exposure", "saved_query"):
-            self._before_writing(self._node(node_id), dbt_node, is_batch)
-        publication = self.publication if self.publication and self.publication.node.id == node_id else None
+            self._before_writing(self._node(node_id), dbt_node, is_batch(runner))
         is_dbts = (
             self._judges(node_id)
             and self._node(node_id).is_buildable
             and self._session.has_dbts_materialization(node_id)
         )
-        with (
-            self._sent_by_dbt(is_dbts),
-            publication.materializing(dbt_node) if publication else contextlib.nullcontext(),
-        ):
-            yield
+        with self._sent_by_dbt(is_dbts):
+            return self._publishing.execute(runner, dbt_node, proceed)
 
     @contextlib.contextmanager
     def _sent_by_dbt(self, is_dbts_code: bool) -> Iterator[None]:
@@ -228,7 +187,7 @@ class StatementGuard:
         finally:
             self._thread.is_dbts_code = before
 
-    def add_to_context(self, node_id: str, context: dict[str, Any]) -> None:
+    def add_to_context(self, context: dict[str, Any]) -> None:
         """Tells the statements of the hooks from those of the materialization."""
         run_hooks = context["run_hooks"]
 
@@ -237,8 +196,6 @@ class StatementGuard:
                 return run_hooks(*arguments, **keywords)
 
         context["run_hooks"] = as_hooks
-        if self.publication and self.publication.node.id == node_id:
-            self.publication.add_to_context(context)
 
     def _note_staging(self, node_id: str, tables: tuple[tuple[str, ...], ...], are_removable: bool) -> None:
         if not tables:
@@ -248,8 +205,6 @@ class StatementGuard:
         sent.removable += tuple(name for name in tables if are_removable or "__dbt_" in name[-1])
         if self._thread.staging_tables:
             self._thread.staging_tables.node = replace(node, staging_tables=sent.removable)
-        if self.publication:
-            self.publication.node = replace(self.publication.node, staging_tables=node.staging_tables)
 
     def _note_tables_made(self, sql: str) -> None:
         """Whatever dbt's own code makes for a node serves to build it. A project's macro can only choose the place."""
@@ -265,7 +220,10 @@ class StatementGuard:
             # dbt compiles nothing for a clone. It is judged as the model that it stands in for.
             self._judge_sql_ahead(node.id)
             return
-        sql = self._thread.sql = getattr(dbt_node, "compiled_code", None) if node.language == "sql" else None
+        compiled = getattr(dbt_node, "compiled_code", None) if node.language == "sql" else None
+        sql = self._thread.sql = compiled and self._publishing.with_live_names(compiled)
+        if compiled and sql != compiled:
+            gate.dry_run_as(node.id, compiled)
         has_batches = session.is_microbatch(node.id) and not is_batch
         with gate.failing_closed(node.id):
             if node.kind in ("model", "seed") and session.is_full_refresh(dbt_node):
@@ -274,10 +232,8 @@ class StatementGuard:
                 gate.learn(node.id, Rendered(sql=sql))
             else:
                 # The first batch of a microbatch model does not know of the post-hooks, which belong to the last.
-                rendered, post_hooks = self._renderer.look_ahead(node, None if has_batches else dbt_node)
+                rendered = self._renderer.look_ahead(node, None if has_batches else dbt_node)
                 gate.learn(node.id, rendered if has_batches else replace(rendered, sql=sql))
-                if self.publication and not node.test:
-                    self.publication.post_hooks = post_hooks
         self._raise_if_held(node.id, Phase.COMPILING if has_batches else Phase.WRITING)
         if sql and node.is_buildable and not sent.has_own_sql:
             with gate.failing_closed(node.id):
@@ -293,7 +249,7 @@ class StatementGuard:
         sent.is_sql_known = True
         if node.test and gate.withholds_rows(node.id):
             session.keep_failures_out(dbt_node)
-        if node.is_buildable and not is_batch and not self.publication:
+        if node.is_buildable and not is_batch and not self._publishing.has_job(node.id):
             gate.spare_held_views(node.id)
             self._raise_if_held(node.id)
             gate.expect_untested_rows(node.id)
@@ -305,16 +261,17 @@ class StatementGuard:
 
     def call(self, method: str, amounts_to: str | None, send: partial[Any]) -> Any:
         def proceed(_sql: str = "") -> Any:
-            return self.publication.call(method, send) if self.publication else send()
+            return self._publishing.call(method, send)
 
+        amounts_to = amounts_to and self._publishing.as_judged(amounts_to)
         self._note_tables_made(amounts_to or "")
         return self._judged(amounts_to, proceed) if amounts_to else proceed()
 
     def statement(self, sql: str, send: Send) -> Any:
-        self._note_tables_made(sql)
-        if self.publication and self._thread.node_id:
-            send = partial(self.publication.send, running=self._as_running(self._thread.node_id), send=send)
-        return self._judged(sql, send)
+        """One that is about staged rows is judged as if it named the live table, and sent as it is."""
+        judged = self._publishing.as_judged(sql)
+        self._note_tables_made(judged)
+        return self._judged(judged, lambda _judged: self._publishing.send(sql, send))
 
     def _judged(self, sql: str, send: Send) -> Any:
         node_id = self._thread.node_id or self._session.running_hook()
@@ -336,11 +293,13 @@ class StatementGuard:
             self._raise_if_held(node_id)
         if writes:
             self._judge_sql_ahead(node_id)
-        if writes and node.materialized == "incremental" and replaces_own_table(rest, node, adapter):
+        job = self._publishing.current
+        is_on_live = writes and not (job and job.bench.is_trying)
+        if is_on_live and node.materialized == "incremental" and replaces_table(rest, node.relation, adapter):
             # dbt-bigquery changes a column's type by replacing the table.
             self._gate.expect_full_refresh(node_id)
             self._raise_if_held(node_id)
-        staging_tables = self._thread.staging_tables if writes else None
+        staging_tables = self._thread.staging_tables if is_on_live else None
         if staging_tables:
             staging_tables.sending(rest)
         result = send(sql)
@@ -354,7 +313,7 @@ class StatementGuard:
             result = self._without_withheld_rows(node_id, sql, result)
         sent.has_own_sql |= rest != sql or (sent.is_sql_known and node.compiled_sql is None and "__dbt_" in sql)
         self._thread.has_unsaved_write |= writes
-        self._thread.has_unsaved_table |= writes and not self.publication and self._fills_table(node, rest, sent)
+        self._thread.has_unsaved_table |= writes and not job and self._fills_table(node, rest, sent)
         self._note_commit(node_id)
         return result
 
@@ -388,7 +347,7 @@ class StatementGuard:
         sent.is_sql_known = True
         if not self._gate.is_held(node_id):
             with self._gate.failing_closed(node_id):
-                self._gate.learn(node_id, self._renderer.look_ahead(node)[0])
+                self._gate.learn(node_id, self._renderer.look_ahead(node))
         self._raise_if_held(node_id)
 
     def _learn_statement(self, node_id: str, sql: str, is_setup: bool) -> bool:
@@ -405,14 +364,14 @@ class StatementGuard:
         ):
             raise Refusal("A statement that belongs to no node reads or writes a table, so it cannot be judged.")
 
-    def _raise_if_held(self, node_id: str, phase: Phase = Phase.WAITING) -> None:
+    def _raise_if_held(self, node_id: str, phase: Phase = Phase.WAITING, may_wait: bool = True) -> None:
         """Returns when the node may go on, which may mean waiting for a node that it reads without `ref()`."""
         session = self._session
         while True:
             if session.is_cancelled and self._node(node_id).kind != "operation":
                 raise Refusal("The run has been cancelled.")
-            has_written = self._thread.has_unsaved_write or bool(self.publication and self.publication.is_holding)
-            answer = self._gate.ask(node_id, phase, may_wait=session.can_wait and not has_written)
+            is_free = may_wait and session.can_wait and not self._thread.has_unsaved_write
+            answer = self._gate.ask(node_id, phase, may_wait=is_free)
             if isinstance(answer, Refuse):
                 raise self._refusal(node_id, answer.cause)
             if not isinstance(answer, Wait):
@@ -424,13 +383,15 @@ class StatementGuard:
     def _refusal(self, node_id: str, cause: str | None) -> Refusal:
         if cause is None:
             return Refusal("It was not run, because the run that started gov-dbt has gone away.")
-        gate, audit = self._gate, self.audits.get(node_id)
+        gate, job = self._gate, self._publishing.jobs.get(node_id)
         label, life = gate.project.label(cause), gate.state.of(node_id)
-        if audit and cause in audit.results:
-            return Refusal(f"{gate.project.label(node_id)} was not published: {audit.failures()}.")
+        if job and cause in job.tests.outcomes:
+            return Refusal(f"{gate.project.label(node_id)} was not published: {job.tests.failures()}.")
+        if together := self._publishing.groups.held_with(node_id):
+            return Refusal(f"{gate.project.label(node_id)} was not published, because {together}.")
         if life.is_live:
             heading = "It was built, and breaks a rule, so nothing is built from it."
-        elif audit and self._sent[node_id].has_own_sql:
+        elif job and self._sent[node_id].has_own_sql:
             heading = "It is held, and was not published."
         else:
             heading = "It is held, and was not run." if cause == node_id else f"It is held by {label}, and was not run."
@@ -454,4 +415,7 @@ class StatementGuard:
 
     def _as_running(self, node_id: str) -> Node:
         node = self._node(node_id)
-        return node if node.kind == "operation" else replace(node, compiled_sql=self._thread.sql)
+        job = self._publishing.current
+        # The batches of a microbatch model are applied after all of them have been compiled.
+        sql = job.sql if job and job.bench.node.id == node_id and self._thread.sql is None else self._thread.sql
+        return node if node.kind == "operation" else replace(node, compiled_sql=sql)

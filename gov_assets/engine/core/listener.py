@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gov_assets.dbt.manifest import MANIFEST, decode_manifest
 from gov_assets.engine.core import offline
 from gov_assets.engine.core.guard import StatementGuard
-from gov_assets.engine.core.publishing import Publishing, tests_to_run_first
+from gov_assets.engine.core.publishing import Publishing, order_of
 from gov_assets.engine.core.renderer import DbtRenderer
 from gov_assets.engine.core.results import ResultReader, table_facts
 from gov_assets.engine.core.session import Refusal, Session
@@ -204,12 +204,14 @@ class TaskListener:
         renderer = DbtRenderer(session, project, setup, may_query=self.selection == set(), selected=node_ids)
         gatherer = renderer.gatherer
         gatherer.read_dropped_tags()
-        gated_model = tests_to_run_first(session, gatherer, node_ids, request.allowed_tests(project).keys())
-        gate = Gate(gatherer, request, node_ids, renderer.measure, self._tell, gated_model)
+        gated_model, groups = order_of(session, gatherer, node_ids, request.allowed_tests(project).keys())
+        members = {key: group.members for group in groups for key in group.members}
+        gate = Gate(gatherer, request, node_ids, renderer.measure, self._tell, gated_model, members)
         gate.reporter.invocation_id = session.invocation_id
-        publishing = Publishing(session, gate, gatherer)
+        publishing = Publishing(session, gate, gatherer, renderer, groups)
         guard = StatementGuard(session, gate, renderer, publishing, gatherer.index, hooks_only=not session.builds)
-        self._build = _Build(gate, guard, publishing, ResultReader(session, gate, guard.audits))
+        self._build = _Build(gate, guard, publishing, ResultReader(session, gate, publishing))
+        publishing.groups.report = self.finished
         session.guard_with(guard)
         if node_ids and (self._caller or kind_of(project.adapter).dbt_keeps_retrying):
             renderer.connect()
@@ -227,7 +229,7 @@ class TaskListener:
         if self._build is None:
             return
         session, gate = self._session, self._build.gate
-        self._build.publishing.warn_of_unpublished_rows(gate.scope)
+        self._build.publishing.close()
         run, report = gate.close(complete)
         session.adapter.cleanup_connections()
         self.has_faults = bool(report.errors or run.failed or run.held)
@@ -260,6 +262,7 @@ class TaskListener:
                 for node_id in graph.above([read]):
                     waiting.setdefault(node_id, set()).update(models)
             self._session.wait_in_queue(waiting)
+            self._build.publishing.groups.order_queue()
 
     def is_held(self, node_id: str) -> bool:
         return bool(self._build and self._build.gate.is_held(node_id))
@@ -271,8 +274,13 @@ class TaskListener:
                 self._build.results.finished(result)
                 self._session.spare_children(result, self._build.gate.state.of(result.node.unique_id).cause)
 
-    def early_result(self, test_id: str) -> Any:
-        return self._build.results.early_result(test_id) if self._build else None
+    def reached(self, node_id: str) -> None:
+        """It is the node's turn in dbt's queue."""
+        if self._build:
+            self._build.publishing.groups.run_group_of(node_id)
+
+    def early_result(self, node_id: str) -> Any:
+        return self._build.publishing.early_result(node_id) if self._build else None
 
     def run_node(self, runner: Any, proceed: Callable[[], Any]) -> Any:
         if self._build is None:
@@ -284,15 +292,16 @@ class TaskListener:
     def compiling(self, dbt_node: Any) -> AbstractContextManager[None]:
         return self._build.guard.compiling(dbt_node) if self._build else nullcontext()
 
-    def executing(self, dbt_node: Any, is_batch: bool) -> AbstractContextManager[None]:
-        return self._build.guard.executing(dbt_node, is_batch) if self._build else nullcontext()
+    def execute(self, runner: Any, dbt_node: Any, proceed: Callable[[], Any]) -> Any:
+        return self._build.guard.execute(runner, dbt_node, proceed) if self._build else proceed()
 
-    def add_to_context(self, node_id: str, context: dict[str, Any]) -> None:
+    def add_to_context(self, context: dict[str, Any]) -> None:
         if self._build:
-            self._build.guard.add_to_context(node_id, context)
+            self._build.guard.add_to_context(context)
 
-    def is_in_one_transaction(self) -> bool:
-        return bool(self._build and self._build.guard.publication)
+    def is_staging_batches(self) -> bool:
+        job = self._build.publishing.current if self._build else None
+        return bool(job and job.bench.is_staged)
 
     def hook_rendered(self, node_id: str, sql: str) -> None:
         if self._build:

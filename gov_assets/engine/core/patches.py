@@ -4,25 +4,29 @@ dbt's callbacks would not do. An event arrives blank if a node's `meta` has an o
 short, adapter calls fire none, and dbt swallows some of what a callback raises. So a few methods are wrapped instead.
 """
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Set
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
+from dbt.artifacts.schemas.results import NodeStatus
 from dbt.compilation import Compiler
+from dbt.context.providers import RuntimeRefResolver
 from dbt.contracts.graph.nodes import ModelNode
 from dbt.exceptions import ContractBreakingChangeError, FailFastError
 from dbt.graph.selector import NodeSelector
 from dbt.parser import read_files
 from dbt.task import run as run_module
 from dbt.task.base import BaseRunner
+from dbt.task.retry import RETRYABLE_STATUSES, RetryTask
 from dbt.task.run import MicrobatchBatchRunner, ModelRunner, RunTask
 from dbt.task.run_operation import RunOperationTask
 from dbt.task.runnable import GraphRunnableTask
 from dbt_common.clients.system import load_file_contents
 
-from gov_assets.engine.core.session import Session, is_batch
+from gov_assets.engine.core.session import READ_AS, Session, is_batch
 
 Proceed = Callable[..., Any]
 
@@ -42,10 +46,11 @@ class Listener(Protocol):
     def before_queue(self) -> None: ...
     def run_node(self, runner: Any, proceed: Callable[[], Any]) -> Any: ...
     def compiling(self, dbt_node: Any) -> AbstractContextManager[None]: ...
-    def executing(self, dbt_node: Any, is_batch: bool) -> AbstractContextManager[None]: ...
-    def add_to_context(self, node_id: str, context: dict[str, Any]) -> None: ...
-    def is_in_one_transaction(self) -> bool: ...
-    def early_result(self, test_id: str) -> Any: ...
+    def execute(self, runner: Any, dbt_node: Any, proceed: Callable[[], Any]) -> Any: ...
+    def add_to_context(self, context: dict[str, Any]) -> None: ...
+    def is_staging_batches(self) -> bool: ...
+    def early_result(self, node_id: str) -> Any: ...
+    def reached(self, node_id: str) -> None: ...
     def hook_rendered(self, node_id: str, sql: str) -> None: ...
     def finished(self, result: Any) -> None: ...
 
@@ -73,6 +78,8 @@ _PATCHES = (
     Patch(BaseRunner, "run_with_hooks", lambda: GraphRunnableTask.call_runner),
     Patch(run_module, "generate_runtime_model_context", lambda: ModelRunner.execute),
     Patch(MicrobatchBatchRunner, "should_run_in_parallel", lambda: RunTask._submit_batch),
+    Patch(RuntimeRefResolver, "create_relation", lambda: RuntimeRefResolver.resolve),
+    Patch(RetryTask, "run", lambda: RetryTask.run),
     Patch(Compiler, "_compile_code", lambda: Compiler.compile_node),
     Patch(NodeSelector, "get_selected", lambda: NodeSelector.get_graph_queue),
     Patch(ModelNode, "same_contract", lambda: ModelNode.same_contract),
@@ -96,7 +103,7 @@ def obstacle() -> str | None:
 
 
 def _wrapper_name(owner: Any, name: str) -> str:
-    return "execute" if (owner, name) == (BaseRunner, "run") else name.lstrip("_")
+    return {(BaseRunner, "run"): "execute", (RetryTask, "run"): "retry"}.get((owner, name), name.lstrip("_"))
 
 
 def _mismatch(original: Proceed, wrapper: Proceed) -> str | None:
@@ -187,7 +194,7 @@ class _Wrappers:
         return sql or ("select 1" if self._listener.is_held(hook.unique_id) else "")
 
     def run_queue(self, proceed: Proceed, task: Any, pool: Any) -> None:
-        self.session.use_pool(pool)
+        self.session.pool = pool
         self._listener.before_queue()
         proceed(task, pool)
 
@@ -209,11 +216,12 @@ class _Wrappers:
             raise self._failure
 
     def run_with_hooks(self, proceed: Proceed, runner: Any, manifest: Any) -> Any:
-        """A test that has run on its model's candidate is reported, although dbt would skip it with that model."""
+        """A test that has run on its model's new rows is reported, although dbt would skip it with that model."""
         runner.skip = runner.skip and self._listener.early_result(runner.node.unique_id) is None
         return proceed(runner, manifest)
 
     def safe_run(self, proceed: Proceed, runner: Any, manifest: Any) -> Any:
+        self._listener.reached(runner.node.unique_id)
         result = self._listener.early_result(runner.node.unique_id) or proceed(runner, manifest)
         # Before dbt logs it, so that a result that anybody has seen is already stored.
         self._report(runner, result)
@@ -223,16 +231,33 @@ class _Wrappers:
         return self._listener.run_node(runner, lambda: proceed(runner, *arguments, **keywords))
 
     def execute(self, proceed: Proceed, runner: Any, compiled_node: Any, manifest: Any) -> Any:
-        with self._listener.executing(compiled_node, is_batch(runner)):
-            return proceed(runner, compiled_node, manifest)
+        return self._listener.execute(runner, compiled_node, lambda: proceed(runner, compiled_node, manifest))
+
+    def create_relation(self, proceed: Proceed, resolver: Any, target_model: Any) -> Any:
+        """New rows win over --defer and --favor-state, which would give production's table."""
+        if table := READ_AS.get().get(target_model.unique_id):
+            target_model = copy.copy(target_model)
+            target_model.schema, target_model.alias, target_model.defer_relation = table.schema, table.table, None
+        return proceed(resolver, target_model)
+
+    def retry(self, proceed: Proceed, task: Any) -> Any:
+        """A test that has passed on rejected rows says nothing about the next build, so it runs again too."""
+        results = task.previous_results.results
+        again = {each.unique_id for each in results if each.status in RETRYABLE_STATUSES}
+        for result in results:
+            test = task.manifest.nodes.get(result.unique_id)
+            if result.unique_id.startswith("test.") and test and not again.isdisjoint(test.depends_on.nodes):
+                result.status = NodeStatus.Skipped
+        return proceed(task)
 
     def generate_runtime_model_context(self, proceed: Proceed, model: Any, *arguments: Any, **keywords: Any) -> Any:
         context = proceed(model, *arguments, **keywords)
-        self._listener.add_to_context(model.unique_id, context)
+        self._listener.add_to_context(context)
+        self.session.adjust_context(context)
         return context
 
     def should_run_in_parallel(self, proceed: Proceed, runner: Any) -> Any:
-        return not self._listener.is_in_one_transaction() and proceed(runner)
+        return not self._listener.is_staging_batches() and proceed(runner)
 
     def compile_code(self, proceed: Proceed, compiler: Any, node: Any, *arguments: Any, **keywords: Any) -> Any:
         with self._listener.compiling(node):

@@ -1,152 +1,200 @@
-"""Decides for one build which models are tested before they go live, and which have to be built in place."""
+"""Gives each model of a build its job, and passes on to that what dbt does for the model."""
 
-from collections.abc import Callable, Set
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Sequence, Set
+from functools import partial
 from typing import Any
 
-from gov_assets.checks.contract import drift
 from gov_assets.checks.publishing import is_tested_first
-from gov_assets.engine.core.copy_audit import drop_leftovers
-from gov_assets.engine.core.in_transaction import TransactionPublication
-from gov_assets.engine.core.on_copy import CopyPublication
-from gov_assets.engine.core.publication import Publication, built_in_place
-from gov_assets.engine.core.session import Session
-from gov_assets.gate.candidates import Candidates
+from gov_assets.engine.core.adapter_calls import is_look_up
+from gov_assets.engine.core.builds import DbtBuild
+from gov_assets.engine.core.groups import Groups
+from gov_assets.engine.core.renderer import DbtRenderer
+from gov_assets.engine.core.session import READ_AS, Refusal, Send, Session, is_batch
+from gov_assets.engine.core.steps import DbtSteps
 from gov_assets.gate.gate import Gate
 from gov_assets.gate.gather import Gatherer
 from gov_assets.gate.lifecycle import Phase
-from gov_assets.gate.plan import gated_models
-from gov_assets.gate.turns import Turn
+from gov_assets.gate.plan import Plan, gated_models
 from gov_assets.lineage.statements import literal_reads
 from gov_assets.model.errors import GovError
-from gov_assets.model.project import Node, Relation
-from gov_assets.model.tags import declared_tags
-from gov_assets.warehouses.candidates import CandidateSchemas, KeptTable, kept_among
-from gov_assets.warehouses.copies import TURN, Copies
-from gov_assets.warehouses.kinds import kind_of
-from gov_assets.warehouses.transaction import Transaction
+from gov_assets.model.project import Node
+from gov_assets.publish.job import Job
+from gov_assets.publish.names import Disguises
+from gov_assets.publish.outlook import built_in_place, obstacle_of
+from gov_assets.publish.plan import InPlace
+from gov_assets.publish.run import Run
+from gov_assets.publish.together import Group, groups_of, selected_members
+from gov_assets.publish.workbench import Workbench
+from gov_assets.warehouses.store import Store
 
-# Each batch keeps a temporary table until the commit, and PostgreSQL's default lock table has room for no more.
-MOST_BATCHES = 500
+# A context variable, so that a test on a connection of its own finds it too.
+_JOB = contextvars.ContextVar[Job | None]("job", default=None)
+_IS_LOOKING_UP = contextvars.ContextVar("is_looking_up", default=False)
 
 
-def tests_to_run_first(session: Session, gatherer: Gatherer, selected: Set[str], allowed: Set[str]) -> dict[str, str]:
-    """For each selected test that can stop a model from being published, that model."""
+def order_of(
+    session: Session, gatherer: Gatherer, selected: Set[str], allowed: Set[str]
+) -> tuple[dict[str, str], list[Group]]:
+    """For each selected test that can stop a model from being published, that model. And the groups of this run."""
     project, config = gatherer.project, gatherer.setup.config
-    if not any(is_tested_first(project.nodes[node_id], config, project.adapter) for node_id in selected):
-        return {}
-    return {
+    if session.clones or not any(is_tested_first(project.nodes[key], config, project.adapter) for key in selected):
+        return {}, []
+    gated = gated_models(gatherer.graph, lambda node: literal_reads(node, gatherer.index))
+    gating = {
         test_id: model_id
-        for test_id, model_id in gated_models(gatherer.graph, lambda node: literal_reads(node, gatherer.index)).items()
+        for test_id, model_id in gated.items()
         if {test_id, model_id} <= selected
         and test_id not in allowed
         and session.can_fail(test_id)
         and is_tested_first(project.nodes[model_id], config, project.adapter)
     }
+    return gating, selected_members(groups_of(Plan(gatherer.graph, gated)), selected)
 
 
 class Publishing:
-    def __init__(self, session: Session, gate: Gate, gatherer: Gatherer) -> None:
-        self._session = session
-        self._gate = gate
-        self._gatherer = gatherer
-        self._kind = kind_of(gate.project.adapter)
-        self._candidates = Candidates(gate.project, f"{gate.project.name}/{session.config.credentials.schema}")
-        # Why each model has to be built in place against its settings.
-        self._obstacles: dict[str, str] = {}
+    def __init__(
+        self, session: Session, gate: Gate, gatherer: Gatherer, renderer: DbtRenderer, groups: Sequence[Group]
+    ) -> None:
+        self.jobs: dict[str, Job] = {}
+        self._session, self._gate, self._gatherer = session, gate, gatherer
         warehouse = gatherer.setup.warehouse
-        self._copies = warehouse.copies() if warehouse else None
-        self._on_copies: Set[str] = frozenset()
+        self._run = Run(gate, session.owner, warehouse.read_definitions if warehouse else None)
+        self._with_job: Set[str] = frozenset()
+        self.groups = Groups(session, self._run, renderer, groups, self.has_job, self._store)
 
-    def _is_tested_first(self, node_id: str) -> bool:
-        node = self._gate.project.nodes.get(node_id)
-        return node is not None and is_tested_first(node, self._gatherer.setup.config, self._kind.adapter)
+    def _store(self) -> Store:
+        assert self._gatherer.setup.warehouse
+        return self._gatherer.setup.warehouse.store(self._session.connection)
 
-    def _needs_candidate(self, node_id: str) -> bool:
-        return node_id in self._gate.plan.gating_tests or self._session.is_microbatch(node_id)
+    @property
+    def current(self) -> Job | None:
+        return _JOB.get()
 
-    def _is_worth_a_copy(self, node: Node) -> bool:
-        """One statement that nothing can reject goes live in one step anyway."""
-        if node.materialized == "view":
-            return self._needs_candidate(node.id)
-        return bool(self._needs_candidate(node.id) or declared_tags(node) or node.raw_hooks or drift.applies_to(node))
+    def has_job(self, node_id: str) -> bool:
+        return node_id in self._with_job
 
     def prepare(self) -> None:
-        """After the start hooks: makes the candidate schemas, and clears them of what deleted models have left."""
-        gate, session, nodes = self._gate, self._session, self._gate.project.nodes
-        models = [key for key in sorted(gate.selected) if self._is_tested_first(key) and not gate.is_held(key)]
-        custom = (key for key in models if not session.has_dbts_materialization(key))
-        self._obstacles = dict.fromkeys(custom, "the project replaces dbt's own materialization")
+        """After the start hooks: makes the candidate schemas, and clears them of what no build would drop."""
+        gate, session, config = self._gate, self._session, self._gatherer.setup.config
+        if session.clones or not (self._run.kind.tests_first and self._gatherer.setup.warehouse):
+            return
+        nodes = (gate.project.nodes[key] for key in sorted(gate.selected))
+        tested = [node for node in nodes if is_tested_first(node, config, gate.project.adapter)]
+        custom = {node.id for node in tested if not session.has_dbts_materialization(node.id)}
+        self._with_job = {node.id for node in tested} - custom
+        self._gatherer.in_place.update(custom)
+        for node in tested:
+            if obstacle := obstacle_of(node, gate.project.adapter, node.id in custom):
+                self._run.obstacles[node.id] = obstacle
+        settings = {node.id: session.dbt_node(node.id).config for node in tested}
+        for problem in self._run.prepare(self._store(), settings):
+            session.say(session.scrubbed(problem), "warn")
+        # dbt need not list them, since it is told of each table that it has to find there.
+        session.adapter.cache.update_schemas(schema[:2] for schema in self._run.schemas)
+
+    @contextlib.contextmanager
+    def job(self, runner: Any, raise_if_held: Callable[[Phase], None]) -> Iterator[Job]:
+        session, node_id, store = self._session, runner.node.unique_id, self._store()
+        member, turn = self.groups.place_of(node_id)
+        disguises = member.disguises if member else Disguises()
+        steps = DbtSteps(session, runner.node, disguises, raise_if_held)
+        job = self.jobs[node_id] = Job(Workbench(self._run, node_id, store, steps, disguises), member)
+        session.work_for(runner.node)
+
+        def end_transaction() -> None:
+            with contextlib.suppress(GovError):
+                store.rollback()
+
+        token = _JOB.set(job)
         try:
-            if self._kind.transaction:
-                self._prepare_transactions(self._kind.transaction(session.connection()), models)
-            elif self._copies:
-                self._prepare_copies(self._copies, [nodes[key] for key in models if key not in self._obstacles])
-        except GovError as error:
-            raise GovError(f"the candidate schemas could not be prepared: {session.cause(error)}") from None
-        self._gatherer.in_place.update(self._obstacles)
+            with session.keeping_connection(end_transaction), job.open(turn):
+                yield job
+        finally:
+            _JOB.reset(token)
 
-    def _prepare_transactions(self, transaction: Transaction, models: list[str]) -> None:
-        # Where a rename blocks nobody, the candidate schema is only made when there are rows to keep.
-        users = filter(self._needs_candidate, models) if transaction.renaming_blocks_readers else models
-        schemas = {key: self._candidate_schema(self._gate.project.nodes[key]) for key in users}
-        found = transaction.obstacles(set(schemas.values())) if schemas else {}
-        self._obstacles |= {key: found[schema] for key, schema in schemas.items() if schema in found}
-        self._drop_abandoned(transaction, transaction.kept_tables())
-        transaction.commit()
+    def execute(self, runner: Any, dbt_node: Any, proceed: Callable[[], Any]) -> Any:
+        job = self.current
+        if job is None or job.bench.node.id != dbt_node.unique_id:
+            return proceed()
+        build = DbtBuild(self._session, runner, dbt_node, job.as_judged)
+        if not is_batch(runner):
+            has_batches = self._session.is_microbatch(dbt_node.unique_id)
+            return self._execute_batches(job, runner, proceed) if has_batches else job.execute(build)
+        if not job.bench.is_staged:
+            return job.build_directly(build, is_last=runner.batch_idx == len(runner.batches) - 1)
+        job.stage(build)
+        return build.staged_result()
 
-    def _prepare_copies(self, copies: Copies, models: list[Node]) -> None:
-        project, relation_of = self._gate.project, self._kind.relation_of
-        users = [node for node in models if node.materialized == "incremental" or self._is_worth_a_copy(node)]
-        places = {self._candidate_schema(node): relation_of(node)._replace(table="") for node in users}
-        found = {schema: copies.prepare(schema, live) for schema, live in places.items()}
-        for node in users:
-            read = (project.nodes[key] for key in project.inlined_parents(node.id))
-            sources = [relation_of(source) for source in read if source.kind == "source"]
-            obstacle = "it is a Python model" if node.language == "python" else found[self._candidate_schema(node)]
-            if obstacle := obstacle or copies.obstacle_of(self._session.dbt_node(node.id).config, sources):
-                self._obstacles[node.id] = obstacle
-        self._on_copies = {node.id for node in users}
-        listed = [entry for schema, obstacle in found.items() if not obstacle for entry in copies.listing(schema)]
-        self._drop_abandoned(copies, kept_among([(*entry.relation, entry.is_view, entry.comment) for entry in listed]))
-        known = {self._candidates.place_of(relation_of(node)) for node in project.of_kind("model")}
-        for table in (entry.relation for entry in listed if entry.relation.table.endswith(TURN)):
-            candidate = table._replace(table=table.table.removesuffix(TURN))
-            turn = Turn(copies, candidate, self._candidates.owner)
-            if candidate not in known and turn.try_to_take(only_own=True):
-                drop_leftovers(copies, candidate, listed if turn.follows_killed_run else [])
-                turn.give_back(None)
+    def _execute_batches(self, job: Job, runner: Any, proceed: Callable[[], Any]) -> Any:
+        batches = runner.get_batches(runner.node)
+        makes_pointer = getattr(runner, "_should_create_latest_version_pointer", lambda _node: False)(runner.node)
+        if makes_pointer and not job.bench.is_increment:
+            why = InPlace("dbt makes the view of its latest version before the batches are applied", "build it again")
+            self._run.obstacles.setdefault(runner.node.unique_id, why)
+        if not (job.decide(len(batches)) and batches):
+            # As under dbt, each batch then has a new session.
+            with self._session.keeping_connection(None):
+                return proceed()
+        result = proceed()
+        self._session.work_for(runner.node)
+        if str(result.status) != "success":
+            # As an error it has no results of batches, so `retry` builds all of them again.
+            raise Refusal("A batch has failed, and its batches are only published together.")
+        applied = job.publish()
+        if str(applied[-1].status) != "success":
+            result = runner._initial_run_microbatch_model_result(runner.node)
+            runner.merge_batch_results(result, applied)
+            runner._update_result_with_unfinished_batches(result, batches)
+        return result
 
-    def _drop_abandoned(self, schemas: CandidateSchemas, kept: list[KeptTable]) -> None:
-        selected = self._gate.selected
-        self._candidates.take(kept)
-        if any(self._gate.project.nodes[key].is_buildable for key in selected):
-            self._candidates.drop_abandoned(schemas, lambda key: key in selected and not self._is_tested_first(key))
+    def with_live_names(self, sql: str) -> str:
+        return job.bench.disguises.removed_from(sql) if (job := self.current) else sql
 
-    def _candidate_schema(self, node: Node) -> Relation:
-        return self._candidates.place_of(self._kind.relation_of(node))._replace(table="")
+    def as_judged(self, sql: str) -> str:
+        return job.as_judged(sql) if (job := self.current) else sql
 
-    def publication_of(self, runner: Any, raise_if_held: Callable[[Phase], None]) -> Publication | None:
-        """None for a node that is built in place."""
-        gate, session, node = self._gate, self._session, self._gate.project.nodes[runner.node.unique_id]
-        if not self._is_tested_first(node.id) or node.id in self._obstacles:
-            return None
-        if self._copies and node.id in self._on_copies:
-            is_worth_it = self._is_worth_a_copy(node)
-            return CopyPublication(session, gate, node, self._copies, self._candidates, raise_if_held, is_worth_it)
-        if self._kind.transaction is None:
-            return None
-        if session.is_microbatch(node.id) and len(runner.get_batches(runner.node)) > MOST_BATCHES:
-            self._obstacles[node.id] = f"it has over {MOST_BATCHES} batches to build, too many for one transaction"
-            self._gatherer.in_place.add(node.id)
-            return None
-        transaction = self._kind.transaction(session.connection(node.id))
-        return TransactionPublication(session, gate, node, transaction, self._candidates, raise_if_held)
+    def send(self, sql: str, send: Send) -> Any:
+        return job.send(sql, send) if (job := self.current) and not _IS_LOOKING_UP.get() else send(sql)
+
+    def call(self, method: str, send: partial[Any]) -> Any:
+        """One of the adapter's methods."""
+        job, given = self.current, [*send.args, *send.keywords.values()]
+        if is_look_up(method):
+            return self._look_up(send, given if method == "get_columns_in_relation" else [])
+        if job and job.apply and not job.bench.is_trying:
+            if method == "rename_relation":
+                return job.apply.renaming(self._session.stored(given[0]), self._session.stored(given[1]), send)
+            if method == "drop_relation" and self._session.stored(given[0]) == job.bench.live:
+                return job.apply.dropping_live(send)
+        return send()
+
+    def _look_up(self, send: partial[Any], given: Sequence[Any]) -> Any:
+        """A unit test, or a macro, may ask for the columns of a table by its live name. It gets the new ones."""
+        asked = self._session.stored(given[0]) if given and READ_AS.get() and hasattr(given[0], "render") else None
+        nodes = self._gate.project.nodes
+        for node_id, table in READ_AS.get().items() if asked else ():
+            if asked == self._run.kept.names.live(nodes[node_id]):
+                send = partial(send.func, self._session.relation(table))
+        token = _IS_LOOKING_UP.set(True)
+        try:
+            return send()
+        finally:
+            _IS_LOOKING_UP.reset(token)
+
+    def early_result(self, node_id: str) -> Any:
+        """dbt's result for a test that has run on new rows, or for a model that its group has built."""
+        job = self.jobs.get(self._gate.plan.gated_model.get(node_id, ""))
+        outcome = job.tests.outcomes.get(node_id) if job else None
+        return outcome.result if outcome else self.groups.results.get(node_id)
 
     def warn_if_untested(self, node: Node) -> None:
-        """Call it when a model is about to be built in place."""
-        if node.id in self._obstacles and node.id in self._gate.plan.gating_tests:
-            self._gate.add_findings([built_in_place(node, self._obstacles[node.id])])
+        """Call it when a model without a job is about to be built in place."""
+        if node.id in self._run.obstacles and node.id in self._gate.plan.gating_tests:
+            self._gate.add_findings([built_in_place(node, self._run.obstacles[node.id])])
 
-    def warn_of_unpublished_rows(self, node_ids: Set[str]) -> None:
-        """Call it when the nodes have ended, since their builds may make up for the rows."""
-        self._gate.add_findings(list(self._candidates.findings(node_ids)))
+    def close(self) -> None:
+        """Call it when the nodes have ended, since their builds may make up for saved rows."""
+        if self._run.is_prepared:
+            self._run.close(self._store())

@@ -8,8 +8,8 @@ from gov_assets.engine.core.adapter_calls import is_look_up
 from gov_assets.engine.core.rehearsal import Rehearsal, fetched_by
 from gov_assets.engine.core.session import Refusal, Send, Session
 from gov_assets.lineage.effects import only_reads, writes_of
-from gov_assets.lineage.purposes import without_transaction_control
 from gov_assets.model.errors import GovError
+from gov_assets.sql.effects import without_transaction_control
 from gov_assets.warehouses.kinds import kind_of
 
 _NEEDS_WRITE = "its SQL cannot be known without a statement that writes"
@@ -18,9 +18,9 @@ _NEEDS_WRITE = "its SQL cannot be known without a statement that writes"
 def send_read_only(session: Session, sql: str, send: Send) -> Any:
     """A query can write by calling a function. Only the warehouse can refuse that, and not every warehouse does."""
     kind = kind_of(session.target.adapter)
-    if kind.transaction is None:
+    if kind.begin_read_only is None:
         return send(sql)
-    kind.transaction(session.connection()).begin_read_only()
+    kind.begin_read_only(session.connection())
     return send(without_transaction_control(sql, kind.adapter))
 
 

@@ -22,7 +22,7 @@ from gov_assets.engine.core.adapter_calls import is_look_up
 from gov_assets.engine.core.session import Send, Session
 from gov_assets.engine.core.time_limit import TimeLimit
 from gov_assets.model.errors import GovError
-from gov_assets.model.project import Fetched, Rendered
+from gov_assets.model.project import Fetched, Hook, Rendered
 
 _DBTS_GRAPH_KEYS = frozenset(
     "nodes sources exposures metrics groups semantic_models saved_queries functions unit_tests".split()  # noqa: SIM905
@@ -42,8 +42,6 @@ class Rehearsal:
     def __init__(self, session: Session) -> None:
         self.time_limit = TimeLimit(session.config.threads)
         self.reads_graph = False
-        # What each post-hook sends, by the hook as it is written.
-        self.post_hooks: dict[str, list[str]] = {}
         self._session = session
         self._said: list[str] = []
         self._fetched: list[Fetched] = []
@@ -100,6 +98,7 @@ class Rehearsal:
             setup=(*queries, *rest.setup),
             hooks=rest.hooks,
             opaque=rest.opaque,
+            by_hook=rest.by_hook,
             fetched=tuple(self._fetched),
             unknown=unknown,
             error=error,
@@ -113,6 +112,7 @@ class Rehearsal:
         """
         config, variants = dbt_node.config, self._variants(dbt_node)
         branches, setup, hooks, unfinished = (list[str]() for _ in range(4))
+        sent: dict[tuple[str, int], list[str]] = {}
         with self._session.guarded_by(self):
             for variant in variants:
                 self._vars = {}
@@ -121,20 +121,27 @@ class Rehearsal:
                     with self._in_other_branch(), contextlib.suppress(Exception):
                         branches.append(self._sql(dbt_node, variant) or "")
                     setup += self._take()
-                for listed, found in ((config.get("pre_hook"), setup), (config.get("post_hook"), hooks)):
+                for when, found in (("pre", setup), ("post", hooks)):
+                    listed = config.get(f"{when}_hook")
                     context = self._context(dbt_node, sql, variant) if listed else {}
-                    for hook in listed or ():
+                    for position, hook in enumerate(listed or ()):
                         try:
                             with self.time_limit.limited():
                                 self._said.append(str(context["render"](hook.sql)).strip())
                         except Exception:
                             unfinished.append(hook.sql)
-                        if found is hooks:
-                            self.post_hooks.setdefault(hook.sql, []).extend(self._said)
+                        sent.setdefault((when, position), []).extend(filter(None, self._said))
                         found += self._take()
-        setup.append(str(config.get("sql_header") or "").strip())
+        setup.append(header := str(config.get("sql_header") or "").strip())
+        by_hook = [Hook("header", header, (header,))] if header else []
+        for when, position in sorted(sent):
+            hook, said = config.get(f"{when}_hook")[position], tuple(dict.fromkeys(sent[when, position]))
+            unrendered = hook.sql if hook.sql in unfinished else None
+            by_hook.append(Hook("pre" if when == "pre" else "post", hook.sql, said, hook.transaction, unrendered))
         others = tuple(branch for branch in branches if branch and branch != sql)
-        return Rendered(branches=others, setup=tuple(setup), hooks=tuple(hooks), opaque=tuple(unfinished))
+        return Rendered(
+            branches=others, setup=tuple(setup), hooks=tuple(hooks), opaque=tuple(unfinished), by_hook=tuple(by_hook)
+        )
 
     def is_custom(self, dbt_node: Any) -> bool:
         """Whether code of the project takes part in its materialization."""

@@ -15,7 +15,7 @@ from gov_assets.engine.core import offline
 from gov_assets.engine.core.project_tables import ProjectTables
 from gov_assets.engine.core.read_only import ConnectedRehearsal, OnlyReading
 from gov_assets.engine.core.rehearsal import Rehearsal
-from gov_assets.engine.core.session import Session
+from gov_assets.engine.core.session import READ_AS, Session
 from gov_assets.gate.gather import Gatherer
 from gov_assets.gate.judge import Judge
 from gov_assets.lineage.result import Lineage, NodeLineage
@@ -64,23 +64,30 @@ class DbtRenderer:
         by_id = {node.id: node for node in nodes}
         for node_id in build_order(self._project, by_id.keys()):
             is_selected = node_id in (self._selected or ())
-            yield node_id, self.look_ahead(by_id[node_id])[0] if is_selected else self._cached(by_id[node_id])
+            yield node_id, self.look_ahead(by_id[node_id]) if is_selected else self._cached(by_id[node_id])
 
-    def look_ahead(self, node: Node, compiled: Any = None) -> tuple[Rendered, Mapping[str, Sequence[str] | None]]:
+    def look_ahead(self, node: Node, compiled: Any = None) -> Rendered:
         """What is certain about a node that this run builds. The rest is judged when dbt sends it.
 
-        Also returns what each post-hook would send, or None for a hook that needs the warehouse. With the node as dbt
-        has `compiled` it, only its hooks and its other branches are rendered.
+        With the node as dbt has `compiled` it, only its hooks and its other branches are rendered.
         """
         if compiled and not node.raw_hooks and node.materialized != "incremental":
-            return Rendered(), {}
+            return Rendered()
         rehearsal = Rehearsal(self._session)
-        if compiled:
-            rendered = rehearsal.companions(compiled, getattr(compiled, "compiled_code", None))
-        else:
-            rendered = rehearsal.everything(self._session.dbt_node(node.id))
-        post_hooks = {hook: None if hook in rendered.opaque else sent for hook, sent in rehearsal.post_hooks.items()}
-        return replace(rendered, opaque=()), post_hooks
+        # The gate judges the live names.
+        reading = READ_AS.set({})
+        try:
+            if compiled:
+                rendered = rehearsal.companions(compiled, getattr(compiled, "compiled_code", None))
+            else:
+                rendered = rehearsal.everything(self._session.dbt_node(node.id))
+        finally:
+            READ_AS.reset(reading)
+        return replace(self._with_macros(rendered, node), opaque=())
+
+    def _with_macros(self, rendered: Rendered, node: Node) -> Rendered:
+        hooks = (replace(h, unrendered=h.unrendered and self._jinja.searchable(h.raw, node)) for h in rendered.by_hook)
+        return replace(rendered, by_hook=tuple(hooks))
 
     def custom_statements(self, compiled: Any, sql: str) -> list[str]:
         """What the node's materialization would send, if code of the project takes part in it."""
@@ -99,7 +106,9 @@ class DbtRenderer:
         rendered, inputs = self._connected(node) if self._may_query else self._offline(node)
         # A run judges an unfinished hook when it is sent. Otherwise its text and that of its macros are searched.
         opaque = rendered.opaque if self._selected is None else ()
-        rendered = replace(rendered, opaque=tuple(self._jinja.searchable(text, node) for text in opaque))
+        rendered = replace(
+            self._with_macros(rendered, node), opaque=tuple(self._jinja.searchable(text, node) for text in opaque)
+        )
         if self._cache and not (self._may_query and (rendered.asked or rendered.error)):
             self._cache.add(node, rendered, inputs)
         return rendered

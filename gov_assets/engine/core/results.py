@@ -1,62 +1,65 @@
 """Passes dbt's results on to the gate, and adds to them what readers now see."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dbt.artifacts.schemas.results import TestStatus
 
 from gov_assets.dbt.results import NodeResult
-from gov_assets.engine.core.audit import Audit
+from gov_assets.engine.core.publishing import Publishing
 from gov_assets.engine.core.session import Send, Session
 from gov_assets.gate.events import NodeRan
 from gov_assets.gate.gate import Gate
+from gov_assets.model.wording import count
 from gov_assets.report.run import bad_rows_are_live
 
 _NOT_PASSED = ("fail", "error")
 
 
 class ResultReader:
-    def __init__(self, session: Session, gate: Gate, audits: Mapping[str, Audit]) -> None:
+    def __init__(self, session: Session, gate: Gate, publishing: Publishing) -> None:
         self._session = session
         self._gate = gate
-        self._audits = audits
-
-    def early_result(self, test_id: str) -> Any:
-        """dbt's result for a test that has run on its model's candidate. None for any other node."""
-        audit = self._audits.get(self._gate.plan.gated_model.get(test_id, ""))
-        return audit.results.get(test_id) if audit else None
+        self._publishing = publishing
 
     def finished(self, result: Any) -> None:
         """Changes dbt's result, which dbt has not logged yet."""
         node_id, gate = result.node.unique_id, self._gate
         if not gate.state.of(node_id).is_pending:
             return
-        has_failed, audit = str(result.status).lower() in _NOT_PASSED, self._audits.get(node_id)
+        has_failed, job = str(result.status).lower() in _NOT_PASSED, self._publishing.jobs.get(node_id)
         is_failed_test = has_failed and node_id.startswith("test.") and not gate.state.of(node_id).cause
         what_is_live = self._after_failed_test(node_id, str(result.status)) if is_failed_test else None
+        tolerance = gate.tolerance_of(node_id, str(result.status), result.failures) if is_failed_test else None
         is_allowed = is_failed_test and node_id in gate.reporter.allowed_tests
         if is_allowed:
             result.status, result.failures = TestStatus.Warn, result.failures or 0
             result.message = f"{result.message}. The run was told to go on: {gate.reporter.allowed_tests[node_id]}"
+        elif tolerance:
+            result.status, (waiver, waived) = TestStatus.Warn, tolerance
+            result.message = (
+                f"{result.message}. A waiver accepts up to {count(waiver.max_rows or 0, 'row')}: {waiver.reason}"
+            )
+            gate.add_findings([waived])
         elif what_is_live:
             result.message = f"{str(result.message).rstrip('.')}. {what_is_live}"
         elif has_failed and gate.state.of(node_id).is_live:
             result.message = f"{result.message}\n  Its new rows are live."
-        elif has_failed and audit:
-            result.message = f"{result.message}{' ' if audit.failures() else chr(10) + '  '}{audit.what_readers_see()}"
+        elif has_failed and job:
+            result.message = f"{result.message}{' ' if job.tests.failed() else chr(10) + '  '}{job.what_readers_see()}"
         status, message = str(result.status).lower(), result.message and self._session.scrubbed(str(result.message))
         gate.finished(
             NodeResult(node_id, status, message, result.failures, result.execution_time, None, what_is_live, is_allowed)
         )
         # Their turn in dbt's queue may be a long way off, and a kill until then must not lose a failure.
-        for early in audit.results.values() if audit else ():
-            self.finished(early)
+        for early in job.tests.outcomes.values() if job else ():
+            self.finished(early.result)
 
     def _after_failed_test(self, test_id: str, status: str) -> str | None:
         gate = self._gate
-        if self.early_result(test_id):
-            model_id = gate.plan.gated_model[test_id]
-            return f"{gate.project.label(model_id)} was not published. {self._audits[model_id].what_readers_see()}"
+        job = self._publishing.jobs.get(gate.plan.gated_model.get(test_id, ""))
+        if job and test_id in job.tests.outcomes and not job.is_live:
+            return f"{job.bench.node.label} was not published. {job.what_readers_see()}"
         return bad_rows_are_live(gate.project, test_id) if status == "fail" else None
 
 

@@ -5,10 +5,11 @@ import contextvars
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -20,7 +21,7 @@ from dbt.task.clone import CloneTask
 from dbt.task.freshness import FreshnessRunner, FreshnessTask
 from dbt.task.run import MicrobatchModelRunner, RunTask
 from dbt_common.events.base_types import EventLevel
-from dbt_common.events.contextvars import get_node_info, log_contextvars
+from dbt_common.events.contextvars import get_node_info
 from dbt_common.events.functions import fire_event
 from dbt_common.events.types import Note
 from dbt_common.exceptions import DbtRuntimeError, env_secrets, scrub_secrets
@@ -28,14 +29,18 @@ from dbt_common.invocation import get_invocation_id
 
 from gov_assets.dbt.profile import Target
 from gov_assets.engine.core.adapter_calls import AMOUNTS_TO, SENDERS, is_computation
-from gov_assets.model.project import Relation
+from gov_assets.model.project import Node, Relation, reachable
 from gov_assets.model.secrets import scrubbed
 from gov_assets.model.table import Measurement
+from gov_assets.warehouses.kinds import kind_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 # Sends this SQL in place of the statement that dbt asked for, and returns the adapter's answer.
 Send = Callable[[str], Any]
+
+# The tables that `ref()` gives in place of these models, for the tests and the models that are to read new rows.
+READ_AS = contextvars.ContextVar[Mapping[str, Relation]]("read_as", default=MappingProxyType({}))
 
 # BigQuery sends through the last, and most adapters through the second.
 _SENDING_METHODS = ("execute", "add_query", "raw_execute")
@@ -57,17 +62,10 @@ class Guard(Protocol):
     def call(self, method: str, amounts_to: str | None, send: functools.partial[Any]) -> Any: ...
 
 
-class TransactionControl(Protocol):
-    def commit(self) -> None:
-        """In place of dbt's commit."""
-
-    def rolling_back(self) -> bool:
-        """Whether dbt may roll back."""
-
-
 class _ThisThread(threading.local):
     guard: Guard | None = None
-    control: TransactionControl | None = None
+    instead_of_release: Callable[[], None] | None = None
+    adjust_context: Callable[[dict[str, Any]], None] | None = None
     is_sending = False
     is_worker = False
 
@@ -92,7 +90,7 @@ class Session:
         self._materialization = functools.cache(self._find_materialization)
         self._guard: Guard | None = None
         self._thread = _ThisThread()
-        self._pool: Any = None
+        self.pool: Any = None
         self._workers = threading.Semaphore(task.config.threads)
         self._spare_threads = 0
         self._lock = threading.Lock()
@@ -101,6 +99,11 @@ class Session:
     def target(self) -> Target:
         credentials = self.config.credentials
         return Target(self.config.target_name, credentials.type, credentials.to_dict(), self.config.profile_name)
+
+    @property
+    def owner(self) -> str:
+        """Of what is kept in the candidate schemas. Several developers may share a database."""
+        return f"{self.config.project_name}/{self.config.credentials.schema}"
 
     @property
     def state_folder(self) -> Path | None:
@@ -144,18 +147,6 @@ class Session:
         if cause == test_id and test_id.startswith("test.") and not self.can_fail(test_id):
             result.status, result.failures = TestStatus.Warn, 0
 
-    def run_test(self, test_id: str, model_id: str) -> Any:
-        """On this thread, and so in the model's open transaction. Returns dbt's result, of which dbt logs nothing."""
-        test = self.manifest.nodes[test_id]
-        runner = self.task.get_runner_type(test)(self.config, self.adapter, test, 0, 0)
-        try:
-            with log_contextvars(node_info=test.node_info):
-                return inspect.unwrap(type(runner).safe_run)(runner, self.manifest)
-        finally:
-            self.connection(model_id)
-            if header := self.adapter.connections.query_header:
-                header.set(model_id, self.manifest.nodes[model_id])
-
     def materialization(self, node_id: str) -> Any:
         return self._materialization(self.dbt_node(node_id).get_materialization())
 
@@ -176,7 +167,7 @@ class Session:
         return str(relation.type) if relation else None
 
     def set_cached(self, table: Relation, kind: str | None) -> None:
-        relation = self.adapter.Relation.create(*table, type=kind, quote_policy=self.config.quoting)
+        relation = self.relation(table, kind)
         cached = self.adapter.cache.relations.get(_make_ref_key(relation))
         if (str(cached.inner.type) if cached else None) != kind:
             self.forget_views_on(relation)
@@ -190,9 +181,18 @@ class Session:
             if cached := self.adapter.cache.relations.get(_make_ref_key(relation)):
                 cached.referenced_by.clear()
 
-    def stored_name(self, relation: Any) -> str:
-        """The table's name in a warehouse that folds a name without quotes to lower case."""
-        return str(relation.identifier if relation.quote_policy.identifier else relation.identifier.lower())
+    def relation(self, table: Relation, kind: str | None = None) -> Any:
+        return self.adapter.Relation.create(*table, type=kind, quote_policy=self.config.quoting)
+
+    def stored(self, relation: Any) -> Relation:
+        """One of dbt's relations, as the warehouse stores its name."""
+        database, schema, table = (
+            str(part or "") for part in (relation.database, relation.schema, relation.identifier)
+        )
+        node = Node(
+            id="", kind="", name=table, package="", database=database, schema=schema, relation_name=relation.render()
+        )
+        return kind_of(self.target.adapter).relation_of(node)
 
     def is_full_refresh(self, dbt_node: Any) -> bool:
         chosen = dbt_node.config.get("full_refresh")
@@ -253,8 +253,7 @@ class Session:
         connections = self.adapter.connections
         for name in filter(functools.partial(hasattr, connections), _SENDING_METHODS):
             setattr(connections, name, functools.partial(self._send, getattr(connections, name)))
-        for name in ("commit", "rollback_if_open", "release"):
-            setattr(connections, name, functools.partial(self._end_transaction, name, getattr(connections, name)))
+        connections.release = functools.partial(self._release, connections.release)
         for name in (self.adapter._available_ | {"submit_python_job"}) - SENDERS:
             if not is_computation(name) and inspect.isroutine(getattr(type(self.adapter), name, None)):
                 setattr(self.adapter, name, functools.partial(self._call, name, getattr(self.adapter, name)))
@@ -276,20 +275,42 @@ class Session:
         guard, send = self._thread.guard or self._guard, functools.partial(proceed, *arguments, **keywords)
         return guard.call(method, amounts_to, send) if guard else send()
 
-    def _end_transaction(self, method: str, proceed: Callable[[], Any]) -> Any:
-        control = self._thread.control
-        if control is None or (method == "rollback_if_open" and control.rolling_back()):
-            return proceed()
-        return control.commit() if method == "commit" else None
+    def _release(self, proceed: Callable[[], Any]) -> Any:
+        return (self._thread.instead_of_release or proceed)()
 
     @contextlib.contextmanager
-    def controlled_by(self, control: TransactionControl) -> Iterator[None]:
-        """dbt neither commits on this thread nor closes its connection, which it would do after each test and batch."""
-        self._thread.control = control
+    def keeping_connection(self, instead: Callable[[], None] | None) -> Iterator[None]:
+        """dbt would close this thread's connection after each test and batch, and the model's turn would end."""
+        before, self._thread.instead_of_release = self._thread.instead_of_release, instead
         try:
             yield
         finally:
-            self._thread.control = None
+            self._thread.instead_of_release = before
+
+    def close_connection(self) -> None:
+        with self.keeping_connection(None):
+            self.adapter.release_connection()
+        self.connection()
+
+    def work_for(self, dbt_node: Any) -> None:
+        """Names this thread's connection, and the comment on its queries, after the node."""
+        self.connection(dbt_node.unique_id)
+        if header := self.adapter.connections.query_header:
+            header.set(dbt_node.unique_id, dbt_node)
+
+    @contextlib.contextmanager
+    def adjusting_context(self, adjust: Callable[[dict[str, Any]], None]) -> Iterator[None]:
+        """For the next context that dbt makes for a materialization on this thread."""
+        self._thread.adjust_context = adjust
+        try:
+            yield
+        finally:
+            self._thread.adjust_context = None
+
+    def adjust_context(self, context: dict[str, Any]) -> None:
+        adjust, self._thread.adjust_context = self._thread.adjust_context, None
+        if adjust:
+            adjust(context)
 
     @contextlib.contextmanager
     def guarded_by(self, guard: Guard) -> Iterator[None]:
@@ -341,21 +362,26 @@ class Session:
             queue.graph.add_edges_from(edges)
             self.task.job_queue = type(queue)(queue.graph, self.manifest, queue.get_selected_nodes())
 
+    def wait_as_one(self, node_ids: Sequence[str]) -> None:
+        """The first of these waits for all that any of them waits for, but for what lies between them."""
+        graph, (first, *others) = self.task.job_queue.graph, node_ids
+        below = reachable(node_ids, lambda key: graph.successors(key) if key in graph else ())
+        needed = {key for node_id in below for key in (graph.predecessors(node_id) if node_id in graph else ())}
+        above = reachable(node_ids, lambda key: graph.predecessors(key) if key in graph else ())
+        self.wait_in_queue({key: {first} for key in needed & above - below} | {first: set(others)})
+
     @property
     def in_transaction(self) -> bool:
         connection = self.adapter.connections.get_if_exists()
         return bool(connection and connection.transaction_open)
 
-    def use_pool(self, pool: Any) -> None:
-        self._pool = pool
-
     @property
     def is_cancelled(self) -> bool:
-        return bool(self._pool and self._pool.is_closed())
+        return bool(self.pool and self.pool.is_closed())
 
     @property
     def can_wait(self) -> bool:
-        return self._pool is not None and not self.config.args.single_threaded
+        return self.pool is not None and not self.config.args.single_threaded
 
     @contextlib.contextmanager
     def worker(self) -> Iterator[None]:
@@ -375,9 +401,9 @@ class Session:
         self.adapter.connections.rollback_if_open()
         with self._lock:
             if self._spare_threads == 0:
-                self._pool._processes += 1
-                self._pool.max_microbatch_models = getattr(self._pool, "max_microbatch_models", 0) + 1
-                self._pool._repopulate_pool()
+                self.pool._processes += 1
+                self.pool.max_microbatch_models = getattr(self.pool, "max_microbatch_models", 0) + 1
+                self.pool._repopulate_pool()
             self._spare_threads = max(self._spare_threads - 1, 0)
         if self._thread.is_worker:
             self._workers.release()

@@ -13,7 +13,6 @@ from gov_assets.model.table import LiveTable, TableState, UnreadableTable
 from gov_assets.model.tags import tag_label
 from gov_assets.warehouses.base import Warehouse
 from gov_assets.warehouses.candidates import CANDIDATE, candidate_of
-from gov_assets.warehouses.copies import TURN
 from gov_assets.warehouses.kinds import kind_of
 from gov_assets.warehouses.names import quoted
 
@@ -59,9 +58,7 @@ def read_unmanaged(warehouse: Warehouse, project: Project, scope: Set[str], defa
     others = [
         table
         for table in sorted(warehouse.list_tables(homes))
-        if key(table) not in known
-        and not any(fnmatchcase(key(table), name) for name in wildcards)
-        and not (table.schema.lower().endswith(CANDIDATE) and table.table.endswith(TURN))
+        if key(table) not in known and not any(fnmatchcase(key(table), name) for name in wildcards)
     ]
     states = warehouse.read_tables(_as_source(table, str(number)) for number, table in enumerate(others))
     return {table: states[str(number)] for number, table in enumerate(others) if str(number) in states}

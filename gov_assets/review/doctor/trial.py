@@ -73,7 +73,7 @@ class Trial:
     def __init__(self, workspace: Workspace, folder: Path, tag: str | None) -> None:
         self.kind = kind_of(workspace.target.adapter)
         self.schema = f"{_NAME}_{secrets.token_hex(4)}"
-        self.names = [*KINDS, *([SHARED] if self.kind.publishes_copies else [])]
+        self.names = [*KINDS, *([])]
         self._folder = folder
         self._dbt = Dbt(None, folder, folder, _NAME, "trial", {}, folder / "cache")
         self._write(self._files(tag) | {PROFILES_FILE: self._profile(workspace)})
@@ -132,7 +132,7 @@ class Trial:
     @property
     def secured(self) -> str:
         """The model that gets a row policy by hand. Only a swap in a transaction carries one over to a new table."""
-        return "a_table" if self.kind.transaction else "an_increment"
+        return "a_table" if self.kind.drops_views_with_table else "an_increment"
 
     @property
     def warehouse(self) -> Warehouse:

@@ -30,7 +30,7 @@ KIND = WarehouseKind(
     "bigquery",
     "BigQuery",
     open=_open,
-    publishes_copies=True,
+    tests_first=True,
     has_policy_tags=True,
     grants=RULES,
     replaces_seeds=True,

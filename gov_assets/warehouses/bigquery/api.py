@@ -17,6 +17,7 @@ from gov_assets.warehouses.bigquery.schema import Resource, is_leaf, is_protecte
 
 _EDIT_ATTEMPTS = 5
 _PAGE_SIZE = 1000
+_PASSING_FAILURES = ("backendError", "internalError", "rateLimitExceeded", "jobBackendError", "jobInternalError")
 # Between two looks at a running job, in seconds.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3
 # The client's own retries last ten minutes. Its signatures do not admit None, which switches them off.
@@ -120,7 +121,20 @@ class BigQueryApi(Service[Client]):
         return dict(self._call(lambda client: client._connection.api_request(method, path, **options)) or {})
 
     def run_job(self, configuration: Resource, location: str | None = None) -> Resource:
-        """Waits for its end. The job's id is ours, so a request that is sent again starts no second job."""
+        """Waits for its end. A job that has failed for a passing reason is run again, which needs a new id."""
+        for attempt in range(self._settings.retries + 1):
+            time.sleep(attempt * self._settings.pause)
+            job = self._run_job(configuration, location)
+            failure = job["status"].get("errorResult")
+            if not failure:
+                return job
+            if failure.get("reason") not in _PASSING_FAILURES:
+                break
+        kind = DeniedError if failure.get("reason") == "accessDenied" else GovError
+        raise kind(f"BigQuery's job failed: {' '.join(str(failure.get('message')).split())}")
+
+    def _run_job(self, configuration: Resource, location: str | None) -> Resource:
+        """The job's id is ours, so a request that is sent again starts no second job."""
         client = self._call(lambda client: client)
         location = location or client.location
         reference = {"projectId": client.project, "jobId": f"gov_assets_{uuid.uuid4().hex}", "location": location}
@@ -134,9 +148,6 @@ class BigQueryApi(Service[Client]):
                 job = self._get(f"{jobs}/{reference['jobId']}", **where)
             except GovError as error:
                 raise UnansweredError(str(error)) from None
-        if failure := job["status"].get("errorResult"):
-            kind = DeniedError if failure.get("reason") == "accessDenied" else GovError
-            raise kind(f"BigQuery's job failed: {' '.join(str(failure.get('message')).split())}")
         return job
 
     def query(self, sql: str, most_bytes: int | None) -> list[tuple[Any, ...]]:

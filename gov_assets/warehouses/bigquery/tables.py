@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Relation
@@ -18,7 +18,7 @@ from gov_assets.warehouses.definitions import Names, in_bigquery
 if TYPE_CHECKING:
     from gov_assets.warehouses.bigquery.api import BigQueryApi
     from gov_assets.warehouses.bigquery.taxonomies import Taxonomies
-    from gov_assets.warehouses.copies import Copies
+    from gov_assets.warehouses.store import Store
 
 
 class BigQueryWarehouse(Warehouse):
@@ -65,10 +65,10 @@ class BigQueryWarehouse(Warehouse):
     def restore_tags(self, node: Node, tags: Mapping[str, str]) -> tuple[str, ...]:
         return self._api.add_tags(relation_of(node), tags)
 
-    def copies(self) -> Copies:
-        from gov_assets.warehouses.bigquery.copies import BigQueryCopies
+    def store(self, connection: Callable[[], Any]) -> Store:
+        from gov_assets.warehouses.bigquery.store import BigQueryStore
 
-        return BigQueryCopies(self._api, self._access.settings.get("maximum_bytes_billed") if self._access else None)
+        return BigQueryStore(self._api, self._access.settings.get("maximum_bytes_billed") if self._access else None)
 
     def read_readers(self, nodes: Iterable[Node], named: Set[str]) -> Mapping[str, ReadersState]:
         return self._readers.of_tables({node.id: relation_of(node) for node in nodes})

@@ -1,12 +1,9 @@
 """DuckDB. Its library is imported on use."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gov_assets.warehouses.base import Access, Warehouse, WarehouseKind
-
-if TYPE_CHECKING:
-    from gov_assets.warehouses.transaction import Transaction
 
 
 def _open(access: Access) -> Warehouse:
@@ -20,17 +17,19 @@ def _locked_file(access: Access) -> Path | None:
     return None if path.startswith((":memory:", "md:", "motherduck:")) else (access.folder / path).resolve()
 
 
-def _transaction(connection: Any) -> "Transaction":
-    from gov_assets.warehouses.duckdb.transaction import DuckDbTransaction
+def _begin_read_only(connection: Any) -> None:
+    from gov_assets.warehouses.duckdb.store import DuckDbStore
 
-    return DuckDbTransaction(connection)
+    DuckDbStore(lambda: connection).begin_read_only()
 
 
 KIND = WarehouseKind(
     "duckdb",
     "DuckDB",
     open=_open,
-    transaction=_transaction,
+    tests_first=True,
+    stages_python=True,
+    begin_read_only=_begin_read_only,
     locked_file=_locked_file,
     has_grants=False,
     enforces_all_constraints=True,

@@ -15,6 +15,7 @@ from gov_assets.model.table import Definition, LiveColumn, LiveTable, MissingTab
 from gov_assets.model.types import unquote
 from gov_assets.warehouses.base import Warehouse
 from gov_assets.warehouses.definitions import Names, in_duckdb
+from gov_assets.warehouses.store import Store
 
 T = TypeVar("T")
 Connection = duckdb.DuckDBPyConnection
@@ -58,6 +59,11 @@ class DuckDbWarehouse(Warehouse):
         wanted = {_key(schema[:2]) for schema in schemas}
         with self._connect() as (connection, _):
             return [Relation(*row) for row in connection.execute(_TABLES).fetchall() if _key(row[:2]) in wanted]
+
+    def store(self, connection: Callable[[], Any]) -> Store:
+        from gov_assets.warehouses.duckdb.store import DuckDbStore
+
+        return DuckDbStore(connection)
 
     def read_definitions(self, tables: Names, routines: Names) -> Sequence[Definition]:
         with self._connect() as (connection, _):

@@ -2,14 +2,11 @@
 
 import re
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gov_assets.warehouses.base import Access, Warehouse, WarehouseKind, needing_extra
 from gov_assets.warehouses.grants import GrantRules
 from gov_assets.warehouses.names import stored, written
-
-if TYPE_CHECKING:
-    from gov_assets.warehouses.transaction import Transaction
 
 
 def _open(access: Access) -> Warehouse:
@@ -18,17 +15,18 @@ def _open(access: Access) -> Warehouse:
     return PostgresWarehouse(access)
 
 
-def _transaction(connection: Any) -> "Transaction":
-    from gov_assets.warehouses.postgres.transaction import PostgresTransaction
+def _begin_read_only(connection: Any) -> None:
+    from gov_assets.warehouses.postgres.store import PostgresStore
 
-    return PostgresTransaction(connection)
+    PostgresStore(lambda: connection).begin_read_only()
 
 
 KIND = WarehouseKind(
     "postgres",
     "PostgreSQL",
     open=_open,
-    transaction=_transaction,
+    tests_first=True,
+    begin_read_only=_begin_read_only,
     grants=GrantRules(
         principal=lambda name: stored(re.sub(r"(?i)^group\s+", "", name.strip()), str.lower),
         spelled=partial(written, fold=str.lower),

@@ -1,12 +1,13 @@
 """The views and row policies that PostgreSQL drops with a table, and the statements that make them again."""
 
+import secrets
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gov_assets.model.project import Relation
 from gov_assets.model.readers import DependentView
-from gov_assets.warehouses.names import quoted
-from gov_assets.warehouses.transaction import literal
+from gov_assets.warehouses.names import literal, quoted
+from gov_assets.warehouses.postgres.connection import for_each, oid_of
 
 # The comment on a row policy that a hook of the model has created.
 MADE_BY_HOOK = "Created by a hook of the dbt model."
@@ -91,6 +92,17 @@ class Dependent(NamedTuple):
         return self.kind in ("v", "m")
 
     @property
+    def is_own_policy(self) -> bool:
+        return self.is_direct and self.kind.startswith("policy ")
+
+    @property
+    def dropping(self) -> str:
+        name = quoted([self.schema, self.table])
+        if self.is_view:
+            return f"drop view if exists {name} cascade"
+        return f"drop policy if exists {quoted([self.kind.removeprefix('policy ')])} on {name}"
+
+    @property
     def is_made_by_hook(self) -> bool:
         return MADE_BY_HOOK in self.statements[-1]
 
@@ -98,26 +110,73 @@ class Dependent(NamedTuple):
         return DependentView(Relation(table.database, self.schema, self.table), self.statements[0], why)
 
 
-def read(rows: Callable[[str], list[Any]], table: Relation, only_direct: bool = False) -> list[Dependent]:
+def read(rows: Callable[[str], list[Any]], table: Relation) -> list[Dependent]:
+    return [Dependent(*row) for row in rows(reading(table, only_direct=False))]
+
+
+def reading(table: Relation, only_direct: bool) -> str:
     name = literal(quoted(table[1:]))
     above = _ABOVE.format(name=name, depth=1 if only_direct else _DEEPEST)
-    return [Dependent(*row) for row in rows(f"{above} {_VIEWS} union all {_POLICIES.format(name=name)} order by 6, 1")]
+    return f"{above} {_VIEWS} union all {_POLICIES.format(name=name)} order by 6, 1"
 
 
-def locking(table: Relation) -> str:
+def locking(table: Relation, timeout_ms: int | None) -> str:
     """Locks the views on the table and then the table, as a reader does. The other order ends in deadlocks.
 
     LOCK on a view would lock all its tables too. Giving a view the owner that it has locks the view alone.
     """
     above = _ABOVE.format(name=literal(quoted(table[1:])), depth=1)
-    return for_each(f"""{above}
+    locks = f"""{above}
         select format('alter table %s owner to %s', c.oid::regclass, c.relowner::regrole)
-        from above join pg_class c using (oid) where pg_has_role(c.relowner, 'usage') order by nearest desc, c.oid""")
+        from above join pg_class c using (oid) where pg_has_role(c.relowner, 'usage') order by nearest desc, c.oid"""
+    timeout = "usual" if timeout_ms is None else f"'{timeout_ms}'"
+    return "do " + literal(f"""
+        declare s text; usual text := current_setting('lock_timeout');
+        begin
+          perform set_config('lock_timeout', {timeout}, true);
+          for s in {locks} loop execute s; end loop;
+          perform set_config('lock_timeout', usual, true);
+        end""")
 
 
-def for_each(query: str) -> str:
-    """One statement that runs each statement that the query gives."""
-    return "do " + literal(f"declare s text; begin for s in {query} loop execute s; end loop; end")
+def moving(table: Relation, to: Relation) -> str:
+    """By way of a name that is free in both schemas."""
+    passing = quoted([f"gov_moving_{secrets.token_hex(6)}"])
+    steps = (
+        f"alter table {quoted(table[1:])} rename to {passing}",
+        f"alter table {quoted([table.schema])}.{passing} set schema {quoted([to.schema])}",
+        f"alter table {quoted([to.schema])}.{passing} rename to {quoted([to.table])}",
+    )
+    return "; ".join(steps)
+
+
+def dropping(table: Relation) -> str:
+    kind = "case relkind when 'v' then 'view' when 'm' then 'materialized view' else 'table' end"
+    return for_each(
+        f"select format('drop %s %s cascade', {kind}, oid::regclass) from pg_class where oid = {oid_of(table)}"
+    )
+
+
+def granting_defaults(table: Relation) -> str:
+    """What a table that was made in this schema would have been granted."""
+    return for_each(f"""
+        select format('grant %s on %s to %s%s', acl.privilege_type, c.oid::regclass, {GRANTEE}, {_OPTION})
+        from pg_class c join pg_default_acl on defaclrole = c.relowner and defaclnamespace in (0, c.relnamespace),
+          aclexplode(defaclacl) acl
+        where c.oid = {oid_of(table)} and defaclobjtype = 'r' and acl.grantee <> c.relowner""")
+
+
+def taking_over(old: Relation, new: Relation) -> str:
+    """Gives a table the grants and the comment of another."""
+    return for_each(f"""
+        select format('grant %s on %s to %s%s', acl.privilege_type, {oid_of(new)}, {GRANTEE}, {_OPTION})
+        from pg_class c, aclexplode(c.relacl) acl where c.oid = {oid_of(old)} and acl.grantee <> c.relowner
+        union all
+        select format('grant %s (%I) on %s to %s%s', acl.privilege_type, a.attname, {oid_of(new)}, {GRANTEE}, {_OPTION})
+        from pg_attribute a, aclexplode(a.attacl) acl where a.attrelid = {oid_of(old)}
+          and a.attname in (select attname from pg_attribute where attrelid = {oid_of(new)} and not attisdropped)
+        union all
+        select format('comment on table %s is %L', {oid_of(new)}, obj_description({oid_of(old)}, 'pg_class'))""")
 
 
 def revoking_all(table: Relation) -> str:
@@ -127,4 +186,4 @@ def revoking_all(table: Relation) -> str:
         from pg_class c,
           lateral (select c.relacl union all select attacl from pg_attribute where attrelid = c.oid) a (l),
           aclexplode(l) acl
-        where c.oid = to_regclass({literal(quoted(table[1:]))}) and acl.grantee <> c.relowner""")
+        where c.oid = {oid_of(table)} and acl.grantee <> c.relowner""")

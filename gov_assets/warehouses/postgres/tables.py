@@ -20,6 +20,7 @@ from gov_assets.warehouses.names import name_pattern, stored_relation
 from gov_assets.warehouses.postgres import catalog, dependents
 from gov_assets.warehouses.postgres.catalog import GRANTEE, rows
 from gov_assets.warehouses.postgres.readers import Privileges
+from gov_assets.warehouses.store import Store
 
 Answer = TypeVar("Answer")
 
@@ -72,6 +73,11 @@ class PostgresWarehouse(Warehouse):
     def list_tables(self, schemas: Set[Relation]) -> list[Relation]:
         with self._cursor() as cursor, self._transaction(cursor):
             return [Relation(*row) for row in rows(cursor, _IN_SCHEMAS, ([schema.schema for schema in schemas],))]
+
+    def store(self, connection: Callable[[], Any]) -> Store:
+        from gov_assets.warehouses.postgres.store import PostgresStore
+
+        return PostgresStore(connection)
 
     def read_definitions(self, tables: Names, routines: Names) -> Sequence[Definition]:
         with self._cursor() as cursor, self._transaction(cursor):

@@ -15,7 +15,7 @@ KIND = WarehouseKind(
     "snowflake",
     "Snowflake",
     open=_open,
-    publishes_copies=True,
+    tests_first=True,
     grants=GrantRules(
         principal=principal,
         spelled=spelled,

@@ -29,10 +29,10 @@ class Asker:
         self._access = access
         self._outage: GovError | None = None
 
-    def rows(self, sql: str) -> list[Row]:
+    def rows(self, sql: str, seconds: int | None = _SECONDS) -> list[Row]:
         """By column name in lower case. Raises GovError."""
         with self._cursor() as cursor:
-            found = cursor.execute(sql, timeout=_SECONDS).fetchall()
+            found = cursor.execute(sql, timeout=seconds).fetchall()
             return [{c.name.lower(): value for c, value in zip(cursor.description, row, strict=True)} for row in found]
 
     def entry(self, relation: Relation, of: str = "objects") -> Row | None:

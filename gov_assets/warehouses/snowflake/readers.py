@@ -7,7 +7,7 @@ from contextlib import suppress
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation, reachable
 from gov_assets.model.readers import Grant, GrantKind, Mask, Protections, Readers, RowPolicy
-from gov_assets.warehouses.base import DeniedError, NotFoundError
+from gov_assets.warehouses.base import DeniedError, NotFoundError, UnansweredError
 from gov_assets.warehouses.names import name_pattern, quoted
 from gov_assets.warehouses.snowflake.asking import Asker, Row, literal
 from gov_assets.warehouses.snowflake.principals import DATABASE_ROLE, PUBLIC, kind_and_name, shown
@@ -120,13 +120,15 @@ class Account:
 
 
 def policy_references(asker: Asker, relation: Relation, is_view: bool) -> list[Row]:
-    """Of a table that exists. Snowflake then still says "does not exist" to a role that may not see its policies."""
+    """Of a table that exists. The error for a role that may not see its policies has no documented number."""
     function = f"{quoted([relation.database])}.information_schema.policy_references"
     domain = "view" if is_view else "table"
     arguments = f"ref_entity_name => {literal(quoted(relation))}, ref_entity_domain => '{domain}'"
     try:
         return asker.rows(f"select * from table({function}({arguments}))")
-    except (NotFoundError, DeniedError) as error:
+    except UnansweredError:
+        raise
+    except GovError as error:
         raise DeniedError(f"{str(error).rstrip('.')}. This needs {_MASKS} and {_ROWS}") from None
 
 

@@ -13,12 +13,12 @@ from gov_assets.model.readers import Protections, ProtectionsState, Readers, Rea
 from gov_assets.model.table import Definition, LiveColumn, LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.warehouses.base import Access, NotFoundError, Warehouse, attempt
 from gov_assets.warehouses.connecting import cursor_of
-from gov_assets.warehouses.copies import Copies
 from gov_assets.warehouses.definitions import Names, in_snowflake
 from gov_assets.warehouses.names import quoted, stored_relation
 from gov_assets.warehouses.snowflake.asking import Asker, Row, literal
-from gov_assets.warehouses.snowflake.copies import SnowflakeCopies
 from gov_assets.warehouses.snowflake.readers import Account, future_grants, policy_references
+from gov_assets.warehouses.snowflake.store import SnowflakeStore
+from gov_assets.warehouses.store import Store
 
 Answer = TypeVar("Answer")
 
@@ -30,6 +30,7 @@ class SnowflakeWarehouse(Warehouse):
     def __init__(self, access: Access) -> None:
         self._access = access
         self._account = Account()
+        self._alike: set[Relation] = set()
 
     def read_tables(self, nodes: Iterable[Node]) -> dict[str, TableState]:
         def table(asker: Asker, relation: Relation) -> LiveTable:
@@ -43,8 +44,8 @@ class SnowflakeWarehouse(Warehouse):
         sources = {stored_relation(node, str.upper) for node in nodes if node.kind == "source"}
         return self._about(nodes, table)
 
-    def copies(self) -> Copies:
-        return SnowflakeCopies(self._asker)
+    def store(self, connection: Callable[[], Any]) -> Store:
+        return SnowflakeStore(self._asker, self._alike)
 
     def describe(self, sql: str) -> tuple[LiveColumn, ...]:
         with self._asker() as asker:

@@ -1,0 +1,451 @@
+"""Carries out one model's plan: stage, test, apply."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gov_assets.checks.publishing import max_row_loss, row_loss
+from gov_assets.gate.lifecycle import Phase
+from gov_assets.model.errors import GovError
+from gov_assets.model.project import Relation
+from gov_assets.model.tags import declared_tags
+from gov_assets.publish import saved
+from gov_assets.publish.aftermath import keep_unpublished
+from gov_assets.publish.apply import Apply, Shortcut
+from gov_assets.publish.late_tests import NewRows, needs_live_name
+from gov_assets.publish.names import Role
+from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_tests_finding
+from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
+from gov_assets.publish.preview import make_stand_in
+from gov_assets.publish.saved import Increment
+from gov_assets.publish.steps import Build, Send
+from gov_assets.publish.testing import EarlyTests
+from gov_assets.publish.together import Member
+from gov_assets.publish.workbench import Workbench
+from gov_assets.sql.effects import Effect, changes_session, effects_of, is_control
+from gov_assets.sql.statement import is_same_table, statements
+from gov_assets.warehouses.candidates import KeptTable
+from gov_assets.warehouses.store import Standing, Turn
+
+_DENIED = re.compile(r"(?i)access ?denied|permission denied|insufficient privileges|not authorized|\b403\b")
+_SEE_THE_DOCS = "see that cause in docs/publishing.md"
+
+
+@dataclass
+class _Staged:
+    build: Build
+    table: Relation
+    is_applied: bool = False
+
+    @property
+    def increment(self) -> Increment:
+        return Increment(self.table, self.build.window)
+
+
+class Job:
+    """It runs on the model's thread, and gets every statement that dbt sends there."""
+
+    def __init__(self, bench: Workbench, member: Member | None = None) -> None:
+        self.bench = bench
+        self.tests = EarlyTests(bench)
+        self.plan: Plan | None = None
+        # The one that is under way.
+        self.apply: Apply | None = None
+        # Readers see new rows. The gate's checks have seen the table as they do.
+        self.is_live = self.is_checked = False
+        # The SQL that dbt's statements are about, with the live names, and the query that stands for it.
+        self.sql: str | None = None
+        self._query: str | None = None
+        self._run, self._gate, self._store, self._dbt = bench.run, bench.run.gate, bench.store, bench.dbt
+        self._member = member
+        self._staged: list[_Staged] = []
+        self._sent_by_jinja: list[str] = []
+        self._untested: InPlace | None = None
+        self._is_previewing = False
+        self._live_type: str | None = None
+        self._rows_before: int | None = None
+        self._rows_after: int | None = None
+        self._what_became_of_live = self._where_rows_are = ""
+
+    @contextlib.contextmanager
+    def open(self, turn: Turn | None = None) -> Iterator[None]:
+        """Around all that dbt does for the model. A group has taken the `turn` for it."""
+        bench = self.bench
+        try:
+            self._start(turn or self._store.take_turn(bench.live))
+        except GovError as error:
+            self._dbt.warn(f"The tables of {bench.node.label} could not be looked at: {self._dbt.cause(error)}")
+        self._live_type = self._dbt.cached_type(bench.node.relation)
+        is_incremental = bench.node.materialized == "incremental"
+        bench.is_increment = is_incremental and self._live_type == "table" and not self._dbt.is_full_refresh
+        has_failed = True
+        try:
+            yield
+            has_failed = not all(each.is_applied for each in self._staged)
+        finally:
+            self._dbt.read_as({})
+            self._end(has_failed)
+
+    def _start(self, turn: Turn) -> None:
+        bench, kept = self.bench, self._run.kept
+        bench.is_alone, bench.standing = turn.is_alone, turn.live
+        if turn.listed is not None:
+            # Another run may have built the model since dbt looked.
+            kept.take(turn.listed, bench.node)
+            self._dbt.set_cached(bench.node.relation, turn.live.kind if turn.live else None)
+        self._dbt.read_as(self._others)
+        kept.clear(self._store, bench.node, turn.is_alone)
+
+    @property
+    def _others(self) -> Mapping[str, Relation]:
+        """The new rows of the other models in its group."""
+        return self._member.others if self._member else {}
+
+    def decide(self, batch_count: int = 1) -> bool:
+        """Makes the plan, once the model's SQL and hooks are known. Returns whether it is staged."""
+        bench, node = self.bench, self.bench.node
+        situation = Situation(
+            bench.live, bench.dialect, bench.is_increment, batch_count, self._sent_by_jinja, self._run.definitions
+        )
+        plan = self.plan = make_plan(node, situation)
+        is_wanted = bool(self._member or self._run.kept.saved(node.id)) or is_worth_staging(node, plan, self.tests.ids)
+        obstacle = self._run.obstacles.get(node.id) or plan.in_place
+        if self._member and obstacle:
+            raise self._dbt.refusal(self._member.step_aside(obstacle))
+        bench.is_staged, self._untested = is_wanted and not obstacle, obstacle
+        if node.is_stored:
+            self._rows_before = bench.rows_of(bench.live, bench.standing)
+        return bench.is_staged
+
+    def execute(self, build: Build) -> Any:
+        """A model that dbt has compiled. Returns dbt's result."""
+        if not self.decide():
+            return self.build_directly(build)
+        if refusal := self.stage(build):
+            return self._build_instead(build, refusal)
+        return self.publish()[0]
+
+    def build_directly(self, build: Build, is_last: bool = True, pre_hooks: Sequence[int] | None = None) -> Any:
+        """As dbt would, from the model's own query."""
+        self._gate.expect_untested_rows(self.bench.node.id)
+        self.sql = build.sql and self.bench.disguises.removed_from(build.sql)
+        return self._apply(build, self.sql if self.sql != build.sql else None, pre_hooks, None, is_last)
+
+    def _build_instead(self, build: Build, refusal: InPlace) -> Any:
+        plan, hooks = self.plan or Plan(), [hook for hook in self.bench.node.hooks if hook.when == "pre"]
+        self.bench.is_staged, self._untested = False, refusal
+        self._wait_for_group(None)
+        # A rollback has undone the pre-hooks that ran in Stage's transaction.
+        again = [n for n in plan.pre_in_stage if hooks[n].in_transaction and self._store.has_transactions]
+        return self.build_directly(build, pre_hooks=sorted({*again, *plan.pre_in_apply}))
+
+    def stage(self, build: Build) -> InPlace | None:
+        """Says why not, if the warehouse refuses it and may not refuse dbt's own statement."""
+        bench, store, node = self.bench, self._store, self.bench.node
+        self._require_live_names_unused(build)
+        self.sql, is_view = build.sql and bench.disguises.removed_from(build.sql), node.materialized == "view"
+        is_saved = node.materialized == "incremental" and not (self._dbt.is_full_refresh or self._dbt.is_partial)
+        table = bench.new(Role.INCREMENT if is_saved else Role.NEW_TABLE, is_view)
+        is_whole = not (bench.is_increment or self._staged)
+        may_go_live = is_whole and self._has_shortcut(build)
+        build.run_pre_hooks((self.plan or Plan()).pre_in_stage, outside_too=store.has_transactions)
+        bench.is_trying = True
+        try:
+            leave_out = store.settings_to_leave_out(self._dbt.settings, may_go_live)
+            build.stage(table, leave_out, is_whole, has_constraints=may_go_live)
+        except Exception as error:
+            cause = self._dbt.cause(error)
+            if self._gate.is_held(node.id) or build.window or not (is_view or _DENIED.search(cause)):
+                raise
+            store.rollback()
+            return InPlace(f"it could not be made in {table.schema} ({cause})", _SEE_THE_DOCS)
+        finally:
+            bench.is_trying = False
+        store.close_off(table)
+        store.commit()
+        self._staged.append(_Staged(build, table))
+        return None
+
+    def _require_live_names_unused(self, build: Build) -> None:
+        project, names = self._gate.project, self._run.kept.names
+        sent = statements(build.sql or "", self.bench.dialect) if self._others else ()
+        for node_id, table in self._others.items():
+            if self._member and any(
+                needs_live_name(s, NewRows(names.live(project.nodes[node_id]), table)) for s in sent
+            ):
+                reason = f"its SQL uses the name of {project.label(node_id)}, and not only its rows"
+                raise self._dbt.refusal(self._member.step_aside(InPlace(reason, "give that table an alias")))
+
+    def _has_shortcut(self, build: Build) -> bool:
+        """Whether the staged table can take the live one's place, where dbt would make a new one."""
+        bench, dbt, node = self.bench, self._dbt, self.bench.node
+        if node.materialized not in ("table", "incremental") or dbt.has_own_table_macros or build.window:
+            return False
+        # Saved rows are compared with the staged ones afterwards, and a copy counts against a table's daily quota.
+        is_needed = bool(self._run.kept.saved(node.id)) and self._store.has_transactions
+        is_costly = node.materialized == "incremental" and self._live_type and not self._store.has_transactions
+        if is_needed or (is_costly and not declared_tags(node)):
+            return False
+        return self._store.can_put_in_place(bench.live, dbt.settings, dbt.has_constraints)
+
+    def publish(self) -> list[Any]:
+        """Tests what is staged, and applies it. Returns dbt's result for each part that it has tried to apply."""
+        bench, node, plan = self.bench, self.bench.node, self.plan or Plan()
+        self._dbt.raise_if_held(Phase.AUDITING)
+        table, rest = self._preview()
+        shortcut = self._shortcut(table)
+        tested = self._judge(table, rest, shortcut) if table else None
+        self._wait_for_group(tested)
+        if shortcut and self._store.has_transactions:
+            # The view would follow the staged table into the live schema.
+            bench.drop(*{tested or shortcut.table} - {shortcut.table, table or shortcut.table})
+        self._note_other_writer()
+        if self._untested or self.tests.late:
+            self._gate.expect_untested_rows(node.id, but=self.tests.outcomes.keys())
+        results = []
+        for each in self._staged:
+            results.append(
+                self._apply(each.build, self._query_of(each), plan.pre_in_apply, shortcut, each is self._staged[-1])
+            )
+            each.is_applied = str(results[-1].status) == "success"
+            if not each.is_applied:
+                break
+        return results
+
+    def _query_of(self, staged: _Staged) -> str | None:
+        """A view holds no rows, and a seed is loaded again."""
+        self.sql = staged.build.sql and self.bench.disguises.removed_from(staged.build.sql)
+        if self.bench.node.materialized in ("view", "seed"):
+            return self.sql
+        self._query = f"select * from {self._store.name(staged.table)}"
+        return self._query
+
+    def _preview(self) -> tuple[Relation | None, str | None]:
+        """The table that has the rows as they would be, and a query for the live rows that it lacks."""
+        bench, plan, settings = self.bench, self.plan or Plan(), self._dbt.settings
+        is_changed = plan.post_in_preview or len(self._staged) > 1 or self._store.changes_columns(settings)
+        if not (bench.is_increment or (is_changed and bench.node.is_stored)):
+            return self._staged[0].table, None
+        if not (self._member or is_worth_staging(bench.node, plan, self.tests.ids)):
+            return None, None
+        stand_in, rest = bench.new(Role.STAND_IN), None
+        bench.is_trying = self._is_previewing = True
+        try:
+            if bench.is_increment:
+                may_touch_any = plan.hooks_change_rows or self._dbt.has_own_strategy_macros
+                increments, standing = [each.increment for each in self._staged], bench.standing or Standing("table")
+                rest = make_stand_in(self._store, bench.live, standing, stand_in, increments, settings, may_touch_any)
+                self._dbt.set_cached(stand_in, "table")
+            for each in self._staged:
+                each.build.try_on(stand_in, self._query_of(each), plan.pre_in_preview, plan.post_in_preview)
+                self._store.close_off(stand_in)
+                self._store.commit()
+        except Exception as error:
+            self._store.rollback()
+            self._dbt.raise_if_held(Phase.AUDITING)
+            self._untested = InPlace(f"its rows could not be tried on a copy: {self._dbt.cause(error)}", _SEE_THE_DOCS)
+            bench.drop_what_dbt_left()
+            return None, None
+        finally:
+            bench.is_trying = self._is_previewing = False
+        bench.previewed = stand_in
+        return stand_in, rest
+
+    def _shortcut(self, tested: Relation | None) -> Shortcut | None:
+        """Also gives the new rows their policy tags, so that the checks see them and a copy brings them along."""
+        bench, first = self.bench, self._staged[0]
+        has_shortcut = not bench.is_increment and self._has_shortcut(first.build)
+        if self._store.has_policy_tags and declared_tags(bench.node) and bench.node.is_stored:
+            bench.is_trying = True
+            try:
+                for table in filter(None, {tested, first.table if has_shortcut else None}):
+                    self._staged[-1].build.document(table)
+            finally:
+                bench.is_trying = False
+        if not has_shortcut or self._store.has_transactions:
+            return Shortcut(first.table, Standing("table")) if has_shortcut else None
+        try:
+            standing = self._store.look(first.table)
+        except GovError:
+            # dbt's own statement makes the table, and has to be able to read the rows.
+            self._store.remove_tags(first.table)
+            return None
+        return Shortcut(first.table, standing) if standing else None
+
+    def _judge(self, table: Relation, rest: str | None, shortcut: Shortcut | None) -> Relation:
+        """Runs the gate's checks, which cost less, and then the tests. Returns what `ref()` gives for the model."""
+        node = self.bench.node
+        tested = self._shown(table, rest)
+        self._gate.check_candidate(node.id, table)
+        self._dbt.raise_if_held(Phase.AUDITING)
+        if node.is_stored and not self._dbt.is_partial:
+            self._count_rows(tested if rest else table, shortcut)
+            self._dbt.raise_if_held(Phase.AUDITING)
+        tables = {**self._others, node.id: tested}
+        self._dbt.read_as(tables)
+        self.tests.run(self.plan or Plan(), tables)
+        self._dbt.raise_if_held(Phase.AUDITING)
+        return tested
+
+    def _shown(self, table: Relation, rest: str | None) -> Relation:
+        """Where no other run can want it, a view has the model's own name, since SQL may say `orders.id`."""
+        bench, kept, store = self.bench, self._run.kept, self._store
+        name = kept.names.candidate(bench.node)
+        has_name = bench.is_alone and kept.is_free(name) and bool(self.tests.ids or self._member)
+        if not (has_name or rest):
+            self._dbt.set_cached(table, "view" if bench.node.materialized == "view" else "table")
+            return table
+        view = bench.use(name, is_view=True) if has_name else bench.new(Role.PREVIEW, is_view=True)
+        query = " union all ".join(filter(None, (rest, f"select * from {store.name(table)}")))
+        store.show(KeptTable(view, True, kept.mark(bench.node)), query)
+        store.commit()
+        self._dbt.set_cached(view, "view")
+        return view
+
+    def _count_rows(self, table: Relation, shortcut: Shortcut | None) -> None:
+        bench, node, first = self.bench, self.bench.node, self._staged[0]
+        has_limit = max_row_loss(node) is not None
+        if bench.is_increment and not has_limit:
+            return
+        try:
+            known = first.build.row_count if self._store.has_transactions else shortcut and shortcut.standing.row_count
+            after = known if known is not None and table == first.table else self._store.count(table)
+            self._rows_after, before = after, self._rows_before
+            is_doubtful = before is None or (bench.standing and bench.standing.is_estimate)
+            if self._live_type == "table" and is_doubtful and (has_limit or row_loss(node, before or 0, after)):
+                before = self._rows_before = self._store.count(bench.live)
+        except GovError as error:
+            self._dbt.warn(f"The rows of {node.label} could not be counted: {self._dbt.cause(error)}")
+            return
+        self._gate.add_findings(filter(None, [row_loss(node, before or 0, after)]))
+
+    def _wait_for_group(self, tested: Relation | None) -> None:
+        self._dbt.read_as({})
+        if self._member:
+            if not self.tests.is_session_changed:
+                self._dbt.close_connection()
+            self._member.wait(tested)
+            self._dbt.raise_if_held(Phase.AUDITING)
+
+    def _note_other_writer(self) -> None:
+        """Where runs take no turns, the live table may have changed since it was cloned."""
+        bench, before = self.bench, self.bench.standing
+        if bench.is_increment and self.tests.outcomes and not self._store.has_transactions:
+            now = None
+            with contextlib.suppress(GovError):
+                now = self._store.look(bench.live)
+            if not (now and before and now.row_count == before.row_count and not now.is_streaming):
+                self.tests.forget(self.tests.ids)
+                self._gate.expect_untested_rows(bench.node.id)
+
+    def _apply(
+        self, build: Build, query: str | None, pre_hooks: Sequence[int] | None, shortcut: Shortcut | None, is_last: bool
+    ) -> Any:
+        bench, kept, node = self.bench, self._run.kept, self.bench.node
+        is_replaced = not (bench.is_increment or self.is_live) and self._live_type == "table"
+        is_worth_keeping = is_replaced and node.id in self._run.versions and self._rows_before != 0
+        is_worth_keeping &= kept.names.schema(node) in self._run.schemas
+        version = kept.new_version(node) if is_worth_keeping else None
+        apply = self.apply = Apply(bench, self.plan or Plan(), build, shortcut, version, is_last and not self.is_live)
+        try:
+            return apply.run(query, pre_hooks)
+        finally:
+            self.apply, self.is_checked = None, apply.is_checked
+            self.is_live |= apply.is_live
+            self._what_became_of_live = apply.what_became_of_live
+            if apply.version:
+                kept.add(apply.version)
+            if apply.has_untried_change:
+                self.tests.forget(self.tests.ids)
+                self._untested = InPlace("a post-hook changed its rows after the tests", _SEE_THE_DOCS)
+
+    def as_judged(self, sql: str) -> str:
+        """The statement that plain dbt would send in its place."""
+        own = sql.replace(self._query, self.sql) if self._query and self.sql and not self.tests.is_running else sql
+        return self.bench.disguises.removed_from(own)
+
+    def send(self, sql: str, send: Send) -> Any:
+        if self.tests.is_running:
+            self.tests.check(sql)
+        elif self._is_previewing or (self.apply and self.bench.is_trying):
+            self._require_only_stand_in(sql)
+        elif self.apply:
+            return self.apply.send(sql, send)
+        elif not self.bench.is_trying:
+            self._before_stage(sql)
+        elif self._dbt.settings.get("sql_header"):
+            self.tests.is_session_changed = self._store.has_session
+        return send(sql)
+
+    def _before_stage(self, sql: str) -> None:
+        """A statement of the model's Jinja, or of a pre-hook."""
+        bench, definitions = self.bench, self._run.definitions
+        sent = statements(sql, bench.dialect)
+        self.tests.is_session_changed |= changes_session(sent, definitions)
+        if self.plan is None:
+            self._sent_by_jinja.append(sql)
+            # So that a refusal by the gate costs no rows.
+            may_begin = not any(map(is_control, sent)) and all(hook.in_transaction for hook in bench.node.hooks)
+            if may_begin and Effect.ROWS in effects_of(sent, bench.live, definitions):
+                self._store.begin()
+
+    def _require_only_stand_in(self, sql: str) -> None:
+        """A macro may name the live table where the hook itself does not."""
+        written = (name for each in statements(sql, self.bench.dialect) for name in each.writes)
+        if any(len(name) > 1 and is_same_table(name, self.bench.live) for name in written):
+            raise self._dbt.refusal("a hook names the live table")
+
+    def _end(self, has_failed: bool) -> None:
+        bench, node, store = self.bench, self.bench.node, self._store
+        try:
+            store.rollback()
+            if self.is_live:
+                self._went_live()
+            else:
+                self._gate.rolled_back(node.id)
+                self._dbt.set_cached(node.relation, self._live_type if not self._what_became_of_live else None)
+            left = [each for each in self._staged if not each.is_applied]
+            if left and not (self.is_live and len(self._staged) == 1):
+                self._where_rows_are = keep_unpublished(bench, [each.increment for each in left])
+            bench.drop_all()
+            if has_failed and bench.is_staged:
+                bench.drop_what_dbt_left()
+        except GovError as error:
+            self._dbt.warn(
+                f"Tables of {node.label} may be left in {bench.live.schema}__candidate: {self._dbt.cause(error)}"
+            )
+        if self.is_live:
+            self._warn_of_untested_rows()
+
+    def _went_live(self) -> None:
+        bench, node, kept = self.bench, self.bench.node, self._run.kept
+        self._what_became_of_live = ""
+        applied = [each.increment for each in self._staged if each.is_applied]
+        if applied and kept.saved(node.id) and not self._dbt.is_partial:
+            saved.take_out(self._store, kept, node, self._store.strategy(self._dbt.settings), applied)
+        with contextlib.suppress(GovError):
+            if not self._dbt.is_partial:
+                kept.push_out_versions(self._store, node.id, self._run.versions.get(node.id, 0))
+            if node.is_stored and self._rows_after is None:
+                standing = self._store.look(bench.live)
+                self._rows_after = bench.rows_of(bench.live, standing and standing.just_written())
+        self._gate.note_rows(node.id, self._rows_before, self._rows_after)
+
+    def _warn_of_untested_rows(self) -> None:
+        node, label = self.bench.node, self._gate.project.label
+        if self._untested and (self.tests.ids or self._member or max_row_loss(node) is not None):
+            self._gate.add_findings([built_in_place(node, self._untested)])
+        elif late := self.tests.late:
+            self._gate.add_findings([late_tests_finding(node, {label(key): why for key, why in late.items()})])
+        # Failures that are stored as a view have to read the live table.
+        nodes = self._gate.project.nodes
+        self.tests.forget([key for key in self.tests.ids if (test := nodes[key].test) and test.stores_as_view])
+
+    def what_readers_see(self) -> str:
+        seen = {
+            None: "It does not exist for readers yet.",
+            "view": "Readers still see the previous view, which shows whatever its tables hold now.",
+        }.get(self._live_type, "Readers still see the previous table.")
+        return f"{self._what_became_of_live or seen} {self._where_rows_are}".strip()

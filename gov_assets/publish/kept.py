@@ -1,0 +1,161 @@
+"""What is kept in the candidate schemas, and for how long: rejected tables, saved increments and earlier versions."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence, Set
+from datetime import UTC, datetime, timedelta
+
+from gov_assets.model.errors import GovError
+from gov_assets.model.project import Node, Project, Relation
+from gov_assets.publish.names import Names, Role, working
+from gov_assets.warehouses.candidates import KeptTable, Listed, Mark
+from gov_assets.warehouses.store import Store
+
+DAYS_OF_A_VERSION = 7
+# Where runs take no turns, a younger table may belong to a build that is still under way.
+_SECONDS_OF_LONGEST_BUILD = 24 * 3600
+# Through such a table, an earlier release took turns at a model.
+_TURN = "__turn"
+
+
+class Kept:
+    """This project's part of the candidate schemas. Any thread may call it."""
+
+    def __init__(self, project: Project, names: Names) -> None:
+        self.names = names
+        self._project = project
+        self._listed: dict[Relation, Listed] = {}
+        self._by_node: dict[str, dict[Relation, KeptTable]] = {}
+        self._lock = threading.Lock()
+
+    def take(self, listed: Iterable[Listed], node: Node | None = None) -> None:
+        """Takes what the warehouse lists. With a node, only what concerns it, in place of what was known."""
+        if node:
+            known: list[KeptTable | Listed] = [*self._of(node.id), *self.leftovers(node.id)]
+            self._forget([self.names.candidate(node), *(each.relation for each in known)])
+        for entry in listed:
+            if node is None or self._concerns(entry, node):
+                self._note(entry)
+
+    def _concerns(self, entry: Listed, node: Node) -> bool:
+        mark, named = entry.mark, working(entry.relation)
+        is_its_own = (mark and mark.node == node.id) or (named and named.key == self.names.key(node.id))
+        return bool(is_its_own) or entry.relation == self.names.candidate(node)
+
+    def _note(self, entry: Listed) -> None:
+        with self._lock:
+            self._listed[entry.relation] = entry
+            if (mark := entry.mark) and mark.owner == self.names.owner:
+                self._by_node.setdefault(mark.node, {})[entry.relation] = KeptTable(entry.relation, entry.is_view, mark)
+
+    def add(self, kept: KeptTable) -> None:
+        self._note(Listed(kept.relation, kept.is_view, kept.mark.as_comment()))
+
+    def _forget(self, relations: Iterable[Relation]) -> None:
+        with self._lock:
+            for entry in filter(None, (self._listed.pop(relation, None) for relation in relations)):
+                self._by_node.get(entry.mark.node if entry.mark else "", {}).pop(entry.relation, None)
+
+    def drop(self, store: Store, tables: Sequence[Listed | KeptTable]) -> None:
+        store.drop(*sorted(tables, key=lambda table: not table.is_view))
+        self._forget(table.relation for table in tables)
+
+    def is_free(self, relation: Relation) -> bool:
+        return relation not in self._listed
+
+    def _of(self, node_id: str) -> list[KeptTable]:
+        with self._lock:
+            return sorted(self._by_node.get(node_id, {}).values(), key=lambda kept: kept.relation)
+
+    def rejected(self, node_id: str) -> list[KeptTable]:
+        return [kept for kept in self._of(node_id) if not (kept.mark.is_unpublished or kept.mark.replaced_at)]
+
+    def saved(self, node_id: str) -> list[KeptTable]:
+        """The oldest first."""
+        return [kept for kept in self._of(node_id) if kept.mark.is_unpublished]
+
+    def versions(self, node_id: str) -> list[KeptTable]:
+        """The oldest first."""
+        return sorted(
+            (k for k in self._of(node_id) if k.mark.replaced_at), key=lambda kept: kept.mark.replaced_at or ""
+        )
+
+    def node_ids(self) -> set[str]:
+        return set(self._by_node)
+
+    def leftovers(self, node_id: str | None = None) -> list[Listed]:
+        """The tables of a build that was killed, or that is under way."""
+        with self._lock:
+            unmarked = [entry for entry in self._listed.values() if working(entry.relation) and not entry.mark]
+        key = self.names.key(node_id) if node_id and unmarked else None
+        return [entry for entry in unmarked if (named := working(entry.relation)) and key in (None, named.key)]
+
+    def left_increments(self, node_id: str) -> list[Listed]:
+        return [entry for entry in self.leftovers(node_id) if _is_increment(entry)]
+
+    def mark(self, node: Node) -> Mark:
+        return Mark(self.names.owner, node.id)
+
+    def free_name(self, name_at: Callable[[datetime], Relation], time: datetime | None = None) -> Relation:
+        """Two builds may end within one second."""
+        start = time or datetime.now(UTC)
+        names = (name_at(start + timedelta(seconds=later)) for later in range(len(self._listed) + 1))
+        return next(name for name in names if self.is_free(name))
+
+    def keep(self, store: Store, table: KeptTable, name: Relation) -> KeptTable:
+        """Marks one of a build's tables, and gives it the name if that can be had."""
+        store.mark(table)
+        with contextlib.suppress(GovError):
+            if self.is_free(name):
+                store.rename(table, name)
+                self._forget([table.relation])
+                table = table._replace(relation=name)
+        self.add(table)
+        return table
+
+    def adopt(self, store: Store, node: Node, entry: Listed) -> KeptTable:
+        """Saves the increment of a killed build."""
+        mark, named = Mark(self.names.owner, node.id, is_unpublished=True, may_be_live=True), working(entry.relation)
+        started = datetime.fromtimestamp(named.started, UTC) if named else None
+        name = self.free_name(lambda time: self.names.saved(node, time), started)
+        return self.keep(store, KeptTable(entry.relation, False, mark), name)
+
+    def clear(self, store: Store, node: Node, is_alone: bool) -> None:
+        """Before a build of the model: what earlier builds have left goes, but for their increments."""
+        left = [entry for entry in self.leftovers(node.id) if is_alone or _is_old(entry)]
+        increments = [entry for entry in left if _is_increment(entry)]
+        self.drop(store, [*self.rejected(node.id), *(entry for entry in left if entry not in increments)])
+        for entry in increments:
+            self.adopt(store, node, entry)
+
+    def new_version(self, node: Node) -> KeptTable:
+        now = datetime.now(UTC)
+        name = self.free_name(lambda time: self.names.version(node, time), now)
+        return KeptTable(name, False, Mark(self.names.owner, node.id, replaced_at=now.isoformat()))
+
+    def push_out_versions(self, store: Store, node_id: str, wanted: int) -> None:
+        versions = self.versions(node_id)
+        self.drop(store, versions[: max(len(versions) - wanted, 0)])
+
+    def drop_abandoned(self, store: Store, built_in_place: Set[str]) -> None:
+        """What no build would drop. Saved increments stay even if their model is gone."""
+        project, oldest = self._project, (datetime.now(UTC) - timedelta(DAYS_OF_A_VERSION)).isoformat()
+        gone = self.node_ids() - project.nodes.keys() - project.disabled.keys()
+        tables: list[Listed | KeptTable] = [kept for key in {*gone, *built_in_place} for kept in self.rejected(key)]
+        tables += (k for key in self.node_ids() for k in self.versions(key) if (k.mark.replaced_at or "") < oldest)
+        tables += (entry for entry in self.leftovers() if _is_old(entry) and not _is_increment(entry))
+        if turns := [entry for entry in self._listed.values() if entry.relation.table.endswith(_TURN)]:
+            known = {self.names.candidate(node) for node in project.of_kind("model")}
+            tables += (e for e in turns if e.relation._replace(table=e.relation.table.removesuffix(_TURN)) in known)
+        self.drop(store, tables)
+
+
+def _is_increment(entry: Listed) -> bool:
+    named = working(entry.relation)
+    return bool(named and named.role == Role.INCREMENT and "__dbt_" not in entry.relation.table.lower())
+
+
+def _is_old(entry: Listed) -> bool:
+    named = working(entry.relation)
+    return bool(named and time.time() - named.started > _SECONDS_OF_LONGEST_BUILD)

@@ -1,0 +1,82 @@
+"""Which tests cannot be pointed at a model's new rows, and so run once the model is live."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gov_assets.model.project import Relation
+from gov_assets.publish.plan import Plan
+from gov_assets.sql.definitions import Definitions
+from gov_assets.sql.statement import Name, Statement, is_same_table, word_set
+
+_CATALOG_SCHEMAS = word_set("information_schema pg_catalog account_usage")
+_CATALOG_TABLE = re.compile(r"(?:pg|duckdb|sqlite)_\w+|__tables__")
+_CATALOG_FUNCTION = re.compile(
+    r"has_\w+_privilege|\w+_description|to_reg\w+|pg_\w*(?:relation|table|indexes)\w*|pg_get_\w+|(?:duckdb|pragma)_\w+"
+    r"|get_ddl|system\$\w+"
+)
+# What only the table itself has, and neither a view nor a copy of it.
+_OF_THE_TABLE = word_set("regclass ctid rowid xmin tableoid tablesample system_time")
+
+
+class NewRows(NamedTuple):
+    """Where a test finds a model."""
+
+    live: Relation
+    # What `ref()` gives in its place.
+    tested: Relation
+
+
+def why_late(
+    sent: Sequence[Statement],
+    models: Sequence[NewRows],
+    plan: Plan,
+    definitions: Definitions,
+    is_in_project: Callable[[Name], bool],
+) -> str | None:
+    """`sent` is what a test is about to send. The answer follows the test's name in a sentence."""
+    if any(map(_reads_catalog, sent)):
+        return "reads the catalog"
+    reads = [name for each in sent for name in each.reads]
+    if any(is_same_table(name, model.live) for name in reads for model in models):
+        return "spells out the table's name"
+    if any(needs_live_name(each, model) for each in sent for model in models):
+        return "uses the table's name, and not only its rows"
+    behind = definitions.behind(sent)
+    reads += [name for each in behind for name in each.reads]
+    is_computed = any("execute" in each.keywords or _reads_catalog(each) for each in behind)
+    if is_computed or any(is_same_table(name, model.live) for name in reads for model in models):
+        return "may reach the table through a view or a function"
+    others = [name for name in reads if not any(is_same_table(name, model.tested) for model in models)]
+    is_written = any(is_same_table(name, written) for name in others for written in plan.written_afterwards)
+    if is_written or (plan.has_unread_hooks and not all(map(is_in_project, others))):
+        return "reads what a post-hook writes"
+    return None
+
+
+def needs_live_name(statement: Statement, model: NewRows) -> bool:
+    """Whether it has the name in a string, or says `orders.id` of a table that is not called `orders` here."""
+    table, tested = model.live.table.lower(), model.tested
+    for text in map(str.lower, statement.strings):
+        if tested.schema.lower() in text or f"{model.live.schema}.{table}".lower() in text.replace('"', ""):
+            return True
+    if tested.table.lower() == table or not any(is_same_table(name, tested) for name in statement.reads):
+        return False
+    qualifiers = {name[0].lower() for name in statement.names if len(name) == 2 and name not in statement.reads}
+    # Where the name stands alone, it is a CTE's or an alias. In `orders.*` a dot follows it.
+    alone = {statement.keywords[n + 1] == "." for n, w in enumerate(statement.words) if w.name and w.text == table}
+    return (table in qualifiers or True in alone) and False not in alone
+
+
+def _reads_catalog(statement: Statement) -> bool:
+    tables = ([part.lower() for part in name] for name in statement.reads)
+    return (
+        statement.verb in ("show", "describe", "pragma")
+        or not _OF_THE_TABLE.isdisjoint(name[-1].lower() for name in statement.names)
+        or any(_CATALOG_FUNCTION.fullmatch(name[-1].lower()) for name in statement.calls)
+        or any(_CATALOG_SCHEMAS.intersection(name) or _is_builtin(name) for name in tables)
+    )
+
+
+def _is_builtin(name: Sequence[str]) -> bool:
+    return bool(_CATALOG_TABLE.fullmatch(name[-1])) and (len(name) == 1 or name[-1].startswith("__"))

@@ -1,0 +1,62 @@
+"""The stand-in for a live table, on which an increment is tried so that the tests see the table as it would be."""
+
+from collections.abc import Sequence
+
+from gov_assets.model.errors import GovError
+from gov_assets.model.project import Relation
+from gov_assets.model.wording import few
+from gov_assets.publish.saved import Increment
+from gov_assets.warehouses.store import Settings, Standing, Store
+
+MOST_BYTES_TO_COPY = 2**30
+
+
+def make_stand_in(
+    store: Store,
+    live: Relation,
+    standing: Standing,
+    stand_in: Relation,
+    increments: Sequence[Increment],
+    settings: Settings,
+    may_touch_any_row: bool,
+) -> str | None:
+    """Returns the query for the live rows that the stand-in lacks, if any. Raises GovError with why there is none."""
+    if standing.obstacle or standing.kind != "table":
+        raise GovError(standing.obstacle or f"it is a {standing.kind}")
+    if counted := store.generated_by_sequence(live):
+        given = store.columns(increments[0].table)
+        if needed := [name for name in counted if name not in given]:
+            raise GovError(f"trying its rows would use up numbers of {few(needed)}")
+    parts = None if may_touch_any_row or not store.has_transactions else _parts(store, live, increments, settings)
+    if parts is None and store.has_transactions and standing.size > MOST_BYTES_TO_COPY:
+        raise GovError("any of its rows may change, and it is over 1 GB, too large to copy")
+    store.copy(live, standing, stand_in, parts[0] if parts else ("true",))
+    return f"select * from {store.name(live)} as live where {parts[1]}" if parts else None
+
+
+def _parts(
+    store: Store, live: Relation, increments: Sequence[Increment], settings: Settings
+) -> tuple[list[str], str] | None:
+    """The conditions for the rows that the strategy can touch, and that for all others. None if it can touch any."""
+    strategy = store.strategy(settings)
+    if strategy.is_open or not strategy.has_plain_keys or _changes_columns(store, live, increments, settings):
+        return None
+    windows = [each.window for each in increments if each.window]
+    whole_window = (min(start for start, _ in windows), max(end for _, end in windows)) if windows else None
+    staged = " union all ".join(f"select * from {store.name(each.table)}" for each in increments)
+    replaced = strategy.replaced(staged, "live", whole_window)
+    if replaced is None:
+        return ["false"], "true"
+    if not strategy.keys:
+        return [replaced], f"not coalesce({replaced}, false)"
+    # Each is a condition of its own, since the planner makes no join of an OR.
+    has_key = " and ".join(f"live.{key} is not null" for key in strategy.keys)
+    return [replaced, f"not ({has_key})"], f"{has_key} and not {replaced}"
+
+
+def _changes_columns(store: Store, live: Relation, increments: Sequence[Increment], settings: Settings) -> bool:
+    how = settings.get("on_schema_change")
+    if how not in ("append_new_columns", "sync_all_columns"):
+        return False
+    old, news = store.columns(live), (store.columns(each.table) for each in increments)
+    return any(new != old if how == "sync_all_columns" else new.keys() - old.keys() for new in news)

@@ -1,0 +1,88 @@
+"""What the steps of one model's build share."""
+
+import contextlib
+
+from gov_assets.model.errors import GovError
+from gov_assets.model.project import Node, Relation
+from gov_assets.publish.names import Disguises, Role
+from gov_assets.publish.run import Run
+from gov_assets.publish.steps import Dbt
+from gov_assets.warehouses.candidates import KeptTable, Listed
+from gov_assets.warehouses.store import Standing, Store
+
+# Up to this size, counting a table's rows costs less than a wrong number would.
+_BYTES_WORTH_COUNTING = 64 * 2**20
+
+
+class Workbench:
+    def __init__(self, run: Run, node_id: str, store: Store, dbt: Dbt, disguises: Disguises) -> None:
+        self.run, self.store, self.dbt, self.disguises = run, store, dbt, disguises
+        self.dialect = run.gate.project.adapter
+        self._node_id = node_id
+        self.live = run.kept.names.live(self.node)
+        # The live table when this build began. None if there is none, or if it could not be looked at.
+        self.standing: Standing | None = None
+        # No other run works on the model meanwhile.
+        self.is_alone = False
+        # It adds to the live table, and does not replace it.
+        self.is_increment = False
+        self.is_staged = False
+        # The stand-in, once dbt has tried the new rows on it.
+        self.previewed: Relation | None = None
+        # dbt's statements are about another table than the live one, whatever they look like to the gate.
+        self.is_trying = False
+        # To be dropped at the end, the last first.
+        self._tables: list[Listed] = []
+
+    @property
+    def node(self) -> Node:
+        """With its SQL and its hooks, once they are known."""
+        return self.run.gate.project.nodes[self._node_id]
+
+    def new(self, role: Role, is_view: bool = False) -> Relation:
+        return self.use(self.run.kept.names.new(self.node, role), is_view)
+
+    def use(self, table: Relation, is_view: bool) -> Relation:
+        self._tables.append(Listed(table, is_view))
+        self.disguises.add(table, self.node)
+        return table
+
+    def temporary_name(self) -> Relation:
+        """For dbt's own temporary table, which dbt drops if all goes well."""
+        table = self.run.kept.names.new(self.node, Role.TEMPORARY)
+        self.disguises.add(table, self.node)
+        return table._replace(table=f"{table.table}__dbt_tmp")
+
+    def keep(self, table: KeptTable, name: Relation) -> KeptTable:
+        kept = self.run.kept.keep(self.store, table, name)
+        self.give_away(table.relation)
+        return kept
+
+    def give_away(self, *tables: Relation) -> None:
+        self._tables = [entry for entry in self._tables if entry.relation not in tables]
+
+    def drop(self, *tables: Relation) -> None:
+        """Those that are this build's own."""
+        self.store.drop(*(entry for entry in reversed(self._tables) if entry.relation in tables))
+        self.give_away(*tables)
+
+    def drop_all(self) -> None:
+        self.drop(*(entry.relation for entry in self._tables))
+
+    def drop_what_dbt_left(self) -> None:
+        """Its temporary tables outlast an error, and have no tags."""
+        if not self.store.has_transactions:
+            listed = self.store.listing({self.run.kept.names.schema(self.node)})
+            own = (
+                entry for entry in listed if self.disguises.removed_from(entry.relation.table) != entry.relation.table
+            )
+            self.store.drop(*(entry for entry in own if "__dbt_" in entry.relation.table.lower()))
+
+    def rows_of(self, table: Relation, standing: Standing | None) -> int | None:
+        """Exact for a small table. For a large one it may be the catalog's estimate."""
+        if standing is None or standing.kind != "table":
+            return None
+        if standing.is_estimate and standing.size < _BYTES_WORTH_COUNTING:
+            with contextlib.suppress(GovError):
+                return self.store.count(table)
+        return standing.row_count

@@ -1,0 +1,1 @@
+"""One statement of SQL, and what it reads, writes and does."""
