@@ -1,7 +1,7 @@
 """Grants, roles, policies and what tables keep of them, which fakesnow lacks. They are listed, and not enforced.
 
 The sources are Snowflake's pages "Cloning considerations", "CREATE TABLE", "CREATE STREAM", "POLICY_REFERENCES" and
-"SYSTEM$LAST_CHANGE_COMMIT_TIME".
+"SHOW PARAMETERS".
 """
 
 import re
@@ -38,7 +38,7 @@ class Account:
         self._members: dict[str, set[tuple[str, str]]] = defaultdict(set)
         self._policies: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
         self._comments: dict[tuple[str, ...], str] = {}
-        self._changes: dict[tuple[str, ...], int] = defaultdict(int)
+        self._collations: dict[tuple[str, ...], str] = {}
         self._kinds: dict[tuple[str, ...], str] = {}
         # The table of each stream.
         self._streams: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -60,10 +60,11 @@ class Account:
             rf"create schema if not exists ({_NAME})": self._create_schema,
             rf"create stream ({_NAME}) on table ({_NAME})": self._create_stream,
             rf"show terse streams in database ({_NAME})": self._show_streams,
+            rf"alter (?:table|view) ({_NAME}) rename to ({_NAME})": self._rename,
+            rf"show parameters like 'DEFAULT_DDL_COLLATION' in schema ({_NAME})": self._show_collation,
+            rf"alter schema ({_NAME}) set default_ddl_collation = '(.*)'": self._set_collation,
             rf"show (objects|tables) like '(.*)' in schema ({_NAME})": self._show_tables,
             rf"comment on (?:table|view) ({_NAME}) is '(.*)'": self._comment,
-            rf"(?:insert into|update|delete from|merge into|truncate table) ({_NAME}).*": self._change,
-            r"select system\$last_change_commit_time\('(.*)'\) as token": self._last_change,
             r"create row access policy .*": lambda _role: DONE,
             r"select current_role\(\)": lambda role: f"select '{role}'",
         }
@@ -150,7 +151,6 @@ class Account:
         self._comments[name] = self._comments.get(source, "") if clone else ""
         self._kinds[name] = "TRANSIENT" if (modifier or "").lower() == "transient " else kind.upper()
         self._streams = {stream: on for stream, on in self._streams.items() if on != name}
-        self._change(role, table)
         if policy := re.search(rf"(?i)with row access policy ({_NAME})", rest):
             self._limit_rows(role, table, policy[1])
 
@@ -195,11 +195,17 @@ class Account:
         self._comments[_parts(table)] = _unescaped(text)
         return DONE
 
-    def _change(self, _role: str, table: str) -> None:
-        self._changes[_parts(table)] += 1
+    def _rename(self, _role: str, old: str, new: str) -> None:
+        for known in (self._grants, self._policies, self._comments, self._kinds):
+            if _parts(old) in known:
+                known[_parts(new)] = known.pop(_parts(old))
 
-    def _last_change(self, _role: str, table: str) -> str:
-        return f"select {self._changes[_parts(_unescaped(table))]} as token"
+    def _show_collation(self, _role: str, schema: str) -> str:
+        return _rows(("value",), [(self._collations.get(_parts(schema), ""),)])
+
+    def _set_collation(self, _role: str, schema: str, collation: str) -> str:
+        self._collations[_parts(schema)] = collation
+        return DONE
 
     def _roles_of(self, role: str) -> set[str]:
         given = (name for name, members in self._members.items() if ("ROLE", role) in members)

@@ -137,6 +137,9 @@ def _faults(report: RunReport) -> Iterator[tuple[str, Alert]]:
             yield node, _alert(report, "failed-build", "error", [node], (node,), _judged(report, BUILD, node), message)
     for node, reason in report.overrides.items():
         yield node, _override_alert(report, node, reason)
+    for node, done in report.rollbacks.items():
+        message = f"{done.message} Reason: {done.reason}"
+        yield node, _alert(report, "rollback", "warn", [node], (node, message), _judged(report, BUILD, node), message)
 
 
 def _override_alert(report: RunReport, node: str, reason: str) -> Alert:

@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
+from pathlib import Path
 from typing import Any
 
 import click
 
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.catalog import CHECKS, WORDS
+from gov_assets.checks.exemptions import tolerating
+from gov_assets.checks.facts import Facts
 from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish, put_baseline, tell
 from gov_assets.dbt.layers import Layers
@@ -20,19 +24,33 @@ from gov_assets.model.finding import PROJECT_RULES
 from gov_assets.model.wording import count
 from gov_assets.review.adopt.baseline import prune_rules, standing
 from gov_assets.review.adopt.by_folder import adopt_by_folder
+from gov_assets.review.adopt.known_failures import read_results, waivers_for
 from gov_assets.review.adopt.new_rules import Adopted, plan_rules, write_rules
 from gov_assets.review.adopt.renaming import Renaming
 from gov_assets.review.rules.lists import RuleLists
 from gov_assets.review.rules.readers import Readers
+from gov_assets.review.waiving import add_waivers
 from gov_assets.review.wording import plain
+from gov_assets.settings.config_file import CONFIG_NAME
 from gov_assets.workspace.selection import choose
 from gov_assets.workspace.workspace import Workspace
 
+_DAYS_TO_REPAIR = 90
 # Options that contradict each other.
 _APART = {
     "--by folder": ("--open", "--baseline-only", "--prune-rules"),
     "--open": ("--baseline-only", "--prune-rules"),
     "--renamed": ("--by folder", "--open", "--baseline-only", "--prune-rules", "--prune", "--grow", "--select"),
+    "--run-results": (
+        "--by folder",
+        "--open",
+        "--baseline-only",
+        "--prune-rules",
+        "--prune",
+        "--grow",
+        "--select",
+        "--renamed",
+    ),
 }
 
 
@@ -75,6 +93,12 @@ def _pairs(_context: click.Context, _option: click.Parameter, given: tuple[str, 
     callback=_pairs,
     help="Update the rules, waivers and baseline after renaming a model.",
 )
+@click.option(
+    "--run-results",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help=f"Waive the tests that failed in this run of dbt, for {_DAYS_TO_REPAIR} days and up to the rows that failed.",
+)
 def adopt(
     workspace: Workspace,
     select: tuple[str, ...],
@@ -90,10 +114,12 @@ def adopt(
     grow: bool,
     only: tuple[str, ...],
     renamed: list[tuple[str, str]],
+    run_results: Path | None,
 ) -> None:
     """Write rules that allow today's reads, and a baseline of the errors that remain."""
     flags = {"--by folder": by == "folder", "--open": open_to_all, "--baseline-only": baseline_only, "--grow": grow}
     flags |= {"--prune": prune, "--prune-rules": drop_unused, "--renamed": bool(renamed), "--select": bool(select)}
+    flags["--run-results"] = bool(run_results)
     for flag, other in ((flag, other) for flag, others in _APART.items() for other in others):
         if flags[flag] and flags[other]:
             raise click.UsageError(f"{flag} and {other} do not go together. Run them one after the other.")
@@ -105,6 +131,9 @@ def adopt(
     accepted = _codes(only, workspace.settings.checks_by_code)
     if renamed:
         finish(_renamed(workspace.reloaded(offline=True), renamed), write=write, check=check)
+        return
+    if run_results:
+        finish(_known_failures(workspace.reloaded(offline=True), run_results), write=write, check=check)
         return
 
     is_first = not workspace.baseline_path.exists() and not drop_unused
@@ -163,6 +192,20 @@ def _codes(only: Sequence[str], checks_by_code: Mapping[str, str]) -> set[str]:
         problem = f"'{name}' is no finding code, and not one of {', '.join(WORDS)}.{suggestion(name, known)}"
         raise click.BadParameter(problem, param_hint="--only")
     return {code for name in names or known for code in known[name]}
+
+
+def _known_failures(workspace: Workspace, path: Path) -> Edits:
+    project, today = workspace.parse(), date.today()
+    results, facts = read_results(path, project), Facts(set(), workspace.config)
+    found = waivers_for(results, project, today + timedelta(_DAYS_TO_REPAIR))
+    new = [waiver for test, waiver in found if not tolerating(project, facts, test.unique_id, test.failures or 0)]
+    files = ProjectYaml(project, Edits(workspace.root))
+    if new:
+        add_waivers(files.file(workspace.config_path or CONFIG_NAME), workspace.config, new, today)
+    tests = [each for each in results if each.unique_id.startswith("test.")]
+    for status, heading in (("error", "could not run, so no number of rows can be waived"), ("skipped", "did not run")):
+        tell(heading, [project.label(each.unique_id) for each in tests if each.status == status])
+    return files.finish()
 
 
 def _renamed(workspace: Workspace, pairs: Sequence[tuple[str, str]]) -> Edits:

@@ -13,7 +13,10 @@ from gov_assets import __version__
 from gov_assets.model.errors import GovError
 
 # Each is the click command of that name in the module of that name.
-_COMMANDS = "access adopt alerts allow audit build check codeowners demo doctor explain history metadata waive"
+_COMMANDS = (
+    "access adopt alerts allow audit build check codeowners demo doctor explain history metadata rollback unpublished "
+    "waive"
+)
 
 
 class _Gov(click.Group):

@@ -21,7 +21,7 @@ from gov_assets.model.finding import Waived
 from gov_assets.model.section import names_variable
 from gov_assets.model.wording import count, few
 from gov_assets.review.rules.subjects import node_named
-from gov_assets.review.waiving import add_waiver, waiver_for
+from gov_assets.review.waiving import add_waivers, waiver_for
 from gov_assets.review.wording import plain
 from gov_assets.settings.config_file import CONFIG_NAME
 from gov_assets.workspace.workspace import Workspace
@@ -58,6 +58,12 @@ def _expiry(_context: click.Context, _option: click.Parameter, moment: datetime)
     callback=_expiry,
     help="The last day of the waiver, as YYYY-MM-DD.",
 )
+@click.option(
+    "--max-rows",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="With failed-test: the test counts as a warning while it fails on at most N rows.",
+)
 @options.project_options
 @options.offline_option
 @options.evidence_options
@@ -69,6 +75,7 @@ def waive(
     name: str,
     reason: str,
     expires: date,
+    max_rows: int | None,
     manifest: Path | None,
     catalog: Path | None,
     live: bool,
@@ -87,6 +94,8 @@ def waive(
     codes = workspace.settings.checks_by_code.keys() - UPKEEP_CODES.keys()
     if code not in codes:
         raise GovError(f"'{code}' is no code that can be waived.{suggestion(code, codes)}")
+    if max_rows is not None and code != "failed-test":
+        raise click.UsageError("--max-rows is only for failed-test.")
     project, facts = gather_facts(workspace, manifest=manifest, catalog=catalog, live=live)
     report = judge(project, facts, baseline=workspace.baseline)
     # A model that the change removes is known to production only.
@@ -98,12 +107,16 @@ def waive(
 
         exemptions = Exemptions(project, facts, workspace.baseline)
         judged += filter(None, map(exemptions.apply, standing_findings(workspace, project, node, code)))
-    own = [item for item in judged if item.node == node.id and not isinstance(item, Waived)]
+    # A waiver without a bound only lets the children be built, so one with a bound adds something to it.
+    own = [item for item in judged if item.node == node.id and (max_rows or not isinstance(item, Waived))]
     files = ProjectYaml(project, Edits(workspace.root))
     if found := [item for item in own if item.code == code]:
-        waiver = waiver_for(project, node, found, reason, expires)
-        add_waiver(files.file(workspace.config_path or CONFIG_NAME), facts.config, waiver, facts.today)
+        waiver = waiver_for(project, node, found, reason, expires, max_rows)
+        add_waivers(files.file(workspace.config_path or CONFIG_NAME), facts.config, [waiver], facts.today)
         click.echo(plain(f"A waiver for {count(len(found), 'finding')} of {node.label}, until {expires}."), err=True)
+        if max_rows is not None:
+            better = f'If that many are normal, `error_if: ">{max_rows}"` in the test\'s YAML is the better tool'
+            click.echo(f"{better}: it does not expire, and plain dbt follows it too.", err=True)
     elif not any((item.code, item.node) == (code, node.id) for item in judged):
         others = f" It has {few(item.code for item in own)}." if own else ""
         hint = _ASK_RUNS if code in _FOUND_BY_RUNS else "" if facts.state else _NEEDS.get(code, "")

@@ -54,7 +54,17 @@ def _decoded(path: Path, kind: type[Artifact]) -> Artifact | None:
 
 def read_run_results(path: Path) -> list[NodeResult] | None:
     """None where dbt did not get as far as writing them. Statuses come in either letter case."""
-    written = _decoded(path, _RunResults)
+    return _results(_decoded(path, _RunResults))
+
+
+def decode_run_results(data: bytes) -> list[NodeResult] | None:
+    try:
+        return _results(msgspec.json.decode(data, type=_RunResults))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def _results(written: _RunResults | None) -> list[NodeResult] | None:
     if written is None:
         return None
     return [msgspec.structs.replace(result, status=result.status.lower()) for result in written.results]

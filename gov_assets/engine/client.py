@@ -108,6 +108,7 @@ def governed_build(workspace: Workspace, request_for: Callable[[str], Request], 
     def order_for(hello: Hello) -> Order:
         return _order(workspace, "build", request=request_for(hello.target), table_facts=workspace.table_facts)
 
+    obstacle = None
     if workspace.dbt.executable is None:
         command = ["build", "--no-write-json", *workspace.dbt_flags, *workspace.build_flags]
         try:
@@ -116,10 +117,10 @@ def governed_build(workspace: Workspace, request_for: Callable[[str], Request], 
             return
         except CannotEnterError as error:
             log(f"Building in stages, since {error}")
-            workspace = workspace.with_plain_dbt()
+            workspace, obstacle = workspace.with_plain_dbt(), str(error)
     from gov_assets.engine.staged.build import build
 
-    yield from build(workspace, request_for(workspace.target.name), show)
+    yield from build(workspace, request_for(workspace.target.name), show, obstacle)
 
 
 def ask(workspace: Workspace, work: Work, **details: Any) -> Answer:
@@ -128,6 +129,15 @@ def ask(workspace: Workspace, work: Work, **details: Any) -> Answer:
     (answer,) = _run(workspace, command, lambda _hello: order, lambda _line: None)
     assert isinstance(answer, Answer)
     return answer
+
+
+def work_on_tables(workspace: Workspace, work: Work, **details: Any) -> Generator[Answer]:
+    """A rollback, or something about saved increments."""
+    if workspace.dbt.executable:
+        raise GovError("nothing is kept for this project, since another dbt builds it in place.")
+    order, command = _order(workspace, work, **details), ["compile", "--no-write-json", *workspace.dbt_flags]
+    said = _run(workspace, command, lambda _hello: order, lambda _line: None)
+    yield from (message for message in said if isinstance(message, Answer))
 
 
 def ask_offline(workspace: Workspace, **details: Any) -> tuple[bytes, Answer]:
@@ -177,7 +187,7 @@ def _run(
                     continue
                 is_done |= isinstance(message, Answer) or (isinstance(message, BuildEnded) and message.report.complete)
                 yield message
-        if is_done:
+        if is_done and not client.problem:
             return
         if client.hello or client.problem:
             break

@@ -83,8 +83,10 @@ def gather_facts(
         repair(gatherer, scope if may_repair else ())
     broken = {key: text for key, text in gatherer.errors.items() if project.nodes[key].kind in ("model", "snapshot")}
     gatherer.read_live(scope, needs)
-    if Need.SQL in needs and "governance" in {check.name for check in checks}:
-        gatherer.events.extend(outlook_of(gatherer.graph, gatherer.index, workspace.config).findings(scope))
+    if only == ALL_WORDS:
+        outlook = outlook_of(gatherer.graph, gatherer.index, workspace.config)
+        obstacle = None if manifest else asking.obstacle
+        gatherer.events.extend(outlook.not_entered(obstacle, scope) if obstacle else outlook.findings(scope))
     return gatherer.project, gatherer.facts(scope, readers=readers - scope, broken=broken)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from datetime import datetime
 from multiprocessing.connection import Client, Connection
 from pathlib import Path
 from typing import Literal, Protocol
@@ -13,6 +14,7 @@ from gov_assets.gate.events import BuildEvent, NodeRan
 from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Rendered
+from gov_assets.model.run import Rollback, SavedIncrement
 from gov_assets.model.table import Measurement
 from gov_assets.rendering.cache import CacheKey, StoredSql
 
@@ -23,7 +25,7 @@ LOOPBACK = "127.0.0.1"
 ORDER_VARIABLE = "GOV_OFFLINE_ORDER"
 ANSWER_FILE = "answer.json"
 
-Work = Literal["build", "render", "render_offline", "measure"]
+Work = Literal["build", "render", "render_offline", "measure", "roll_back", "list_saved", "discard_saved"]
 
 
 class Hello(Struct, frozen=True, tag=True):
@@ -46,8 +48,10 @@ class Order(Struct, frozen=True, kw_only=True):
     keeps_selection: bool = False
     # What to look up about each table that is built: `row_count`, `column_metadata`.
     table_facts: tuple[str, ...] = ()
-    # The sources to measure, or the nodes to render. Offline, all nodes are rendered.
+    # The sources to measure, or the nodes to work on. Offline, all nodes are rendered.
     nodes: tuple[str, ...] = ()
+    # For a rollback: when the wanted version was live.
+    time: datetime | None = None
     # Also send the queries that read what their model may not, for a project that has no rules yet.
     trusting: bool = False
     sql_cache: CacheKey | None = None
@@ -58,6 +62,8 @@ class Answer(Struct, frozen=True, kw_only=True, tag=True):
     rendered: dict[str, Rendered] = {}
     measured: dict[str, Measurement] = {}
     to_cache: StoredSql | None = None
+    rollbacks: dict[str, Rollback] = {}
+    saved: tuple[SavedIncrement, ...] = ()
 
 
 class Problem(Struct, frozen=True, tag=True):

@@ -24,6 +24,8 @@ class GovDbtRenderer:
         self._project = project
         self._trusting = trusting
         self._can_enter = workspace.dbt.executable is None
+        # Why the gate could not enter the dbt-core beside it, if it has tried.
+        self.obstacle: str | None = None
         # With --defer the SQL depends on which tables exist.
         self._key = None
         if workspace.use_cache and self._can_enter and not workspace.defer:
@@ -53,8 +55,8 @@ class GovDbtRenderer:
                 if self._take(answer):
                     workspace.keep("manifest", manifest)
                 return workspace.decoded(manifest), answer.target
-        except CannotEnterError:
-            self._can_enter = False
+        except CannotEnterError as error:
+            self._can_enter, self.obstacle = False, str(error)
         self._project = workspace.parse()
         return self._project, workspace.resolved_target_name
 
@@ -65,8 +67,8 @@ class GovDbtRenderer:
 
             try:
                 self._take(ask(self._workspace, "render", nodes=wanted, trusting=self._trusting, sql_cache=self._key))
-            except CannotEnterError:
-                self._can_enter = False
+            except CannotEnterError as error:
+                self._can_enter, self.obstacle = False, str(error)
         if not self._can_enter:
             return self._other.render(nodes)
         return ((node.id, self._known[node.id]) for node in nodes if node.id in self._known)
@@ -85,6 +87,6 @@ class GovDbtRenderer:
         try:
             if self._can_enter:
                 return ask(self._workspace, "measure", nodes=tuple(source.id for source in sources)).measured
-        except CannotEnterError:
-            self._can_enter = False
+        except CannotEnterError as error:
+            self._can_enter, self.obstacle = False, str(error)
         return self._other.measure(sources)

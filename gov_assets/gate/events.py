@@ -31,8 +31,10 @@ class NodeRan(Struct, frozen=True, kw_only=True, tag=True):
     column_lineage: dict[str, list[tuple[str, str]]] = {}
     # Set if nothing later in the run can add to the verdict.
     verdict: NodeVerdict | None = None
-    # If the caller asked for them: the number of rows, and the name and type of each column.
+    # The rows of the table that it has replaced or added to, and of the table now.
+    rows_before: int | None = None
     row_count: int | None = None
+    # If the caller asked for them: the name and type of each column.
     columns: list[tuple[str, str]] | None = None
 
 

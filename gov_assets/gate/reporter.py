@@ -6,16 +6,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gov_assets.checks.publishing import is_tested_first
 from gov_assets.dbt.locate import Locator
 from gov_assets.dbt.results import BUILT, NodeResult, contract_refusals
 from gov_assets.gate.events import BuildEnded, BuildEvent, FindingsFound, NodeRan, NodeVerdict, TestsDue
 from gov_assets.gate.gather import Gatherer
 from gov_assets.gate.inspector import Inspector
 from gov_assets.gate.judge import in_order
-from gov_assets.gate.lifecycle import Phase, State, cause_of
-from gov_assets.gate.plan import Plan
+from gov_assets.gate.lifecycle import Life, Phase, State, cause_of
+from gov_assets.gate.plan import Plan, gated_models
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.finding import Finding, Identity, Report, Waived
+from gov_assets.model.graph import Graph
 from gov_assets.model.project import READABLE_KINDS, Node, TestSettings
 from gov_assets.model.run import NodeSummary, RowCounts, RunReport, TestResult, TestStatus
 from gov_assets.model.table import LiveTable
@@ -81,8 +83,11 @@ class Reporter:
         self._with_verdict.update([node.id] if is_settled else [])
         read = self._inspector.new_tables.pop(node.id, None) or self._facts.tables.get(node.id)
         table = read if isinstance(read, LiveTable) else None
+        rows = self.row_counts.get(node.id, RowCounts())
         self._events.append(
             NodeRan(
+                rows_before=rows.before,
+                row_count=rows.after,
                 result=replace(result, status=result.status if result.status in BUILT else "success", message=None),
                 invocation_id=self.invocation_id,
                 column_lineage=self._column_lineage(node.id),
@@ -131,7 +136,9 @@ class Reporter:
         )
         troubled = (node_id for test in tests if test.status != "pass" for node_id in test.nodes)
         named = {*(item.node for item in report.findings), *report.failed, *report.overrides, *troubled}
-        return replace(report, nodes={key: self._summary(key) for key in sorted(named & self._project.nodes.keys())})
+        return replace(
+            report, nodes={key: summary_of(self._graph, key) for key in sorted(named & self._project.nodes.keys())}
+        )
 
     def _run_report(self, report: Report, plan: Plan, state: State, selected: Set[str], complete: bool) -> RunReport:
         facts, lives = self._facts, state.lives
@@ -140,8 +147,7 @@ class Reporter:
         # A contract that dbt refuses is a held model, told by its finding, unless that is waived.
         refused = {key: key for key, text in errors.items() if key in state.at_fault and any(contract_refusals(text))}
         held = {key: cause for key in tables if (cause := lives[key].cause) and not lives[key].is_live} | refused
-        enforced = State(at_fault=frozenset(self._judge.at_fault), has_trouble=True)
-        causes = {key: cause_of(plan, enforced, key) for key in tables if facts.config.mode == "warn"}
+        causes = self._causes_if_enforced(plan, tables) if facts.config.mode == "warn" else {}
         stale = {key for key, found in (facts.freshness or {}).items() if found.status in ("error", "unmeasured")}
         passed = stale | facts.failed_tests | {test.id for test in self._tests if test.allowed_because}
         run = self._so_far(
@@ -162,6 +168,20 @@ class Reporter:
             would_hold={key: cause for key in sorted(causes) if (cause := causes[key])},
             nodes={**self._so_far(report.findings).nodes, **run.nodes},
         )
+
+    def _causes_if_enforced(self, plan: Plan, tables: Set[str]) -> dict[str, str | None]:
+        """A model whose error test has failed would not have been published, and neither would its descendants."""
+        project, enforcing = self._project, replace(self._facts.config, mode="enforce")
+        failed = [test.id for test in self._tests if test.status in ("fail", "error")]
+        gated = gated_models(self._graph, lambda _node: ()) if failed else {}
+        rejected = {
+            gated[test_id]: Life(Phase.HELD, test_id)
+            for test_id in reversed(failed)
+            if gated.get(test_id) in tables
+            and is_tested_first(project.nodes[gated[test_id]], enforcing, project.adapter)
+        }
+        enforced = State(rejected, frozenset(self._judge.at_fault), has_trouble=True)
+        return {key: cause_of(plan, enforced, key) or enforced.of(key).cause for key in tables}
 
     def _evaluated(self) -> dict[str, tuple[str, ...]]:
         nodes: dict[str, list[str]] = {}
@@ -211,19 +231,20 @@ class Reporter:
 
         return {path: sorted(origins(node_id, path)) for path in lineage.inputs(node_id)}
 
-    def _summary(self, node_id: str) -> NodeSummary:
-        project = self._project
-        node = project.nodes[node_id]
-        group = project.group_of(node)
-        below = self._graph.below([node_id]) - {node_id}
-        shown = {key for key in below if project.nodes[key].is_buildable or project.nodes[key].kind == "exposure"}
-        nearest = sorted(shown, key=lambda key: (node_id not in project.nodes[key].parents, key))
-        return NodeSummary(
-            label=node.label,
-            group=group.name if group else node.group,
-            owner_name=group.owner_name if group else None,
-            owner_emails=group.owner_emails if group else (),
-            tags=node.tags,
-            downstream=tuple(map(project.label, islice(nearest, _NEAREST))),
-            downstream_count=len(shown),
-        )
+
+def summary_of(graph: Graph, node_id: str) -> NodeSummary:
+    project = graph.project
+    node = project.nodes[node_id]
+    group = project.group_of(node)
+    below = graph.below([node_id]) - {node_id}
+    shown = {key for key in below if project.nodes[key].is_buildable or project.nodes[key].kind == "exposure"}
+    nearest = sorted(shown, key=lambda key: (node_id not in project.nodes[key].parents, key))
+    return NodeSummary(
+        label=node.label,
+        group=group.name if group else node.group,
+        owner_name=group.owner_name if group else None,
+        owner_emails=group.owner_emails if group else (),
+        tags=node.tags,
+        downstream=tuple(map(project.label, islice(nearest, _NEAREST))),
+        downstream_count=len(shown),
+    )

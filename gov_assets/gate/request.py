@@ -33,6 +33,8 @@ class Request(Struct, frozen=True):
     failed_partitions: dict[str, str] = {}
     # The end of the time window that this run builds, if all its models have one.
     window_end: datetime | None = None
+    # The model whose saved increments are published, in place of the result of its query.
+    replays: str | None = None
     # The caller shows the columns of each table that is built.
     wants_columns: bool = False
 

@@ -19,6 +19,7 @@ RUN_CODES = {
     "test-result": DBT_TEST,
     "test-override": DBT_TEST,
     "freshness-override": SOURCE_FRESHNESS,
+    "rollback": BUILD,
     "failed-build": BUILD,
     "held": BUILD,
     "unfinished-run": RUN,

@@ -40,6 +40,26 @@ class RowCounts(Struct, frozen=True):
     after: int | None = None
 
 
+class Rollback(Struct, frozen=True, kw_only=True):
+    """An earlier version of a table has been published again."""
+
+    message: str
+    rows: RowCounts = RowCounts()
+    reason: str = ""
+
+
+class SavedIncrement(Struct, frozen=True):
+    node: str
+    table: str
+    # None if it only marks a gap.
+    rows: int | None
+    # The starts of the batches that it stands for.
+    batches: tuple[str, ...] = ()
+    may_be_live: bool = False
+    # Why it cannot be replayed, and what to do instead.
+    refusal: str | None = None
+
+
 class NodeSummary(Struct, frozen=True, kw_only=True):
     label: str
     group: str | None = None
@@ -70,6 +90,7 @@ class RunReport(Struct, frozen=True, kw_only=True):
     held: Mapping[str, str] = {}
     # Stale sources and failed tests that the run was told to pass, with the stated reason.
     overrides: Mapping[str, str] = {}
+    rollbacks: Mapping[str, Rollback] = {}
     # Every node that a finding, a failure, an override or a test that did not pass names.
     nodes: Mapping[str, NodeSummary] = {}
     # With `mode: warn`: what `held` would have been.
@@ -111,5 +132,6 @@ def merged(pieces: Sequence[RunReport]) -> RunReport:
         findings=tuple({item.identity: item for piece in pieces for item in piece.findings}.values()),
         tests=tuple({test.id: test for piece in pieces for test in piece.tests}.values()),
         built=tuple(node_id for piece in pieces for node_id in piece.built),
+        rollbacks={node_id: done for piece in pieces for node_id, done in piece.rollbacks.items()},
         nodes={node_id: summary for piece in pieces for node_id, summary in piece.nodes.items()},
     )

@@ -24,6 +24,7 @@ from gov_assets.model.finding import PUBLISHING
 from gov_assets.orchestration.audit_asset import audit_job
 from gov_assets.orchestration.metadata_job import metadata_push_definitions
 from gov_assets.orchestration.private import Job
+from gov_assets.orchestration.rollback_job import rollback_job
 from gov_assets.orchestration.run_log import GOVERNED_TAG
 from gov_assets.orchestration.specs import is_gate_check
 from gov_assets.workspace.workspace import Workspace
@@ -78,8 +79,8 @@ def schedules(build: Job, checks: Job, assets: AssetsDefinition, config: Schedul
     ]
 
 
-def companions(workspace: Workspace) -> Iterator[Definitions]:
+def companions(workspace: Workspace, project: str) -> Iterator[Definitions]:
     """The jobs that build nothing in dbt."""
-    yield Definitions(jobs=[audit_job(workspace)])
+    yield Definitions(jobs=[audit_job(workspace), rollback_job(workspace, project)])
     if workspace.config.metadata.can_push:
         yield metadata_push_definitions(workspace.config_path)

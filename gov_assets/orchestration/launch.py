@@ -33,6 +33,7 @@ from gov_assets.orchestration.assets import OpOptions, graph_of_ops
 from gov_assets.orchestration.history import user_tags
 from gov_assets.orchestration.instances import named_instance, own_instance
 from gov_assets.orchestration.recording import Recording
+from gov_assets.orchestration.rollback_job import ROLLBACK_OP, RollbackConfig, rollback_job, rollback_request
 from gov_assets.orchestration.run_log import COMMAND_JOB, GOVERNED_TAG, read_reports
 from gov_assets.orchestration.sharing import share_code_location
 from gov_assets.orchestration.sources import KeepingSourcesApart
@@ -73,7 +74,7 @@ def launch(
     if (selection := _selection(specs, node_ids)) is None:
         return None
     name = f"{project.name}_dbt"
-    steps = Steps(workspace.reloaded(table_facts=("column_metadata",)), specs)
+    steps = Steps(workspace.reloaded(table_facts=("column_metadata",)), specs, replays=allowed.replays)
     assets = graph_of_ops(steps, OpOptions(name, None, None, None, None, {}))
     definitions = Definitions(assets=[assets], jobs=[jobs.job(COMMAND_JOB, selection, project.name)])
     config = {
@@ -84,6 +85,14 @@ def launch(
     return _execute(
         workspace, project.name, definitions.resolve_job_def(COMMAND_JOB), {"ops": {name: {"config": config}}}, alert
     )
+
+
+def launch_rollback(workspace: Workspace, config: RollbackConfig, alert: bool) -> Finished:
+    """A mistyped name starts no run."""
+    project = workspace.parse()
+    rollback_request(project, config)
+    run_config = {"ops": {ROLLBACK_OP: {"config": config.model_dump()}}}
+    return _execute(workspace, project.name, rollback_job(workspace, project.name), run_config, alert)
 
 
 def alert_failed_start(workspace: Workspace, error: GovError) -> Sequence[str]:

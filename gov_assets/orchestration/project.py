@@ -148,7 +148,7 @@ class GovernedProject:
             schedules=schedules,
             sensors=[self.alerts_sensor(assets)],
         )
-        return Definitions.merge(own, *jobs.companions(self._workspace))
+        return Definitions.merge(own, *jobs.companions(self._workspace, self._loaded[1].name))
 
     @cached_property
     def _loaded(self) -> tuple[Mapping[str, Any], Project]:

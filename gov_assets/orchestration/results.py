@@ -185,6 +185,7 @@ class Results:
         metadata = {
             "dagster/column_lineage": TableColumnLineage(deps) if deps else None,
             "dagster/row_count": ran.row_count,
+            "rows_before": ran.rows_before,
             COLUMN_SCHEMA: built_schema(spec, ran.columns) if ran.columns else None,
         }
         return {name: value for name, value in metadata.items() if value is not None}

@@ -57,6 +57,8 @@ class Steps:
     cli_args: CliArgs = ()
     # False in a team's own op, whose config is theirs.
     has_config: bool = True
+    # The model whose saved increments are published. How fresh its sources are makes no difference to those.
+    replays: str | None = None
 
     def measure(self, context: OpExecutionContext) -> Iterator[Any]:
         private.allow_checks_without_outputs(context)
@@ -129,7 +131,8 @@ class Steps:
             request = recording.start(target, workspace.config.tests.remember_failures)
             return msgspec.structs.replace(
                 self._request(selected, request),
-                freshness=_verdict(context),
+                freshness=None if self.replays else _verdict(context),
+                replays=self.replays,
                 allow_stale=request.allow_stale | config["allow_stale"],
                 allow_failed=request.allow_failed | config["allow_failed"],
                 wants_columns="column_metadata" in workspace.table_facts,

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from gov_assets.checks.publishing import max_row_loss, row_loss
 from gov_assets.gate.lifecycle import Phase
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
 from gov_assets.model.tags import declared_tags
-from gov_assets.publish import saved
+from gov_assets.publish import replay, saved
 from gov_assets.publish.aftermath import keep_unpublished
 from gov_assets.publish.apply import Apply, Shortcut
 from gov_assets.publish.late_tests import NewRows, needs_live_name
@@ -61,6 +63,7 @@ class Job:
         self._run, self._gate, self._store, self._dbt = bench.run, bench.run.gate, bench.store, bench.dbt
         self._member = member
         self._staged: list[_Staged] = []
+        self._replayed: Sequence[KeptTable] = ()
         self._sent_by_jinja: list[str] = []
         self._untested: InPlace | None = None
         self._is_previewing = False
@@ -127,6 +130,22 @@ class Job:
             return self._build_instead(build, refusal)
         return self.publish()[0]
 
+    def replay(self, build: Build) -> Any:
+        """Publishes the model's saved rows. `build` only adds rows, and has no pre-hook."""
+        bench, node = self.bench, self.bench.node
+        tables = self._replayed = replay.saved_rows(bench)
+        if obstacle := self._run.obstacles.get(node.id):
+            raise GovError(f"{node.label} cannot be replayed, because {obstacle.reason}.")
+        after = replace(node, hooks=tuple(hook for hook in node.hooks if hook.when == "post"))
+        self.plan = make_plan(
+            after, Situation(bench.live, bench.dialect, bench.is_increment, 1, (), self._run.definitions)
+        )
+        bench.is_staged, self._untested = True, self.plan.in_place
+        self._rows_before = bench.rows_of(bench.live, bench.standing)
+        replay.stage_saved(bench, tables, table := bench.new(Role.NEW_TABLE))
+        self._staged.append(_Staged(build, table))
+        return self.publish()[0]
+
     def build_directly(self, build: Build, is_last: bool = True, pre_hooks: Sequence[int] | None = None) -> Any:
         """As dbt would, from the model's own query."""
         self._gate.expect_untested_rows(self.bench.node.id)
@@ -181,7 +200,8 @@ class Job:
     def _has_shortcut(self, build: Build) -> bool:
         """Whether the staged table can take the live one's place, where dbt would make a new one."""
         bench, dbt, node = self.bench, self._dbt, self.bench.node
-        if node.materialized not in ("table", "incremental") or dbt.has_own_table_macros or build.window:
+        is_plain = not (dbt.has_own_table_macros or build.window or self._replayed)
+        if node.materialized not in ("table", "incremental") or not is_plain:
             return False
         # Saved rows are compared with the staged ones afterwards, and a copy counts against a table's daily quota.
         is_needed = bool(self._run.kept.saved(node.id)) and self._store.has_transactions
@@ -194,7 +214,7 @@ class Job:
         """Tests what is staged, and applies it. Returns dbt's result for each part that it has tried to apply."""
         bench, node, plan = self.bench, self.bench.node, self.plan or Plan()
         self._dbt.raise_if_held(Phase.AUDITING)
-        table, rest = self._preview()
+        table, rest = (None, None) if self._untested else self._preview()
         shortcut = self._shortcut(table)
         tested = self._judge(table, rest, shortcut) if table else None
         self._wait_for_group(tested)
@@ -407,7 +427,9 @@ class Job:
                 self._gate.rolled_back(node.id)
                 self._dbt.set_cached(node.relation, self._live_type if not self._what_became_of_live else None)
             left = [each for each in self._staged if not each.is_applied]
-            if left and not (self.is_live and len(self._staged) == 1):
+            if left and self._replayed:
+                self._where_rows_are = "The saved rows are as they were."
+            elif left and not (self.is_live and len(self._staged) == 1):
                 self._where_rows_are = keep_unpublished(bench, [each.increment for each in left])
             bench.drop_all()
             if has_failed and bench.is_staged:
@@ -423,7 +445,9 @@ class Job:
         bench, node, kept = self.bench, self.bench.node, self._run.kept
         self._what_became_of_live = ""
         applied = [each.increment for each in self._staged if each.is_applied]
-        if applied and kept.saved(node.id) and not self._dbt.is_partial:
+        if applied and self._replayed:
+            replay.take_out_replayed(bench, self._replayed, applied[0].table)
+        elif applied and kept.saved(node.id) and not self._dbt.is_partial:
             saved.take_out(self._store, kept, node, self._store.strategy(self._dbt.settings), applied)
         with contextlib.suppress(GovError):
             if not self._dbt.is_partial:

@@ -97,6 +97,9 @@ class Kept:
     def mark(self, node: Node) -> Mark:
         return Mark(self.names.owner, node.id)
 
+    def stopped_mark(self, node_id: str) -> Mark:
+        return Mark(self.names.owner, node_id, is_unpublished=True, may_be_live=True)
+
     def free_name(self, name_at: Callable[[datetime], Relation], time: datetime | None = None) -> Relation:
         """Two builds may end within one second."""
         start = time or datetime.now(UTC)
@@ -116,7 +119,7 @@ class Kept:
 
     def adopt(self, store: Store, node: Node, entry: Listed) -> KeptTable:
         """Saves the increment of a killed build."""
-        mark, named = Mark(self.names.owner, node.id, is_unpublished=True, may_be_live=True), working(entry.relation)
+        mark, named = self.stopped_mark(node.id), working(entry.relation)
         started = datetime.fromtimestamp(named.started, UTC) if named else None
         name = self.free_name(lambda time: self.names.saved(node, time), started)
         return self.keep(store, KeptTable(entry.relation, False, mark), name)

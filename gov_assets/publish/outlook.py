@@ -1,5 +1,6 @@
 """What can be told of a model's publishing without building it."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 
 from gov_assets.checks.contract import drift
@@ -15,8 +16,10 @@ from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
 from gov_assets.publish.together import built_afterwards, groups_of
 from gov_assets.sql.definitions import Definitions
 from gov_assets.sql.statement import statements
+from gov_assets.warehouses.candidates import candidate_of
 from gov_assets.warehouses.kinds import kind_of
 
+_JINJA = re.compile(r"(?s)\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}")
 _CHANGE_IT = "build it as a table, a view or an incremental model in SQL"
 
 
@@ -78,15 +81,15 @@ class Outlook:
         return is_tested_first(node, self._config, self._project.adapter)
 
     def _late_tests(self, node: Node, plan: Plan) -> Mapping[str, str]:
-        """A test is rendered with the live name, so that is taken for the one that `ref()` will give."""
+        """By the text of each test without its Jinja, and by the other tables that it is known to read."""
         project, late = self._project, {}
         live = kind_of(project.adapter).relation_of(node)
-        tested = live._replace(schema=f"{live.schema}__candidate")
+        models = [NewRows(live, candidate_of(live))]
         for test in (project.nodes[key] for key in self._order.gating_tests.get(node.id, ())):
-            by_ref = (node.relation_name or "").replace(node.schema, tested.schema)
-            sql = (test.compiled_sql or "").replace(node.relation_name or "\0", by_ref)
-            sent = statements(sql, project.adapter)
-            if reason := why_late(sent, [NewRows(live, tested)], plan, Definitions(), lambda _name: True):
+            others = (project.nodes[key].relation_name for key in test.parents if key != node.id)
+            texts = (_JINJA.sub(" gov_rendered ", test.raw_sql), *(f"select 1 from {name}" for name in others if name))
+            sent = [each for text in texts for each in statements(text, project.adapter)]
+            if reason := why_late(sent, models, plan, Definitions(), lambda _name: True):
                 late[test.label] = reason
         return late
 
@@ -104,6 +107,16 @@ class Outlook:
                 yield built_in_place(node, why)
             elif late := self._late_tests(node, plan):
                 yield late_tests_finding(node, late)
+
+    def not_entered(self, obstacle: str, node_ids: Set[str]) -> Iterator[Finding]:
+        """One finding for all the models, since they have one cause."""
+        nodes = (self._project.nodes[key] for key in sorted(self._order.gating_tests.keys() & node_ids))
+        if tested := [node for node in nodes if self._is_tested_first(node)]:
+            message = f"{few(node.label for node in tested)} go live before their tests have run, because {obstacle}"
+            remedy = (
+                "install a dbt-core that docs/deploy.md lists, or accept it with `publish: in_place` in governance.yml."
+            )
+            yield finding("built-in-place", tested[0].id, message, remedy, severity="warn", related="dbt")
 
     def steps(self, node: Node) -> list[str]:
         """In sentences, for somebody who asks about the model."""
@@ -128,11 +141,8 @@ class Outlook:
                 f"Wait: until all {len(group.members)} models of {few(map(project.label, group.owners))} have passed."
             )
         after = _hooks("post", range(sum(hook.when == "post" for hook in node.hooks)))
-        steps.append(
-            f"Apply: dbt builds the live {node.materialized}{_hooks('pre', plan.pre_in_apply)}{after}.".replace(
-                "live incremental", "live table"
-            )
-        )
+        noun = "table" if node.is_stored else "view"
+        steps.append(f"Apply: dbt builds the live {noun}{_hooks('pre', plan.pre_in_apply)}{after}.")
         return [*steps, *(f"Afterwards: {name}, which {reason}." for name, reason in late.items()), *keeping]
 
 

@@ -153,6 +153,10 @@ class Store(ABC):
         """Those that a staged table must not get. One that `may_go_live` as it is needs its layout."""
         return ()
 
+    def every_partition(self, settings: Settings) -> str:
+        """A condition that all rows of the live table meet, and that a query of it may have to have."""
+        return "true"
+
     def changes_columns(self, settings: Settings) -> bool:
         """Whether dbt's table has other columns than the query."""
         return False
@@ -195,9 +199,9 @@ class Store(ABC):
     def remove_tags(self, table: Relation) -> None:  # noqa: B027
         """So that dbt's account can read it, as it could the result of its own query."""
 
-    def protections(self, table: Relation) -> Set[str]:
-        """A few words on each tag, mask and row policy that `restore` does not carry over."""
-        return frozenset()
+    def protections(self, table: Relation) -> Mapping[str, str | None]:
+        """A few words on each tag, mask and row policy that `restore` does not carry over, with its column if any."""
+        return {}
 
     @abstractmethod
     def restore(self, version: KeptTable, live: Relation, replaced: KeptTable) -> None:

@@ -33,7 +33,7 @@ class _Lake(Shop):
         self.project = tiny(root, files | profiles, governance, models={"+materialized": "table"} | models)
 
     def everything(self):
-        return {name: self.rows(name) for name in self.names() if not name.endswith("__turn")}
+        return {name: self.rows(name) for name in self.names()}
 
 
 class BigQueryShop(_Lake):

@@ -12,6 +12,7 @@ from dbt.artifacts.resources.types import ModelLanguage
 from dbt.artifacts.schemas.batch_results import BatchResults
 from dbt.artifacts.schemas.results import RunStatus
 from dbt.task import run as run_module
+from dbt.task.run import ModelRunner
 
 from gov_assets.engine.core.session import Refusal, Session, is_batch
 from gov_assets.model.project import Relation
@@ -222,13 +223,25 @@ class DbtBuild:
         places = [
             (place, key, place[key]) for place in (context, context["model"]) for key in _SQL_KEYS if place.get(key)
         ]
-        for place, key, _ in places:
-            place[key] = self._as_judged(self._node.compiled_code)
+        for place, key, query in places:
+            place[key] = self._as_judged(self._node.compiled_code or query)
         try:
             yield
         finally:
             for place, key, query in places:
                 place[key] = query
+
+
+def only_adding(session: Session, dbt_node: Any) -> tuple[Any, Any]:
+    """A runner and a node for a replay. Without a key, each adapter's default strategy only inserts."""
+    node = copy.copy(dbt_node)
+    node.config = config = copy.deepcopy(node.config)
+    config.incremental_strategy, config.unique_key, config.pre_hook, config.full_refresh = None, None, [], False
+    # Then dbt inserts the saved columns, and drops none.
+    config.on_schema_change = "fail" if config.on_schema_change == "fail" else "append_new_columns"
+    _leave_out(node, ("sql_header", "incremental_predicates", "predicates", "merge_clauses", "merge_on_using_columns"))
+    node.compiled_code, node.extra_ctes_injected = None, True
+    return ModelRunner(session.config, session.adapter, node, 0, 0), node
 
 
 def _chosen(hooks: Sequence[Any], positions: Sequence[int]) -> list[Any]:

@@ -224,7 +224,8 @@ class StatementGuard:
         sql = self._thread.sql = compiled and self._publishing.with_live_names(compiled)
         if compiled and sql != compiled:
             gate.dry_run_as(node.id, compiled)
-        has_batches = session.is_microbatch(node.id) and not is_batch
+        # dbt has not compiled it, so it is judged as it is rendered ahead.
+        is_uncompiled = (session.is_microbatch(node.id) and not is_batch) or node.id == self._publishing.replays
         with gate.failing_closed(node.id):
             if node.kind in ("model", "seed") and session.is_full_refresh(dbt_node):
                 gate.expect_full_refresh(node.id)
@@ -232,9 +233,9 @@ class StatementGuard:
                 gate.learn(node.id, Rendered(sql=sql))
             else:
                 # The first batch of a microbatch model does not know of the post-hooks, which belong to the last.
-                rendered = self._renderer.look_ahead(node, None if has_batches else dbt_node)
-                gate.learn(node.id, rendered if has_batches else replace(rendered, sql=sql))
-        self._raise_if_held(node.id, Phase.COMPILING if has_batches else Phase.WRITING)
+                rendered = self._renderer.look_ahead(node, None if is_uncompiled else dbt_node)
+                gate.learn(node.id, rendered if is_uncompiled else replace(rendered, sql=sql))
+        self._raise_if_held(node.id, Phase.COMPILING if is_uncompiled else Phase.WRITING)
         if sql and node.is_buildable and not sent.has_own_sql:
             with gate.failing_closed(node.id):
                 statements = self._renderer.custom_statements(dbt_node, sql)

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gov_assets.dbt.manifest import MANIFEST, decode_manifest
-from gov_assets.engine.core import offline
+from gov_assets.engine.core import offline, upkeep
 from gov_assets.engine.core.guard import StatementGuard
 from gov_assets.engine.core.publishing import Publishing, order_of
 from gov_assets.engine.core.renderer import DbtRenderer
@@ -165,6 +165,8 @@ class TaskListener:
             setup = Setup(cache_dir=Path(order.sql_cache.folder) if order.sql_cache else None)
         else:
             project, setup = self._prepare(manifest)
+        if order.work in upkeep.WORK:
+            return self._work_on_tables(project, setup, order)
         cache = SqlCache(order.sql_cache, project, manifest) if order.sql_cache else None
         renderer = DbtRenderer(session, project, setup, may_query=not is_offline, cache=cache, trusting=order.trusting)
         session.guard_with(None)
@@ -179,6 +181,17 @@ class TaskListener:
         session.adapter.cleanup_connections()
         self._caller.tell(replace(answer, to_cache=cache.to_store(answer.target) if cache else None))
         return result
+
+    def _work_on_tables(self, project: Project, setup: Setup, order: Order) -> Any:
+        assert self._caller
+        session = self._session
+        DbtRenderer(session, project, setup, may_query=False).connect()
+        try:
+            for answer in upkeep.answers(session, project, setup, order):
+                self._caller.tell(answer)
+        finally:
+            session.adapter.cleanup_connections()
+        return session.instead_of_running()
 
     def implied_by(self, node_ids: Set[str]) -> Set[str]:
         """A build of the tested model runs its failed test too, selected or not."""
@@ -208,7 +221,7 @@ class TaskListener:
         members = {key: group.members for group in groups for key in group.members}
         gate = Gate(gatherer, request, node_ids, renderer.measure, self._tell, gated_model, members)
         gate.reporter.invocation_id = session.invocation_id
-        publishing = Publishing(session, gate, gatherer, renderer, groups)
+        publishing = Publishing(session, gate, gatherer, renderer, groups, request.replays)
         guard = StatementGuard(session, gate, renderer, publishing, gatherer.index, hooks_only=not session.builds)
         self._build = _Build(gate, guard, publishing, ResultReader(session, gate, publishing))
         publishing.groups.report = self.finished

@@ -8,7 +8,7 @@ from typing import Any
 
 from gov_assets.checks.publishing import is_tested_first
 from gov_assets.engine.core.adapter_calls import is_look_up
-from gov_assets.engine.core.builds import DbtBuild
+from gov_assets.engine.core.builds import DbtBuild, only_adding
 from gov_assets.engine.core.groups import Groups
 from gov_assets.engine.core.renderer import DbtRenderer
 from gov_assets.engine.core.session import READ_AS, Refusal, Send, Session, is_batch
@@ -55,8 +55,15 @@ def order_of(
 
 class Publishing:
     def __init__(
-        self, session: Session, gate: Gate, gatherer: Gatherer, renderer: DbtRenderer, groups: Sequence[Group]
+        self,
+        session: Session,
+        gate: Gate,
+        gatherer: Gatherer,
+        renderer: DbtRenderer,
+        groups: Sequence[Group],
+        replays: str | None,
     ) -> None:
+        self.replays = replays
         self.jobs: dict[str, Job] = {}
         self._session, self._gate, self._gatherer = session, gate, gatherer
         warehouse = gatherer.setup.warehouse
@@ -88,6 +95,10 @@ class Publishing:
         for node in tested:
             if obstacle := obstacle_of(node, gate.project.adapter, node.id in custom):
                 self._run.obstacles[node.id] = obstacle
+        if self.replays and self.replays not in self._with_job:
+            raise GovError(
+                f"{gate.project.label(self.replays)} is built in place, so its saved rows cannot be replayed."
+            )
         settings = {node.id: session.dbt_node(node.id).config for node in tested}
         for problem in self._run.prepare(self._store(), settings):
             session.say(session.scrubbed(problem), "warn")
@@ -102,6 +113,9 @@ class Publishing:
         steps = DbtSteps(session, runner.node, disguises, raise_if_held)
         job = self.jobs[node_id] = Job(Workbench(self._run, node_id, store, steps, disguises), member)
         session.work_for(runner.node)
+        if node_id == self.replays:
+            # Its Jinja could write, and its query is not wanted.
+            runner.compile = lambda _manifest: runner.node
 
         def end_transaction() -> None:
             with contextlib.suppress(GovError):
@@ -118,6 +132,8 @@ class Publishing:
         job = self.current
         if job is None or job.bench.node.id != dbt_node.unique_id:
             return proceed()
+        if dbt_node.unique_id == self.replays:
+            return job.replay(DbtBuild(self._session, *only_adding(self._session, dbt_node), job.as_judged))
         build = DbtBuild(self._session, runner, dbt_node, job.as_judged)
         if not is_batch(runner):
             has_batches = self._session.is_microbatch(dbt_node.unique_id)

@@ -82,7 +82,7 @@ def table_facts(session: Session, ran: NodeRan, wanted: Sequence[str]) -> dict[s
     # The gate has read the columns already, if it knows this kind of warehouse.
     lacks_columns = "column_metadata" in wanted and ran.columns is None
     # Counting a view would run its query.
-    lacks_count = "row_count" in wanted and node.get_materialization() != "view"
+    lacks_count = "row_count" in wanted and ran.row_count is None and node.get_materialization() != "view"
     if not (lacks_columns or lacks_count):
         return {}
     facts: dict[str, Any] = {}

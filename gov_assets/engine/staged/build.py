@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gov_assets.checks.contract import drift
 from gov_assets.dbt.results import BUILT, NodeResult
+from gov_assets.engine.inspection import outlook_of
 from gov_assets.engine.staged.renderer import OtherDbtRenderer
 from gov_assets.engine.staged.stage import Stage
 from gov_assets.gate.events import BuildEvent
@@ -24,7 +25,10 @@ from gov_assets.warehouses.kinds import kind_of
 from gov_assets.workspace.workspace import Workspace
 
 
-def build(workspace: Workspace, request: Request, log: Callable[[str], None]) -> Generator[BuildEvent]:
+def build(
+    workspace: Workspace, request: Request, log: Callable[[str], None], obstacle: str | None = None
+) -> Generator[BuildEvent]:
+    """`obstacle` says why the gate cannot enter a dbt that it was meant to."""
     project = workspace.parse()
     request = request.without(project.disabled.keys())
     renderer = OtherDbtRenderer(workspace, project)
@@ -38,6 +42,10 @@ def build(workspace: Workspace, request: Request, log: Callable[[str], None]) ->
     gatherer.in_place.update(project.nodes)
     events: deque[BuildEvent] = deque()
     gate = Gate(gatherer, request, request.work(project), renderer.measure, events.append)
+    if obstacle:
+        gatherer.events.extend(
+            outlook_of(gatherer.graph, gatherer.index, workspace.config).not_entered(obstacle, gate.selected)
+        )
     for _ in _Stages(workspace, gate, gatherer, renderer, log).run():
         while events:
             yield events.popleft()

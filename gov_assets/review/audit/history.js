@@ -5,6 +5,7 @@ const timeline = audit.timeline;
 const EVENT_KINDS = {
   held: ["held", "nothing", "holds"], "would-hold": ["would have been held", "alerts", "holds"],
   waiver: ["waiver", "alerts", "waivers"], baseline: ["baseline", "soft", "baseline"], override: ["override", "alerts", "overrides"],
+  rollback: ["rollback", "alerts", "overrides"],
   failed: ["failed", "nothing", "failures"], error: ["error", "nothing", "failures"], unfinished: ["unfinished", "nothing", "failures"],
 };
 const EVENT_FILTERS = [["", "Everything but the baseline"], ["holds", "Holds"], ["waivers", "Waivers"], ["overrides", "Overrides"],

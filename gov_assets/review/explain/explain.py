@@ -11,11 +11,13 @@ from gov_assets.checks.facts import Facts
 from gov_assets.dbt.layers import Layers
 from gov_assets.dbt.locate import Locator
 from gov_assets.dbt.profile import PROFILES_FILE, find_profiles_dir
-from gov_assets.engine.inspection import gather_facts
+from gov_assets.engine.inspection import gather_facts, outlook_of
 from gov_assets.gate.judge import judge
+from gov_assets.lineage.names import TableIndex
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.finding import Report, finding
+from gov_assets.model.graph import Graph
 from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Node, Project
 from gov_assets.model.wording import few
 from gov_assets.review.audience import Audiences
@@ -60,6 +62,8 @@ class Explanation(Struct, frozen=True, kw_only=True):
     # None for a node that has no table in this project.
     lands: Placement | None
     access: Access
+    # The steps by which a build publishes it.
+    publishing: tuple[str, ...] = ()
     column: ColumnStory | None
     labels: Mapping[str, str]
 
@@ -102,9 +106,17 @@ def explain_subject(workspace: Workspace, name: str, *, compiled: bool) -> Expla
         project=node.package if node.is_foreign else None,
         lands=lands,
         access=access,
+        publishing=_publishing(workspace, project, node) if node.is_buildable and not column else (),
         column=story,
         labels={node_id: full_label(project, node_id) for node_id in sorted(named)},
     )
+
+
+def _publishing(workspace: Workspace, project: Project, node: Node) -> tuple[str, ...]:
+    """Its hooks are rendered without the warehouse, if they have not been yet."""
+    if node.raw_hooks and not node.hooks:
+        project = gather_facts(workspace.reloaded(offline=True), select=[node.label], only={"authorization"})[0]
+    return tuple(outlook_of(Graph(project), TableIndex(project), workspace.config).steps(project.nodes[node.id]))
 
 
 def find_subject(project: Project, name: str) -> tuple[Node, str | None]:

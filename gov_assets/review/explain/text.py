@@ -95,6 +95,7 @@ class _Words:
         yield ""
         elsewhere = f"The project {it.project} builds it." if it.project else "It has no table of its own."
         yield from self._placement(it.lands) if it.lands else [elsewhere]
+        yield from _section("How it is published", it.publishing)
         if access.rules:
             yield from _section(f"Who may read it  {at(access.path, access.line)}", [access.who_may_read])
             yield from _section("Its rules", access.rules)

@@ -8,11 +8,23 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gov_assets.model.finding import Finding, Waived
-from gov_assets.model.run import RunReport, StoredRun, TestResult
+from gov_assets.model.run import RowCounts, RunReport, StoredRun, TestResult
 from gov_assets.model.wording import count
 from gov_assets.review.history.failures import failure_in_words, without_warehouse_error
 
-Kind = Literal["held", "would-hold", "override", "waiver", "baseline", "error", "warning", "failed", "unfinished"]
+Kind = Literal[
+    "held",
+    "would-hold",
+    "override",
+    "rollback",
+    "waiver",
+    "baseline",
+    "error",
+    "warning",
+    "failed",
+    "unfinished",
+    "published",
+]
 
 
 class Event(Struct, frozen=True, kw_only=True):
@@ -65,6 +77,7 @@ def history_of(stored: Sequence[StoredRun], since: datetime | None, name: str | 
         if name is not None:
             wanted = {node_id for node_id in nodes_in([run]) if is_named(node_id, name)}
             events = {event: None for event in events if not wanted.isdisjoint((event.node, event.related))}
+            events |= {_published(report, key): None for report in reports for key in report.built if key in wanted}
         last = reports[-1]
         place = {"project": last.project, "target": last.target}
         runs.append(Run(id=run.id, time=run.time, job=run.job, by=run.by, events=tuple(events), **place))
@@ -81,7 +94,7 @@ def nodes_in(stored: Iterable[StoredRun]) -> set[str]:
     found: set[str] = set()
     for report in (report for run in stored for report in run.reports):
         found.update(report.built, report.held, report.held.values(), report.would_hold, report.nodes)
-        found.update(report.failed, report.overrides, *report.evaluated.values())
+        found.update(report.failed, report.overrides, report.rollbacks, *report.evaluated.values())
         found.update(key for item in (*report.findings, *report.waived) for key in (item.node, item.related) if key)
         found.update(key for test in report.tests for key in (test.id, *test.nodes))
     return found
@@ -126,8 +139,18 @@ def events_of(report: RunReport) -> Iterator[Event]:
         else:
             code, told = "stale-source", f"use {label_of(node_id)}, although it was not fresh"
         yield replace(_event("override", node_id, f"The run was told to {told}."), code=code, reason=reason)
+    for node_id, done in report.rollbacks.items():
+        yield replace(_event("rollback", node_id, done.message), reason=done.reason)
     yield from map(_of_finding, report.waived)
     yield from found
+
+
+def _published(report: RunReport, node_id: str) -> Event:
+    """Only listed for a node that is asked about, since every run has many."""
+    rows = report.row_counts.get(node_id, RowCounts())
+    after = "" if rows.after is None else f" with {count(rows.after, 'row')}"
+    before = "" if rows.before is None else f" It had {count(rows.before, 'row')} before."
+    return _event("published", node_id, f"It was published{after}.{before}")
 
 
 def _event(kind: Kind, node_id: str, message: str) -> Event:

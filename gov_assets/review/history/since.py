@@ -18,16 +18,16 @@ _FILLERS = re.compile(
 )
 
 
-def parse_since(text: str, now: datetime) -> datetime:
+def parse_since(text: str, now: datetime, option: str = "--since") -> datetime:
     """A time without a zone is in UTC, as the history's times are."""
     written = " ".join(text.lower().split())
     readings = sorted(_relative(written, now) or _iso(written) or _spelled(written))
     if len(readings) > 1:
         days = " or ".join(f"{day.day} {day:%B %Y}" for day in readings)
-        raise GovError(f"--since {text} is ambiguous: it could be {days}. Write it as {readings[0]:%Y-%m-%d} is.")
+        raise GovError(f"{option} {text} is ambiguous: it could be {days}. Write it as {readings[0]:%Y-%m-%d} is.")
     if not readings:
         raise GovError(
-            f"--since: '{text}' is no date with a year of four digits. "
+            f"{option}: '{text}' is no date with a year of four digits. "
             "Write one such as 2026-03-31, 31 March 2026, 2026-Q1, yesterday or 30d."
         )
     return readings[0]

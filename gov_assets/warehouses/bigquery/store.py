@@ -125,6 +125,12 @@ class BigQueryStore(Store):
     def settings_to_leave_out(self, settings: Settings, may_go_live: bool) -> Sequence[str]:
         return ("require_partition_filter", "grant_access_to", *(() if may_go_live else _LAYOUT))
 
+    def every_partition(self, settings: Settings) -> str:
+        if not (settings.get("require_partition_filter") and (layout := settings.get("partition_by"))):
+            return "true"
+        field = "_PARTITIONTIME" if self.changes_columns(settings) else layout["field"]
+        return f"({field} is null or {field} is not null)"
+
     def changes_columns(self, settings: Settings) -> bool:
         layout = settings.get("partition_by")
         return isinstance(layout, dict) and bool(layout.get("time_ingestion_partitioning"))
@@ -181,12 +187,12 @@ class BigQueryStore(Store):
 
         self._api.edit_table(table, untag)
 
-    def protections(self, table: Relation) -> Set[str]:
+    def protections(self, table: Relation) -> Mapping[str, str | None]:
         found = live_table(self._api.get_table(table))
         return {
-            *(f"the policy tag {tag} on {path}" for path, tag in (found.tags or {}).items()),
-            *(f"the data policy on {path}" for path in found.protected),
-            *(f"the row access policy {name}" for name in self._api.row_policies(table)),
+            **{f"the policy tag {tag} on {path}": path for path, tag in (found.tags or {}).items()},
+            **{f"the data policy on {path}": path for path in found.protected},
+            **{f"the row access policy {name}": None for name in self._api.row_policies(table)},
         }
 
     def restore(self, version: KeptTable, live: Relation, replaced: KeptTable) -> None:

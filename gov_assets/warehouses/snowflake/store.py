@@ -114,13 +114,13 @@ class SnowflakeStore(Store):
         self._ask(f"create or replace {_kind(standing)} {quoted(to)} clone {quoted(staged)}")
         return ()
 
-    def protections(self, table: Relation) -> Set[str]:
-        masked = (row for row in self._ask(f"describe table {quoted(table)}") if row.get("policy name"))
-        found = {f"the mask on {row['name']}" for row in masked}
-        # A clone has its table's policies, whether or not this role is shown them.
+    def protections(self, table: Relation) -> Mapping[str, str | None]:
+        masked = (row["name"] for row in self._ask(f"describe table {quoted(table)}") if row.get("policy name"))
+        found: dict[str, str | None] = {f"the mask on {name}": name for name in masked}
         with suppress(DeniedError), self._asker() as asker:
-            rows = (row for row in policy_references(asker, table, is_view=False) if not row.get("tag_name"))
-            found |= {f"the policy {row['policy_name']} on {row['ref_column_name'] or 'its rows'}" for row in rows}
+            for row in policy_references(asker, table, is_view=False):
+                column = row["ref_column_name"] or None
+                found[f"the policy {row['policy_name']} on {column or 'its rows'}"] = column
         return found
 
     def restore(self, version: KeptTable, live: Relation, replaced: KeptTable) -> None:

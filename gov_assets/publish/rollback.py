@@ -1,0 +1,101 @@
+"""Publishes an earlier version of a table again, and keeps the one that it replaces."""
+
+import contextlib
+from collections.abc import Iterator, Sequence, Set
+from datetime import datetime
+
+from gov_assets.model.config import Config
+from gov_assets.model.errors import GovError
+from gov_assets.model.project import Node, Project
+from gov_assets.model.run import Rollback, RowCounts
+from gov_assets.model.tags import declared_marks, declared_tags
+from gov_assets.model.wording import count, few
+from gov_assets.publish.kept import DAYS_OF_A_VERSION, Kept
+from gov_assets.warehouses.candidates import KeptTable
+from gov_assets.warehouses.store import Store
+
+
+def roll_back(
+    store: Store, kept: Kept, project: Project, config: Config, nodes: Sequence[Node], to: datetime | None
+) -> Iterator[tuple[str, Rollback]]:
+    """Gives each when it is done. Raises GovError before any has changed, unless the warehouse itself refuses."""
+    ordered = sorted(nodes, key=kept.names.live)
+    kept.take(store.listing({kept.names.schema(node) for node in nodes}))
+    for node in ordered:
+        turn = store.take_turn(kept.names.live(node))
+        if turn.listed is not None:
+            kept.take(turn.listed, node)
+        if turn.live is None or turn.live.kind != "table":
+            raise GovError(
+                f"{node.label} cannot be rolled back: {kept.names.shown(kept.names.live(node))} is no table."
+            )
+    versions = {node.id: version_at(node, kept.versions(node.id), to) for node in ordered}
+    for node in ordered:
+        if exposed := _exposed(store, kept, project, config, node, versions[node.id]):
+            raise GovError(f"{node.label} cannot be rolled back: {exposed}. Correct the model, and build it instead.")
+    for node in ordered:
+        live, version, replaced = kept.names.live(node), versions[node.id], kept.new_version(node)
+        rows = RowCounts(store.count(live), store.count(version.relation))
+        try:
+            store.restore(version, live, replaced)
+        except GovError as error:
+            with contextlib.suppress(GovError):
+                store.rollback()
+            raise GovError(f"the rollback of {node.label} did not finish: {error}") from None
+        yield node.id, Rollback(message=_message(project, node, version, rows, versions.keys()), rows=rows)
+
+
+def version_at(node: Node, versions: Sequence[KeptTable], time: datetime | None) -> KeptTable:
+    """The one that was live at that time, or else the newest. `versions` has the oldest first."""
+    if not versions:
+        raise GovError(
+            f"no earlier version of {node.label} is kept. A table keeps them for {DAYS_OF_A_VERSION} days if it is "
+            "public, if an exposure reads it, or if it has `meta: {keep_versions: 1}`."
+        )
+    later = [version for version in versions if time and _replaced_at(version) > time]
+    if time and not later:
+        times = few((f"{_replaced_at(version):%Y-%m-%d %H:%M:%S}" for version in versions), 10)
+        raise GovError(
+            f"the table of {node.label} that was live at that time still is. Its versions end at {times} UTC."
+        )
+    return later[0] if later else versions[-1]
+
+
+def _replaced_at(version: KeptTable) -> datetime:
+    return datetime.fromisoformat(version.mark.replaced_at or "")
+
+
+def _exposed(store: Store, kept: Kept, project: Project, config: Config, node: Node, version: KeptTable) -> str | None:
+    """What the version would show that the live table does not."""
+    live, keys = kept.names.live(node), config.policy_tags.from_meta
+    columns = {name.lower() for name in store.columns(version.relation)}
+    above = map(project.nodes.__getitem__, project.with_ancestors([node.id]))
+    tagged = {path.partition(".")[0].lower() for n in above for path in (*declared_tags(n), *declared_marks(n, keys))}
+    if gone := (columns & tagged) - {name.lower() for name in store.columns(live)}:
+        return f"the earlier version has the tagged column {few(sorted(gone))}, which has been removed since"
+    had = store.protections(version.relation)
+    lacking = [
+        protection
+        for protection, column in store.protections(live).items()
+        if protection not in had and (column is None or column.partition(".")[0].lower() in columns)
+    ]
+    guarded = {column.lower() for column in had.values() if column}
+    declared = declared_tags(node) if store.has_policy_tags else {}
+    lacking += [
+        f"a tag on {p}" for p in declared if p.lower() not in guarded and p.partition(".")[0].lower() in columns
+    ]
+    return f"the earlier version lacks {few(lacking[:1])}" if lacking else None
+
+
+def _message(project: Project, node: Node, version: KeptTable, rows: RowCounts, together: Set[str]) -> str:
+    below = (project.nodes[key] for key in sorted(project.with_descendants([node.id])))
+    newer = [other.label for other in below if other.is_stored and other.id not in together]
+    sentences = (
+        f"{node.label} is the table that was live until {_replaced_at(version):%Y-%m-%d %H:%M:%S} UTC again.",
+        f"It has {count(rows.after or 0, 'row')}, in place of {rows.before or 0:,}.",
+        f"Until they are built again, these keep what they took from the newer rows: {few(newer, 10)}."
+        if newer
+        else "",
+        f"The next build publishes {node.label} again, and another rollback undoes this one.",
+    )
+    return " ".join(filter(None, sentences))
