@@ -472,4 +472,6 @@ class Job:
             None: "It does not exist for readers yet.",
             "view": "Readers still see the previous view, which shows whatever its tables hold now.",
         }.get(self._live_type, "Readers still see the previous table.")
-        return f"{self._what_became_of_live or seen} {self._where_rows_are}".strip()
+        is_alone = self._live_type == "view" and self.tests.failed() and not self._member
+        advice = " With `meta: {publish: together}` on the view, those would wait for its tests." * bool(is_alone)
+        return f"{self._what_became_of_live or seen}{advice} {self._where_rows_are}".strip()

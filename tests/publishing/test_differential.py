@@ -11,8 +11,7 @@ import pytest
 
 from tests.publishing.random_projects import WINDOW, RandomProject, load
 from tests.publishing.test_same_as_dbt import CATALOG
-from tests.support.lakes import BigQueryShop, SnowflakeShop
-from tests.support.shops import Shop
+from tests.support.lakes import shop_on
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The .insecure_mode. connection property")]
 
@@ -35,13 +34,7 @@ def twins(warehouse, seed, request, root):
     project = RandomProject(seed, warehouse, size=12 if warehouse in ("duckdb", "postgres") else 6, reader=reader)
     shops = []
     for name, threads in (("plain", 1), ("gated", 4)):
-        if warehouse == "bigquery":
-            shop = BigQueryShop(root / name, project.files, request.getfixturevalue("emulator"), threads=threads)
-        elif warehouse == "snowflake":
-            shop = SnowflakeShop(root / name, project.files, request.getfixturevalue("fakesnow"))
-        else:
-            server = request.getfixturevalue("postgres_server") if warehouse == "postgres" else None
-            shop = Shop(root / name, project.files, server, login={"threads": threads})
+        shop = shop_on(warehouse, request, root / name, project.files, threads=threads)
         whole, text = ("int64", "string") if warehouse == "bigquery" else ("int", "varchar")
         shop.sql(f"create table raw.orders (id {whole}, n {whole}, day date)")
         shop.sql(f"create table raw.log (entry {text}, n {whole})")
@@ -67,7 +60,7 @@ def test_healthy_builds_end_as_under_dbt_and_a_bad_row_goes_live_only_with_a_war
     warehouse, seed, request, tmp_path
 ):
     project, plain, gated = twins(warehouse, seed, request, tmp_path)
-    in_place = set()
+    in_place, earlier = set(), []
 
     for number in (1, 2, 3) if warehouse in ("duckdb", "postgres") else (1, 2):
         arguments = ("--vars", f"{{load: {number}}}", *WINDOW, *["--full-refresh"] * (number == 3 and seed % 3 == 0))
@@ -81,6 +74,14 @@ def test_healthy_builds_end_as_under_dbt_and_a_bad_row_goes_live_only_with_a_war
             assert ours == theirs
         assert [name for name in gated.everything() if "__candidate" in name and "__version_" not in name] == []
         in_place |= built_in_place(run)
+        earlier.append(gated.everything())
+
+    versioned = sorted(name for name in project.kinds if any(f".{name}__version_" in table for table in earlier[-1]))
+    for wanted in earlier[-2:] if versioned else ():
+        done = gated.project.gov("rollback", *versioned, "--reason", "A trial.", "--vars", "{load: 0}")
+        assert done.returncode == 0, done.stderr
+        # An empty table is never kept.
+        assert all(wanted[f"shop.{name}"] in ([], gated.rows(f"shop.{name}")) for name in versioned)
 
     before = gated.everything()
     gated.sql(load(4, is_bad=True))

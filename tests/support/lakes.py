@@ -13,7 +13,7 @@ import pytest
 from scripts.emulator import SNOWFLAKE, running_emulator
 from tests.support.emulator import client, profile
 from tests.support.projects import tiny
-from tests.support.shops import Shop
+from tests.support.shops import Shop, on
 
 
 # Not shared between files: a database `shop` in one would make the schema `shop` ambiguous in another.
@@ -125,3 +125,15 @@ def relay(upstream):
 def refusal(code, reason):
     error = {"code": code, "message": reason, "errors": [{"reason": reason, "message": reason}]}
     return code, json.dumps({"error": error}).encode()
+
+
+EVERY_WAREHOUSE = ("duckdb", "postgres", "bigquery", "snowflake")
+
+
+def shop_on(warehouse, request, root, files, governance=None, threads=2):
+    """For a project that runs on all four. fakesnow takes one thread."""
+    if warehouse == "bigquery":
+        return BigQueryShop(root, files, request.getfixturevalue("emulator"), governance, threads=threads)
+    if warehouse == "snowflake":
+        return SnowflakeShop(root, files, request.getfixturevalue("fakesnow"), governance)
+    return Shop(root, files, on(warehouse, request), governance, login={"threads": threads})

@@ -42,8 +42,10 @@ class Shop:
 
     def everything(self):
         """The rows of every table and view, by its name."""
-        names = (name for (name,) in self.sql(_TABLES))
-        return {name: self.rows(".".join(f'"{part}"' for part in name.split("."))) for name in names}
+        return {name: self.rows(".".join(f'"{part}"' for part in name.split("."))) for name in self.names()}
+
+    def names(self):
+        return [name for (name,) in self.sql(_TABLES)]
 
     def build(self, *arguments, **environ):
         return gov_dbt(self.project, "build", *arguments, **environ)
