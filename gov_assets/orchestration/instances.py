@@ -11,7 +11,7 @@ from gov_assets.model.errors import GovError
 from gov_assets.orchestration import private
 from gov_assets.orchestration.memory import Failures
 from gov_assets.orchestration.run_log import stored_reports
-from gov_assets.review.history.record import INSTANCE, other_records, record_folder
+from gov_assets.review.history.record import INSTANCE, other_records, record_folder, require_intact, unusable
 from gov_assets.workspace.workspace import Workspace
 
 
@@ -22,7 +22,7 @@ def named_instance() -> DagsterInstance | None:
     try:
         return DagsterInstance.get()
     except Exception as error:
-        raise _unusable(f"DAGSTER_HOME ({home})", error) from None
+        raise GovError(f"the Dagster instance in DAGSTER_HOME ({home}) cannot be opened: {cause_of(error)}.") from None
 
 
 def own_instance(workspace: Workspace) -> DagsterInstance:
@@ -56,18 +56,15 @@ def _take_failures(home: Path, instance: DagsterInstance) -> None:
 
 
 def _open(home: Path) -> DagsterInstance:
-    home.mkdir(parents=True, exist_ok=True)
-    with FileLock(home / "setup.lock"):
-        try:
+    try:
+        require_intact(home)
+        home.mkdir(parents=True, exist_ok=True)
+        with FileLock(home / "setup.lock"):
             return private.instance_in(home)
-        except Exception as error:
-            raise _unusable(str(home), error) from None
+    except Exception as error:
+        raise unusable(home, cause_of(error)) from None
 
 
 def cause_of(error: Exception) -> str:
     """Its first line. The others hold SQL, or the instance's settings."""
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-
-
-def _unusable(place: str, error: Exception) -> GovError:
-    return GovError(f"the Dagster instance in {place} cannot be opened: {cause_of(error)}.")

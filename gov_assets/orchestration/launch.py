@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sqlite3
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from dagster import (
 )
 from dagster_dbt import DagsterDbtTranslatorSettings, DbtProject
 from filelock import FileLock, Timeout
+from sqlalchemy.exc import DBAPIError
 
 from gov_assets.dbt.project_file import read_project_file
 from gov_assets.gate.request import Request
@@ -31,14 +33,14 @@ from gov_assets.orchestration import jobs, private
 from gov_assets.orchestration.alert_delivery import deliver_run
 from gov_assets.orchestration.assets import OpOptions, graph_of_ops
 from gov_assets.orchestration.history import user_tags
-from gov_assets.orchestration.instances import named_instance, own_instance
+from gov_assets.orchestration.instances import cause_of, named_instance, own_instance
 from gov_assets.orchestration.recording import Recording
 from gov_assets.orchestration.run_log import COMMAND_JOB, GOVERNED_TAG, read_reports
 from gov_assets.orchestration.sharing import share_code_location
 from gov_assets.orchestration.sources import KeepingSourcesApart
 from gov_assets.orchestration.specs import Specs, build_specs
 from gov_assets.orchestration.steps import COULD_NOT_RUN, Steps, could_not_run
-from gov_assets.review.history.record import RUNNING, record_folder
+from gov_assets.review.history.record import RUNNING, record_folder, unusable
 from gov_assets.workspace.settings import load_for_alerts
 from gov_assets.workspace.workspace import Workspace
 
@@ -106,7 +108,7 @@ def _execute(
     workspace: Workspace, project: str, runnable: JobDefinition, config: Mapping[str, Any], alert: bool
 ) -> Finished:
     run_id = str(uuid.uuid4())
-    with named_instance() or own_instance(workspace) as instance:
+    with named_instance() or own_instance(workspace) as instance, _storing_in(instance):
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
         killed = _end_killed_runs(workspace, instance)
         with _running(workspace, run_id):
@@ -122,11 +124,20 @@ def _execute(
 
 
 @contextlib.contextmanager
+def _storing_in(instance: DagsterInstance) -> Iterator[None]:
+    """A full disk, or a database that is read-only, only shows when something is stored."""
+    try:
+        yield
+    except (DBAPIError, sqlite3.Error) as error:
+        raise unusable(instance.root_directory, cause_of(error)) from None
+
+
+@contextlib.contextmanager
 def _running(workspace: Workspace, run_id: str) -> Iterator[None]:
     """A file that is locked for as long as this process lives, and that stays if the process is killed."""
-    path = record_folder(workspace) / RUNNING / f"{run_id}.lock"
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, GovError):
+            path = record_folder(workspace) / RUNNING / f"{run_id}.lock"
             stack.enter_context(FileLock(path))
             stack.callback(path.unlink, missing_ok=True)
         yield
@@ -134,8 +145,11 @@ def _running(workspace: Workspace, run_id: str) -> Iterator[None]:
 
 def _end_killed_runs(workspace: Workspace, instance: DagsterInstance) -> list[str]:
     """No daemon watches these runs, so one that was killed would never end, and its warnings would reach nobody."""
-    killed = []
-    for lock in sorted((record_folder(workspace, create=True) / RUNNING).glob("*.lock")):
+    killed, locks = [], []
+    # With DAGSTER_HOME, the folder holds nothing but these locks.
+    with contextlib.suppress(GovError):
+        locks = sorted((record_folder(workspace, create=True) / RUNNING).glob("*.lock"))
+    for lock in locks:
         with contextlib.suppress(Timeout, OSError), FileLock(lock, timeout=0):
             run = instance.get_run_by_id(lock.stem)
             if run and not run.is_finished:

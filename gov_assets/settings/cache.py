@@ -25,6 +25,10 @@ def cache_folder(root: Path | None) -> Path:
         folder = root / "target" / "gov"
         if os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
             return folder
+    return user_cache_folder(root)
+
+
+def user_cache_folder(root: Path | None) -> Path:
     from platformdirs import user_cache_path
 
     return user_cache_path("gov-assets") / path_digest(root or Path.cwd())

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 import subprocess
 import uuid
@@ -11,13 +12,17 @@ import pytest
 from dagster import deserialize_value
 from filelock import FileLock
 
+from gov_assets.model.errors import GovError
 from gov_assets.orchestration import private
 from gov_assets.orchestration.alert_store import InstanceStore
 from gov_assets.orchestration.history import stored_runs
 from gov_assets.orchestration.instances import own_instance
 from gov_assets.orchestration.memory import Failures
-from gov_assets.review.history.record import has_record, record_folder
+from gov_assets.review.history.record import has_record, record_folder, require_intact
+from gov_assets.settings.cache import user_cache_folder
 from gov_assets.workspace.workspace import Workspace
+from tests.support import warm_start
+from tests.support.projects import BIN, tiny
 
 RELEASED = (Path(__file__).parent / "first_release_run.json").read_text(encoding="utf-8")
 
@@ -99,6 +104,81 @@ def test_a_record_on_another_disk_is_copied(workspace, monkeypatch):
 
     assert (record_folder(workspace) / "dagster/runs.db").read_text() == "runs"
     assert list(workspace.state_dir.iterdir()) == []
+
+
+def as_ordinary_user(*command, cwd):
+    """root may write anything, unless it gives up those rights."""
+    dropping = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    # A warm start would be a fork of a process that has them.
+    environ = {name: value for name, value in os.environ.items() if name not in (warm_start.VARIABLE, "GOV_DEBUG")}
+    return subprocess.run([*dropping, *command], cwd=cwd, env=environ, capture_output=True, text=True, timeout=300)
+
+
+@pytest.mark.slow
+def test_a_build_stops_if_it_cannot_use_the_record_that_has_a_failed_test(tmp_path):
+    files = {
+        "models/parent.sql": "{{ config(meta={'publish': 'in_place'}) }} select null::int as id",
+        "models/child.sql": "select * from {{ ref('parent') }}",
+        "models/tests.yml": {"models": [{"name": "parent", "columns": [{"name": "id", "data_tests": ["not_null"]}]}]},
+    }
+    project, record = tiny(tmp_path, files), tmp_path / ".gov"
+    assert project.gov("build", "--select", "parent").returncode == 1
+
+    record.chmod(0o555)
+    stopped = as_ordinary_user(BIN / "gov", "build", "--select", "child", cwd=tmp_path)
+    record.chmod(0o755)
+    held = project.gov("build", "--select", "child")
+
+    assert (stopped.returncode, "Traceback" in stopped.stderr) == (2, False)
+    assert f"the record of runs in {record / 'dagster'} cannot be read or written" in stopped.stderr
+    assert (held.returncode, "failed-test" in held.stdout) == (1, True)
+    assert project.tables() == {"parent"}
+    assert not (tmp_path / "target/gov/dagster").exists()
+
+
+OPENING = """
+from pathlib import Path
+from gov_assets.review.history.record import record_folder, require_intact
+from gov_assets.workspace.workspace import Workspace
+require_intact(record_folder(Workspace(project_dir=Path.cwd())) / "dagster")
+"""
+
+
+@pytest.mark.parametrize(
+    ("record", "path", "mode"),
+    [(".gov", ".gov", 0), (".gov", ".gov/dagster/history/runs.db", 0o444), ("target/gov", "target/gov", 0o555)],
+)
+def test_no_part_of_a_record_may_be_out_of_reach(workspace, record, path, mode):
+    (history := workspace.root / record / "dagster/history").mkdir(parents=True)
+    (history / "runs.db").write_text("runs")
+    (workspace.root / path).chmod(mode)
+
+    done = as_ordinary_user(BIN / "python", "-c", OPENING, cwd=workspace.root)
+    (workspace.root / path).chmod(0o755)
+
+    assert "Permission denied" in done.stderr.splitlines()[-1]
+    assert [found.parent for found in workspace.root.rglob("runs.db")] == [history]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("")])
+def test_a_record_that_has_lost_its_list_of_runs_is_not_taken_for_a_new_one(workspace, damage):
+    (history := workspace.root / ".gov/dagster/history").joinpath("runs").mkdir(parents=True)
+    for name in ("runs.db", f"runs/{uuid.uuid4()}.db"):
+        (history / name).write_text("rows")
+    require_intact(history.parent)
+    damage(history / "runs.db")
+
+    with pytest.raises(GovError, match=r"runs\.db is missing or empty"):
+        own_instance(workspace)
+
+
+def test_a_record_that_a_read_only_project_kept_in_the_users_cache_is_taken_along(workspace, monkeypatch, tmp_path):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "home" / name)
+    (home := user_cache_folder(workspace.root) / "dagster").mkdir(parents=True)
+    (home / "runs.db").write_text("runs")
+
+    assert (record_folder(workspace) / "dagster/runs.db").read_text() == "runs"
+    assert record_folder(workspace) == workspace.root / ".gov"
 
 
 def test_a_record_under_gov_cache_dir_stays_there(workspace, monkeypatch, tmp_path):
