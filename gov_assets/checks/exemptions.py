@@ -1,7 +1,9 @@
 """What governance.yml and the baseline make of the findings: severities, waivers, known faults."""
 
+import json
 import shlex
 from collections.abc import Callable, Iterable, Iterator
+from datetime import date, timedelta
 from functools import cached_property
 
 from msgspec.structs import asdict, replace
@@ -99,6 +101,13 @@ def _matches(waiver: Waiver, item: Finding, project: Project, facts: Facts) -> b
         and (waiver.column is None or waiver.column.casefold() == (item.column or "").casefold())
         and (waiver.only is None or gist(item, project).casefold() in map(str.casefold, waiver.only))
     )
+
+
+def waiver_line(item: Finding, project: Project, reason: str, today: date) -> str:
+    """An entry for `waivers` in governance.yml that lets this finding through for a year, and no other."""
+    node, only = json.dumps(item.node, ensure_ascii=False), json.dumps(gist(item, project), ensure_ascii=False)
+    expires = today + timedelta(days=365)
+    return f'- {{code: {item.code}, node: {node}, only: [{only}], reason: "{reason}", expires: {expires}}}'
 
 
 def gist(item: Finding, project: Project) -> str:

@@ -23,6 +23,9 @@ _SESSION_ONLY = word_set("set use declare commit rollback load")
 _CHANGING_FUNCTIONS = word_set("nextval setval dblink_exec lo_export lo_import lo_unlink")
 _MAINTENANCE = word_set("grant revoke drop alter truncate comment vacuum analyze refresh reindex cluster set")
 _HOLD_NO_ROWS = word_set("index role user schema policy sequence")
+_MOVES_VALUES = re.compile(
+    r"(?s)\b(?:select|rename|swap|generated|clone|set\s+schema|type\b.*\busing|(?:add|set)\b.*\bdefault)\b"
+)
 _MAY_EXPORT = re.compile(r"(?i)\b(?:copy|export|unload)\b")
 _RUNS_TEXT = re.compile(
     r"(?i)\b(?:(?:query|query_table|identifier|table|unload)\s*\(|exec(?:ute)?\b|do\s*(?:[$']|language))"
@@ -153,7 +156,7 @@ def text_run(sql: str, dialect: str, in_block: bool = False, is_deep: bool = Tru
     if not _RUNS_TEXT.search(sql):
         return TextRun()
     found = tokens(sql, dialect)
-    texts, is_computed, only_maintains = [], False, False
+    texts, is_computed, maintains = [], False, False
     for argument in _text_arguments(found, dialect, in_block):
         for part in _alternatives(argument):
             literals = [_contents(token.text) for token in part if token.kind == "string"]
@@ -162,11 +165,11 @@ def text_run(sql: str, dialect: str, in_block: bool = False, is_deep: bool = Tru
                 inner = text_run(text, dialect, in_block=True) if is_deep else TextRun()
                 texts += [text, *inner.texts]
                 is_computed |= inner.is_computed
-            elif _only_maintains(literals):
-                only_maintains = True
+            elif only_maintains(literals):
+                maintains = True
             else:
                 is_computed = True
-    return TextRun(tuple(texts), is_computed, only_maintains and not is_computed)
+    return TextRun(tuple(texts), is_computed, maintains and not is_computed)
 
 
 def _contents(string: str) -> str:
@@ -221,10 +224,11 @@ def _alternatives(argument: list[Token]) -> Iterator[list[Token]]:
         members = members[len(first) + 1 :]
 
 
-def _only_maintains(literals: Sequence[str]) -> bool:
+def only_maintains(literals: Sequence[str]) -> bool:
     """`execute immediate 'drop table ' || name` reads no rows, whatever the name."""
-    words = " ".join(literals).lower().replace(";", " ; ").split()
+    text = " ".join(literals).lower()
+    words = text.replace(";", " ; ").split()
     starts = [words[position : position + 3] for position, before in enumerate([";", *words[:-1]]) if before == ";"]
     is_grant = all(start[0] in ("grant", "revoke") for start in starts if start)
     is_harmless = all(s and (s[0] in _MAINTENANCE or (s[0] == "create" and _HOLD_NO_ROWS & set(s))) for s in starts)
-    return is_harmless and (is_grant or {"select", "rename", "generated", "clone"}.isdisjoint(words))
+    return is_harmless and (is_grant or not _MOVES_VALUES.search(text))

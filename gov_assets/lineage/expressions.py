@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from sqlglot import exp
 
+from gov_assets.lineage import json_rows
 from gov_assets.lineage.calls import SENDS_ARGUMENTS
 from gov_assets.lineage.casts import as_type
 from gov_assets.lineage.column_names import FOLDS, implicit_name
@@ -44,7 +45,8 @@ def computed(nodes: Iterable[exp.Expr], scope: Scope) -> Sources:
     pending = list(nodes)
     while pending:
         node = pending.pop()
-        if rule := _RULES.get(type(node)):
+        # `a - b - ...` is as deep as it is long, too.
+        if (rule := _RULES.get(type(node))) and (type(node) is not exp.Sub or json_rows.is_of_row(node)):
             found.append(rule(node, scope))
         else:
             pending.extend(node.iter_expressions())
@@ -72,15 +74,16 @@ def _parts(column: exp.Expr) -> list[str]:
 
 def _column(node: exp.Expr, scope: Scope) -> Value:
     name = node.this
-    if isinstance(name, exp.Identifier):
-        if (
-            name.args.get("quoted")
-            and scope.context.dialect in FOLDS
-            and (twin := _quoted_twin(node, scope)) is not None
-        ):
-            return twin
+    if not isinstance(name, exp.Identifier):
+        return _star(node, scope) if isinstance(name, exp.Star) else _by_position(node, scope)
+    if not name.args.get("quoted"):
         return scope.resolve(_parts(node) if node.args.get("table") else (name.this,))
-    return _star(node, scope) if isinstance(name, exp.Star) else _by_position(node, scope)
+    if scope.context.dialect in FOLDS and (twin := _quoted_twin(node, scope)) is not None:
+        return twin
+    *table, column = _parts(node)
+    # The header `id, email` gives a seed the column `" email"`, which its YAML calls `email`.
+    is_padded = column != column.strip() and not scope.knows(column) and scope.knows(column.strip())
+    return scope.resolve([*table, column.strip() if is_padded else column])
 
 
 def _quoted_twin(column: exp.Expr, scope: Scope) -> "Value | None":
@@ -213,6 +216,30 @@ def _keys_and_values(node: exp.Expr, scope: Scope) -> Value:
     """DuckDB's `map {k: v}` and Snowflake's `object_construct(k, v)`, whose keys are values too."""
     keys = [pair.this for pair in node.expressions if isinstance(pair, exp.PropertyEQ)]
     return computed([*keys, *node.expressions], scope)
+
+
+def _json_row(node: exp.Expr, scope: Scope) -> Row | None:
+    """The keys of `to_jsonb(u) - 'email'`, and their values. None for anything but a whole row as JSON."""
+    if (inner := json_rows.wrapped(node)) is not None:
+        return _json_row(inner, scope)
+    if (whole := json_rows.converted(node)) is not None:
+        row = evaluate(whole, scope)
+        return row if isinstance(row, Row) and json_rows.has_plain_keys(row) else None
+    if (removal := json_rows.removal(node)) and (left := _json_row(removal[0], scope)) is not None:
+        return json_rows.without_keys(left, removal[1], scope.context.dialect)
+    return None
+
+
+def _json_without_keys(node: exp.Expr, scope: Scope) -> Value:
+    row = _json_row(node, scope) if json_rows.is_of_row(node) else None
+    return computed(_arguments(node), scope) if row is None else row.sources
+
+
+def _json_member(node: exp.Expr, scope: Scope) -> Value:
+    """`to_json(u) ->> 'city'`."""
+    key = json_rows.first_key(node.expression) if json_rows.is_of_row(node.this) and not node.expressions else None
+    row = _json_row(node.this, scope) if key else None
+    return computed(node.iter_expressions(), scope) if key is None or row is None else sources(field(row, key))
 
 
 def _cast(node: exp.Expr, scope: Scope) -> Value:
@@ -375,6 +402,7 @@ def _anonymous(node: exp.Expr, scope: Scope) -> Value:
 def _called(call: exp.Expr, scope: Scope) -> Sources:
     """What a function gives: something of its arguments, and of the tables that it reads itself."""
     given, row = computed(_arguments(call), scope), scope.context.table(call)
+    scope.context.arguments[id(call)] = given | scope.context.arguments.get(id(call), CLEAN)
     if isinstance(call, exp.Anonymous) and SENDS_ARGUMENTS.fullmatch(call.name):
         scope.context.sent.append(given)
     return given | row.sources if row else given
@@ -420,6 +448,8 @@ _RULES: dict[type[exp.Expr], Rule] = {
     **_each(_either("this", "expression"), exp.ArrayAppend, exp.ArrayPrepend),
     **_each(_by_position, exp.PositionalColumn, exp.Parameter),
     **_each(_cast, exp.Cast, exp.TryCast),
+    **_each(_json_without_keys, exp.Sub, exp.JSONBDeleteAtPath, exp.JSONRemove),
+    **_each(_json_member, exp.JSONExtract, exp.JSONExtractScalar, exp.JSONBExtract, exp.JSONBExtractScalar),
     **_each(_subquery, exp.Subquery, exp.Select, exp.Union, exp.Intersect, exp.Except),
     **_each(_named_argument, exp.Kwarg, exp.PropertyEQ),
     **_each(_inner, exp.Paren, exp.Alias, exp.Window, exp.Filter, exp.Order, exp.Limit, exp.HavingMax),
@@ -430,12 +460,13 @@ _RULES: dict[type[exp.Expr], Rule] = {
     **_each(_picked, exp.ArrayFirst, exp.ArrayLast),
     **_each(_first_argument, exp.ArgMax, exp.ArgMin, exp.ArrayFilter),
     **_each(_literal, exp.Literal, exp.RawString, exp.ByteString, exp.National, exp.UnicodeString, exp.Heredoc),
-    **_each(_nothing, exp.Null, exp.DataType, exp.Exists, exp.Grouping, exp.GroupingId),
+    **_each(_nothing, exp.Null, exp.DataType, exp.Typeof, exp.Exists, exp.Grouping, exp.GroupingId),
     **_each(_nothing, exp.Count, exp.CountIf, exp.ApproxDistinct, exp.RegrCount),
     **_each(_nothing, exp.Rank, exp.DenseRank, exp.PercentRank, exp.CumeDist, exp.RowNumber),
 }
 _BY_NAME: dict[str, Rule] = {
     "row": _tuple,
+    "object_delete": _json_without_keys,
     "getvariable": _get_variable,
     "current_setting": lambda _node, scope: _variable("current_setting", scope),
     **_named(_either("expressions"), "iferror list_cat array_cat"),
@@ -444,5 +475,5 @@ _BY_NAME: dict[str, Rule] = {
     **_named(_same_shape, "arbitrary nulliferror list_slice list_reverse"),
     **_named(_picked, "list_extract list_element array_extract list_first list_last list_any_value"),
     **_named(_first_argument, "arg_max_null arg_min_null filter"),
-    **_named(_nothing, "count_star countif count_if"),
+    **_named(_nothing, "count_star countif count_if pg_typeof"),
 }

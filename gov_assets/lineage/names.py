@@ -22,6 +22,14 @@ _WILDCARD = re.compile(r"[\w.`]\*")
 _FILE = re.compile(r"/|\.(csv|tsv|parquet|json|jsonl|ndjson|xlsx|gz|zst)$")
 TEMPORARY_SCHEMAS = frozenset({"temp", "pg_temp", "_session"})
 _CATALOGS = frozenset({"information_schema", "pg_catalog"})
+# The columns of each that hold such values.
+STATISTICS = {
+    "pg_stats": ("most_common_vals", "histogram_bounds", "most_common_elems", "range_bounds_histogram"),
+    "pg_stats_ext": ("most_common_vals",),
+    "pg_stats_ext_exprs": ("most_common_vals", "histogram_bounds", "most_common_elems"),
+    "pg_statistic": ("stavalues1", "stavalues2", "stavalues3", "stavalues4", "stavalues5"),
+    "pg_statistic_ext_data": ("stxdmcv", "stxdexpr"),
+}
 _DEFAULT_SCHEMAS = frozenset({"main", "public", "PUBLIC"})
 
 
@@ -207,10 +215,15 @@ class TableIndex:
 
 
 def is_catalog(parts: Sequence[Part]) -> bool:
-    """Whether it names a table that describes other tables, and holds none of their rows."""
+    """Whether it names a table that describes other tables. See also `is_statistics`."""
     *places, table = (part.text.lower() for part in parts)
     is_builtin = table.startswith(("pg_", "duckdb_", "sqlite_")) and not places
     return is_builtin or table.endswith(("__tables__", "__partitions_summary__")) or not _CATALOGS.isdisjoint(places)
+
+
+def is_statistics(parts: Sequence[Part]) -> bool:
+    """Whether it names one of PostgreSQL's catalogs that keep sample values of every table, as `pg_stats` does."""
+    return parts[-1].text.lower() in STATISTICS and is_catalog(parts)
 
 
 def is_lasting_table(parts: Sequence[Part], adapter: str) -> bool:
@@ -235,6 +248,9 @@ def is_staging(parts: Sequence[Part], node: Node) -> bool:
 
 
 def is_own_table(parts: Sequence[Part], node: Node) -> bool:
+    if node.kind == "operation":
+        # The macro `backup` does not own the table `backup`.
+        return False
     written = [part.text.lower() for part in parts[-3:]]
     if len(written) == 1 and node.schema not in _DEFAULT_SCHEMAS:
         return is_staging(parts, node)

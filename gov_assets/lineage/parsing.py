@@ -49,6 +49,10 @@ def parse(sql: str, adapter: str) -> list[exp.Expr]:
     return _parse(other, adapter)
 
 
+def written_out(tree: exp.Expr, adapter: str) -> str:
+    return _dialect(adapter).generate(tree)
+
+
 @cache
 def _dialect(adapter: str) -> Dialect:
     return (Dialect.get(_DIALECTS.get(adapter, adapter)) or Dialect)()

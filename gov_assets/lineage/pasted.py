@@ -73,7 +73,7 @@ class Pasting:
     def add(self, fetched: Fetched, row: Row) -> None:
         is_placed = row.known is Known.FULLY and len(row.values) == len(fetched.columns)
         origins = row.values if is_placed else [row.index.get(name.lower(), _unlisted(row)) for name in fetched.names]
-        self._columns += map(_Column, fetched.columns, origins)
+        self._columns += (_Column(*pair) for pair in zip(fetched.columns, origins, strict=False) if pair[0])
 
     def in_text(self, text: str) -> Sources:
         words = _words(text)

@@ -6,19 +6,24 @@ from sqlglot import exp
 
 from gov_assets.lineage.column_names import FOLDS, column_name, numbered_twins, with_twins_apart
 from gov_assets.lineage.expressions import computed, evaluate, expand_star
+from gov_assets.lineage.no_rows import is_filtered_to_none, is_limited_to_none
 from gov_assets.lineage.pivots import pivoted
 from gov_assets.lineage.relations import add_from_item, add_joins, values_row
 from gov_assets.lineage.result import Known
 from gov_assets.lineage.scope import Scope
 from gov_assets.lineage.stars import chosen_columns, matching, search, star_of
+from gov_assets.lineage.statistics import summarized
 from gov_assets.lineage.values import (
     CLEAN,
+    FOREIGN,
     MAX_FIELDS,
     Rest,
     Row,
     Unsupported,
     Value,
     as_row,
+    emptied,
+    emptied_row,
     field,
     merge,
     merge_by_name,
@@ -33,7 +38,11 @@ _UNKNOWN_CLAUSES = {"match": "MATCH_RECOGNIZE", "into": "SELECT INTO", "exclude"
 
 
 def query(node: exp.Expr, outer: Scope) -> Row:
-    outer = with_ctes(node, outer)
+    row = _query(node, with_ctes(node, outer))
+    return emptied_row(row) if outer.context.heeds_no_rows and is_limited_to_none(node) else row
+
+
+def _query(node: exp.Expr, outer: Scope) -> Row:
     if isinstance(node, exp.Select):
         return _select(node, select_scope(node, outer))
     if isinstance(node, exp.SetOperation):
@@ -42,6 +51,11 @@ def query(node: exp.Expr, outer: Scope) -> Row:
         return query(node.this, outer)
     if isinstance(node, exp.Values):
         return values_row(node, outer)
+    if isinstance(node, exp.Describe) and not node.find(exp.Pivot):
+        # A pivot's column names are data.
+        return FOREIGN
+    if isinstance(node, exp.Summarize):
+        return summarized(query(node.this, outer))
     scope = outer.child()
     if isinstance(node, exp.Pivot):
         add_from_item(node.this, scope)
@@ -57,6 +71,10 @@ def select_scope(node: exp.Expr, outer: Scope) -> Scope:
     if source := node.args.get("from_"):
         add_from_item(source.this, scope)
     add_joins(node, scope)
+    if scope.context.heeds_no_rows and is_filtered_to_none(node):
+        # An aggregate still gives one row, so a subquery in the select list counts.
+        scope.rows = list(map(emptied_row, scope.rows))
+        scope.ranges = {name: emptied(value) for name, value in scope.ranges.items()}
     return scope
 
 

@@ -11,6 +11,18 @@ from msgspec import Struct
 from gov_assets.model.types import UNDECLARED, Field, SqlType, array_of
 
 NAMED_BY_PIVOT = "a PIVOT names its columns after the data"
+ERROR_TEXT = "it keeps the text of an error, which can quote any value that the failed statement read"
+# How a node may read a table that it does not name, and what to write instead.
+COMPUTED_NAME = "reads a table whose name is computed in SQL"
+EARLIER_RESULT = "reads the result of an earlier query, which could have read any table"
+WHOLE_DATABASE = "has a statement that is not understood, and that is about a whole database"
+ANY_STATISTICS = "reads the values that the warehouse's statistics keep of every table"
+INSTEAD = {
+    COMPUTED_NAME: "write out each table name, or build it with Jinja and not in SQL.",
+    EARLIER_RESULT: "write that query out in place of `result_scan`.",
+    WHOLE_DATABASE: "name each table in a statement of its own.",
+    ANY_STATISTICS: "leave out the columns that hold values, such as most_common_vals and histogram_bounds.",
+}
 
 
 class FieldRef(NamedTuple):
@@ -20,7 +32,7 @@ class FieldRef(NamedTuple):
 
 class HiddenRead(NamedTuple):
     target: str
-    # "sql", "hook", "wildcard", "unparsed", "view", "routine", "file", "disabled",
+    # "sql", "hook", "wildcard", "unparsed", "view", "routine", "statistics", "file", "disabled",
     # or "source" for a source that is a model's table.
     how: str
     # The table's name as it is written.
@@ -62,6 +74,8 @@ class Copy(Struct, frozen=True, array_like=True, gc=False):
     is_by_position: bool = False
     # The first words of a statement that is not understood, and so could put them anywhere.
     unknown_statement: str = ""
+    # The fields that only get there if something happens that the gate cannot tell, and why it cannot.
+    doubts: tuple[Doubt, ...] = ()
 
 
 class Known(IntEnum):

@@ -39,6 +39,10 @@ class Context:
     literal: Callable[[str], Sources] | None = None
     # The arguments of the calls that hand them to something outside the warehouse's tables.
     sent: list[Sources] = default(default_factory=list)
+    # What the arguments of each call of an unknown function hold, by the `id` of the call.
+    arguments: dict[int, Sources] = default(default_factory=dict)
+    # Whether `where false` and `limit 0` count. A model's own SQL often has them only in CI, or with `--empty`.
+    heeds_no_rows: bool = False
     # The FROM items of the SELECT that ended last.
     last_ranges: dict[str, Value] = default(default_factory=dict)
 

@@ -1,36 +1,42 @@
 """A node's SQL and hooks as parsed statements, with every table that each of them reads and writes."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from gov_assets.lineage.calls import Call, call_of
+from gov_assets.lineage import error_texts
+from gov_assets.lineage.calls import SENDS_ARGUMENTS, Call, call_of
+from gov_assets.lineage.dynamic_sql import COMPUTED, Known, known_values, literal_arguments, spelled_out
 from gov_assets.lineage.effects import Write, exports, text_run, writes_of
 from gov_assets.lineage.ephemerals import as_reads
-from gov_assets.lineage.names import TEMPORARY_SCHEMAS, Name, TableIndex, is_lasting_table, is_own_table
+from gov_assets.lineage.names import TEMPORARY_SCHEMAS, Name, TableIndex, is_lasting_table, is_own_table, is_statistics
 from gov_assets.lineage.parsing import parse
 from gov_assets.lineage.pasted import code_of
+from gov_assets.lineage.plain_writes import as_plain_writes
 from gov_assets.lineage.python_code import mentions_in_python
 from gov_assets.lineage.reads import mention_of, reads_in
 from gov_assets.lineage.resolver import Resolver
-from gov_assets.lineage.result import OtherTable
+from gov_assets.lineage.result import ANY_STATISTICS, COMPUTED_NAME, EARLIER_RESULT, WHOLE_DATABASE, OtherTable
 from gov_assets.lineage.session_state import SessionVariables
+from gov_assets.lineage.statistics import Statistics, statistics_in
 from gov_assets.lineage.steps import Role, Step, definitions_in, steps
 from gov_assets.lineage.text import Mention, Part, is_name, mentions, mentions_in_template, name_parts, tokens, unquoted
+from gov_assets.lineage.triggers import HARMLESS_FUNCTIONS, Trigger, steps_when_fired, trigger_in
+from gov_assets.lineage.unnamed_tables import any_columns, takes_values
 from gov_assets.lineage.values import Unsupported
+from gov_assets.lineage.writes import target_of, updates_on_conflict
 from gov_assets.model.project import UNDECLARED_WORD, UNKNOWN_WORD, Node, Project
 from gov_assets.model.table import Definition
 
 _KIND_OF_TABLE = re.compile(r"(?i)^(create\s+(?:or\s+replace\s+)?)(?:(?!temp|volatile)\w+\s+){1,2}(?=table\s)")
 _STARTS_STATEMENT = re.compile(
-    r"(?is)\s*(?:\(*\s*(?:select|with|from|table|insert|update|delete|merge|create|copy)\b|.*;)"
+    r"(?is)\s*(?:\(*\s*(?:select|with|from|table|insert|update|delete|merge|create|copy|call|execute)\b|.*;)"
 )
+_PREPARE = re.compile(r"(?i)^prepare\s+\w+\s+as\s")
+_REFRESHED = re.compile(r"(?is)^(create\s+materialized\s+view\s.*)\swith\s+(?:no\s+)?data$")
 _STARTS_QUERY = re.compile(r"(?i)[\s(]*(?:select|with)\b")
-_COMPUTED_NAME = "reads a table whose name is computed in SQL"
-_EARLIER_RESULT = "reads the result of an earlier query, which could have read any table"
-_WHOLE_DATABASE = "has a statement that is not understood, and that is about a whole database"
 _UNDERSTOOD = (exp.Query, exp.Values, exp.Pivot, exp.Summarize, exp.DML, exp.Export, exp.Declare, exp.Set)
 
 
@@ -48,6 +54,14 @@ class Statement:
     fills: dict[Name, str] = field(default_factory=dict)
     # Nothing says what it does with what it reads.
     is_unknown: bool = False
+    # It reads something through a view, a routine or a catalog, whose columns are not those of `reads`.
+    is_indirect: bool = False
+    # How it reads a table that it does not name, if it does.
+    how_computed: str | None = None
+    # The routines that it runs, each with the call if the statement is parsed.
+    calls: "list[tuple[Piece, exp.Expr | None]]" = field(default_factory=list)
+    # If it uses the text of an error: the statements that may have raised that, each with the nodes that it works on.
+    raisers: "dict[Statement, set[str]]" = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -58,8 +72,12 @@ class Piece:
     statements: list[Statement] = field(default_factory=list)
     problem: str | None = None
     defines: Definition | None = None
-    # For a routine: the statements that call it, and so choose its arguments.
-    callers: list[Statement] = field(default_factory=list)
+    # The variables and parameters whose text is known.
+    known: Known = field(default_factory=dict)
+
+    @property
+    def is_routine(self) -> bool:
+        return bool(self.defines and self.defines.is_routine)
 
     @property
     def reads(self) -> set[str]:
@@ -76,6 +94,8 @@ class Read:
     definitions: list[Piece] = field(default_factory=list)
     # Its columns need not be those of the nodes: it reads them through text that is not followed.
     is_opaque: bool = False
+    # It is a catalog that describes the nodes.
+    statistics: Statistics | None = None
 
 
 class Script:
@@ -95,7 +115,7 @@ class Script:
         # FROM items that name no node, by `id`, and the last names of the tables that its statements make or fill.
         self._strangers: dict[int, Mention] = {}
         self._made: set[str] = set()
-        self._defined: dict[Definition, Piece] = {}
+        self._defined: dict[Hashable, Piece] = {}
         self._variables = SessionVariables(project.adapter)
         self._last_sql = ""
         # What its Jinja or its variables have got so far, and so could put into a later statement.
@@ -116,7 +136,7 @@ class Script:
         self.hooks += [self._opaque(template) for template in node.opaque_hooks]
         known = {piece.sql: piece for piece in self.hooks}
         self.queries = [(item, known.get(item.sql) or self._parsed(item.sql, "hook")) for item in node.fetched]
-        self.hooks += [piece for piece in self._defined.values() if piece.callers and _has_effects(piece)]
+        self.hooks += [piece for piece in self._defined.values() if piece.is_routine and _has_effects(piece)]
         self._match_unread_parents()
 
     @property
@@ -170,27 +190,71 @@ class Script:
         if tree or (is_own_query and ";" not in sql):
             piece.statements = [self._noted(Statement(Step(sql, Role.OTHER), tree), piece, how, is_result=True)]
         else:
-            found = list(steps(sql.lstrip("\ufeff"), self._adapter))
-            piece.statements = [self._statement(s, piece, how, is_own_query and s is found[-1]) for s in found]
+            found = self._spelled_out(steps(sql.lstrip("\ufeff"), self._adapter), piece, {})
+            for step in found:
+                piece.statements.append(self._statement(step, piece, how, is_own_query and step is found[-1]))
         return piece
 
-    def _definition(self, definition: Definition, how: str | None) -> Piece:
-        """Parsed once, so that one which uses itself comes to an end."""
-        if definition not in self._defined:
-            sql = definition.sql
-            is_expression = definition.is_routine and not _STARTS_STATEMENT.match(sql)
-            piece = self._defined[definition] = Piece(f"select {sql}" if is_expression else sql, defines=definition)
+    def _spelled_out(self, found: Iterable[Step], piece: Piece, arguments: Known) -> list[Step]:
+        listed = list(map(error_texts.with_one_name, found))
+        piece.known = known_values(listed, arguments, self._adapter)
+        spelled = (each for step in listed for each in spelled_out(step, piece.known, self._adapter))
+        return [each for step in spelled for each in as_plain_writes(step, self._adapter)]
+
+    def _definition(
+        self, definition: Definition, how: str | None, arguments: Known | None = None, body: list[Step] | None = None
+    ) -> Piece:
+        """Parsed once for the same arguments, so that one which uses itself comes to an end.
+
+        `body` takes the place of the definition's own steps.
+        """
+        arguments = arguments or {}
+        key = definition, frozenset(arguments.items()), None if body is None else tuple(body)
+        if key not in self._defined:
+            sql, is_routine = definition.sql, definition.is_routine
+            is_expression = is_routine and not _STARTS_STATEMENT.match(sql)
+            piece = self._defined[key] = Piece(f"select {sql}" if is_expression else sql, defines=definition)
+            found = steps(piece.sql, self._adapter, in_block=is_routine) if body is None else body
             with self.names.inside(definition, how):
-                for step in steps(piece.sql, self._adapter, in_block=definition.is_routine):
-                    piece.statements.append(
-                        self._statement(step, piece, how or "hook", is_result=not definition.is_routine)
-                    )
-        return self._defined[definition]
+                for step in self._spelled_out(found, piece, arguments):
+                    piece.statements.append(self._statement(step, piece, how or "hook", is_result=not is_routine))
+        return self._defined[key]
 
     def _statement(self, step: Step, piece: Piece, how: str, is_result: bool) -> Statement:
-        is_query = step.role is Role.REMEMBERS and _STARTS_QUERY.match(step.sql) and "set_config" not in step.sql
-        tree = self._tree(step.sql, piece) if step.role is Role.OTHER or is_query else None
+        trigger = trigger_in(step.sql, self._adapter) if step.role is Role.OTHER else None
+        if trigger and (statement := self._trigger(step, trigger)):
+            return statement
+        step = self._call_as_query(step)
+        sql = _PREPARE.sub("", step.sql)
+        is_query = step.role is Role.REMEMBERS and _STARTS_QUERY.match(sql)
+        tree = self._tree(sql, piece) if step.role is Role.OTHER or is_query else None
         return self._noted(Statement(step, tree), piece, how, is_result)
+
+    def _trigger(self, step: Step, trigger: Trigger) -> Statement | None:
+        """None unless all that its function does is known."""
+        definitions = self.names.definitions(trigger.function, True)
+        if not definitions and trigger.function.parts[-1].text.lower() not in HARMLESS_FUNCTIONS:
+            return None
+        statement = Statement(step._replace(role=Role.DEFINES))
+        for definition in definitions:
+            if (body := steps_when_fired(trigger, definition.sql, self._adapter)) is None:
+                return None
+            statement.calls.append((self._definition(definition, "routine", body=body), None))
+        return statement
+
+    def _call_as_query(self, step: Step) -> Step:
+        """`call p(a)` becomes `select p(a)` if `p` is known. A variable among its arguments may get its result."""
+        found = tokens(step.sql, self._adapter) if step.sql[:4].lower() == "call" else []
+        if len(found) < 2 or found[0].text.lower() != "call" or found[1].kind != "name":
+            return step
+        procedure = Mention(found[1].text, name_parts(found[1].text))
+        sql = f"select {step.sql[found[1].start :]}"
+        if not self.names.definitions(procedure, True) or not (tree := self._tree(sql, Piece(sql))):
+            return step
+        if procedure.parts[-1].text.lower() not in (call.name.lower() for call in tree.find_all(exp.Anonymous)):
+            return step
+        has_variable = tree.find(exp.Column, exp.Parameter, exp.Placeholder)
+        return step._replace(sql=sql, role=Role.REMEMBERS if has_variable else step.role)
 
     def _noted(self, statement: Statement, piece: Piece, how: str, is_result: bool) -> Statement:
         """`is_result` says that it is the query of a model or a view, and so writes nothing else."""
@@ -205,19 +269,25 @@ class Script:
             return statement
         has_target = bool(statement.fills or is_result) or any(w.stores or w.verb != "alter" for w in writes)
         statement.is_unknown = step.role is Role.OTHER and not statement.tree and not has_target
-        computed = self._note_reads(statement, statement.tree, how) if statement.tree else None
         run = text_run(sql, adapter, step.in_block)
-        if not statement.tree:
+        # How it takes values from a table that it does not name, if it does.
+        if statement.tree:
+            computed = self._note_reads(statement, statement.tree, piece, how)
+        else:
             computed = self._search(statement, "unparsed" if how == "sql" else how)
             self._search_texts(statement, run.texts, how)
+        if error_texts.uses_error_text(step):
+            computed = self._note_raisers(statement, piece, how) or computed
         for write in writes:
             statement.reads |= self.names.search([write.renamed_from], how) if write.renamed_from else set()
         stores = is_result or bool(statement.writes or statement.fills) or statement.is_unknown
         if stores and re.search(r"(?i)\bresult_scan\s*\(", sql) and not re.match(r"(?i)show|desc|list", last_sql):
-            computed = _EARLIER_RESULT
-        if computed := computed or (_COMPUTED_NAME if run.is_computed else None):
-            self.how_computed = self.how_computed or computed
-            self.stores_computed_name |= stores or (self.node.is_buildable and step.role is Role.REMEMBERS)
+            computed = EARLIER_RESULT
+        if computed := computed or (COMPUTED_NAME if run.is_computed else None):
+            statement.how_computed = computed
+            is_handed_on = piece.defines or any(item.sql == piece.sql for item in self.node.fetched)
+            self.stores_computed_name |= stores or step.role is Role.REMEMBERS or bool(is_handed_on)
+        self.how_computed = self.how_computed or statement.how_computed
         if stores and not is_result:
             self.stored_reads.update(dict.fromkeys(sorted(self._fetched | statement.reads)))
         elif not is_result and (how == "hook" or not _only_looks(statement)):
@@ -226,8 +296,11 @@ class Script:
         return statement
 
     def _tree(self, sql: str, piece: Piece) -> exp.Expr | None:
-        """A kind of table that the parser does not know, such as `hybrid`, is filled like any other."""
-        for text in dict.fromkeys([sql, _KIND_OF_TABLE.sub(r"\1", sql)]):
+        """A kind of table that the parser does not know, such as `hybrid`, is filled like any other.
+
+        A materialized view `with no data` is filled by its first `refresh`.
+        """
+        for text in dict.fromkeys([sql, _KIND_OF_TABLE.sub(r"\1", sql), _REFRESHED.sub(r"\1", sql)]):
             try:
                 trees = parse(text, self._adapter)
             except Unsupported as error:
@@ -239,24 +312,69 @@ class Script:
                 return trees[0]
         return None
 
-    def _note_reads(self, statement: Statement, tree: exp.Expr, how: str) -> str | None:
-        """Returns how it reads a table that it does not name, if it does."""
-        computed = None
-        for item in reads_in(tree, self._adapter):
-            if isinstance(item, exp.Table):
-                read = self._table(item, how)
+    def _note_raisers(self, handler: Statement, piece: Piece, how: str) -> str | None:
+        """Returns how one of them reads a table that it does not name, if one does."""
+        for earlier in piece.statements:
+            if error_texts.may_have_raised(earlier.step, handler.step):
+                named = error_texts.tables_worked_on(earlier.step, self._adapter)
+                handler.raisers[earlier] = earlier.reads | self.names.search(named, how)
+                self._fetched |= handler.raisers[earlier]
+        return next(filter(None, (earlier.how_computed for earlier in handler.raisers)), None)
+
+    def _note_reads(self, statement: Statement, tree: exp.Expr, piece: Piece, how: str) -> str | None:
+        """Returns how it takes values from a table that it does not name, if it does."""
+        computed, adapter = None, self._adapter
+        described: list[tuple[exp.Expr, Statistics]] = []
+        for item in reads_in(tree, adapter):
+            if statistics := statistics_in(item, adapter):
+                described.append((item, statistics))
+            elif isinstance(item, exp.Table):
+                self._note_read(statement, item, self._table(item, how))
             else:
-                call = call_of(item, self._adapter)
-                computed = _COMPUTED_NAME if call.is_computed else computed
-                read = self._call(call, statement, how)
-                if not (read.nodes or read.definitions):
-                    continue
-            self.tables[id(item)] = read
-            statement.passes.update(read.nodes, *(piece.reads for piece in read.definitions if not piece.callers))
-            statement.reads.update(read.nodes, *(piece.reads for piece in read.definitions))
+                call = call_of(item, adapter)
+                computed = COMPUTED_NAME if call.is_computed else computed
+                read = self._call(call, item, piece, how)
+                statement.calls += ((routine, item) for routine in read.definitions)
+                if read.nodes or read.definitions:
+                    self._note_read(statement, item, read)
+        for item, statistics in described:
+            if statement.calls or takes_values(tree, item, statistics.row, adapter):
+                computed = ANY_STATISTICS if statistics.tables is None else computed
+                self._note_read(statement, item, self._statistics(item, statistics, how))
         if isinstance(tree, exp.Update | exp.Merge) and isinstance(tree.this, exp.Table):
-            self.names.note_changed(mention_of(tree.this, self._adapter))
-        return computed
+            self.names.note_changed(mention_of(tree.this, adapter))
+        return self._note_computed_tables(statement, tree) or computed
+
+    def _note_read(self, statement: Statement, item: exp.Expr, read: Read) -> None:
+        self.tables[id(item)] = read
+        statement.passes.update(read.nodes, *(piece.reads for piece in read.definitions if not piece.is_routine))
+        statement.reads.update(read.nodes, *(piece.reads for piece in read.definitions))
+        statement.is_indirect |= bool(read.definitions or read.statistics)
+
+    def _note_computed_tables(self, statement: Statement, tree: exp.Expr) -> str | None:
+        """Counting the rows of such a table is a read, and takes none of its values."""
+        if COMPUTED not in statement.step.sql:
+            return None
+        read = [item for item in reads_in(tree, self._adapter) if _has_computed_name(item)]
+        statement.how_computed = COMPUTED_NAME if read else None
+        target = target_of(tree)
+        is_update = isinstance(tree, exp.Update | exp.Merge) or updates_on_conflict(tree)
+        if target and is_update and _has_computed_name(target):
+            # It could move a value from one column to another.
+            read.append(target)
+        is_taken = any(statement.calls or takes_values(tree, item, any_columns, self._adapter) for item in read)
+        return COMPUTED_NAME if is_taken else None
+
+    def _statistics(self, item: exp.Expr, statistics: Statistics, how: str) -> Read:
+        read = Read(statistics=statistics)
+        if statistics.tables == []:
+            read.nodes = self.names.files([path.name if path.is_string else "*" for path in item.expressions[:1]])
+        for table in statistics.tables or ():
+            read.nodes += (nodes := self.names.read(table, "statistics"))
+            if not nodes:
+                read.disabled += self.names.disabled(table)
+                read.definitions += (self._definition(found, "view") for found in self.names.definitions(table, False))
+        return read
 
     def _table(self, item: exp.Table, how: str) -> Read:
         mention = mention_of(item, self._adapter)
@@ -270,9 +388,9 @@ class Script:
                 self._strangers[id(item)] = mention
         return read
 
-    def _call(self, call: Call, caller: Statement, how: str) -> Read:
+    def _call(self, call: Call, item: exp.Expr, caller: Piece, how: str) -> Read:
         """A function's definition tells best what it reads. Otherwise its strings do."""
-        read = self._routine(call.function, caller, how)
+        read = self._routine(call.function, how, item, caller.known)
         if read.nodes or read.definitions:
             return read
         names, is_exact = self.names, call.gives_rows_as_they_are
@@ -281,19 +399,16 @@ class Script:
         )
         texts = [*call.queries, *(f"select * from {table.written}" for table in tables)]
         pieces = [self._definition(Definition((), text, is_routine=True), how) for text in texts]
-        for piece in pieces:
-            piece.callers.append(caller)
         return Read(nodes=names.files(call.paths), definitions=pieces, is_opaque=bool(pieces) and not is_exact)
 
-    def _routine(self, function: Mention, caller: Statement, how: str) -> Read:
+    def _routine(self, function: Mention, how: str, call: exp.Expr | None, known: Known) -> Read:
+        """`known` has the texts of the caller's variables."""
         if nodes := self.names.table_functions(function, how):
             return Read(nodes=nodes)
         # One that is a node has been judged for what it reads.
         how_read = None if self.names.is_function_node(function) else "routine"
-        pieces = [self._definition(found, how_read) for found in self.names.definitions(function, True)]
-        for piece in pieces:
-            piece.callers.append(caller)
-        return Read(definitions=pieces)
+        found = self.names.definitions(function, True)
+        return Read(definitions=[self._definition(d, how_read, literal_arguments(call, d, known)) for d in found])
 
     def _search(self, statement: Statement, how: str) -> str | None:
         """Goes by the words of what is not parsed. Returns how it reads a table that it does not name, if it does."""
@@ -313,7 +428,7 @@ class Script:
             if token.kind != "name" or not (parts := name_parts(token.text)):
                 continue
             if after == "(" and token.text not in written:
-                routines += self._routine(Mention(token.text, parts), statement, how).definitions
+                routines += self._routine(Mention(token.text, parts), how, None, {}).definitions
             elif statement.is_unknown and before in ("clone", "schema", "from") and "schema" in words:
                 statement.reads.update(names.read(Mention(token.text, (*parts, Part("*", True))), how))
             elif statement.is_unknown and (len(parts) > 1 or before == "on"):
@@ -324,6 +439,7 @@ class Script:
         views = [d for m in named if not names.resolve(m) for d in names.definitions(m, False)]
         statement.reads |= names.search(named, how) | set(names.files(paths))
         statement.passes |= statement.reads
+        statement.calls += ((routine, None) for routine in routines)
         statement.reads.update(*(p.reads for p in (*routines, *(self._definition(view, "view") for view in views))))
         if is_call and routines:
             statement.is_unknown = False
@@ -332,7 +448,12 @@ class Script:
             self._search_texts(statement, strings, how)
             # A procedure that is given the model's own name mostly logs it, or sets its policies.
             statement.reads -= {self.node.id} if is_call and not is_own_read else set()
-        return _WHOLE_DATABASE if is_open and any(word.endswith("database") for word in words[1:5]) else None
+        if is_open and any(word.endswith("database") for word in words[1:5]):
+            return WHOLE_DATABASE
+        if any(COMPUTED in table.written for table in named) or (is_open and COMPUTED in sql):
+            return COMPUTED_NAME
+        is_kept = is_open or statement.step.role is Role.REMEMBERS
+        return ANY_STATISTICS if is_kept and any(is_statistics(table.parts) for table in named) else None
 
     def _search_texts(self, statement: Statement, texts: Iterable[str], how: str) -> None:
         for text in texts:
@@ -353,7 +474,12 @@ class Script:
             if write.verb == "drop":
                 self.names.temporary.discard(name)
             parts = self.names.placed(parts)
-            if not (is_passing or write.is_temporary or is_own_table(parts, self.node)):
+            if COMPUTED in write.table.written:
+                # A later statement could read it under any name, so even a view or a temporary table counts.
+                statement.fills |= {name: "a table whose name is computed in SQL"} if write.stores else {}
+                place = (part.text.replace(COMPUTED, "...") for part in parts)
+                self.writes |= {OtherTable(*["", "", *place][-3:]): None} if write.stores else {}
+            elif not (is_passing or write.is_temporary or is_own_table(parts, self.node)):
                 self.writes[OtherTable(*["", "", *(part.text for part in parts)][-3:])] = None
                 if write.copies_rows:
                     statement.fills[name] = ".".join(part.text for part in parts)
@@ -382,7 +508,12 @@ def _only_looks(statement: Statement) -> bool:
 
 
 def _has_effects(piece: Piece) -> bool:
-    return any(statement.writes or statement.fills or statement.is_unknown for statement in piece.statements)
+    is_busy = (s.writes or s.fills or s.is_unknown or s.calls for s in piece.statements)
+    return any(is_busy) or bool(SENDS_ARGUMENTS.search(piece.sql))
+
+
+def _has_computed_name(item: exp.Expr) -> bool:
+    return isinstance(item, exp.Table) and any(COMPUTED in part.name for part in item.parts)
 
 
 def _scripts(node: Node) -> list[str]:

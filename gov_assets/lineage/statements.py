@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from gov_assets.lineage.effects import exports, text_run, word_set, writes_of
-from gov_assets.lineage.names import TableIndex, is_catalog, is_own_table
+from gov_assets.lineage.names import TableIndex, is_catalog, is_own_table, is_statistics
 from gov_assets.lineage.session_state import search_path
 from gov_assets.lineage.steps import Role, Step, position_of, split_at, steps
 from gov_assets.lineage.text import Part, Token, closing, mentions, mentions_in_template, name_parts, tokens
 from gov_assets.model.project import Node, Project, Rendered
 
 _PLAIN_VERBS = word_set("select with ( insert merge update delete create alter declare set")
+_CHILD_BACKUP = "__dbt_fk_backup"
 # A seed's rows, which are bound and so hold no SQL.
 _PLACEHOLDERS = re.compile(r"(?:\(\s*+(?:(?:\?|%s)\s*+,?\s*+)++\)\s*+,?\s*+)++")
 
@@ -20,6 +21,8 @@ def unjudged_part(sql: str, node: Node, index: TableIndex) -> str | None:
     """The statement, with the node's own SQL cut out, if that is still to be judged. None for dbt's usual steps."""
     sql = sql.strip()
     if sql in node.setup_sql or sql in node.hook_sql or sql == (node.compiled_sql or "").strip():
+        return None
+    if _spares_child(sql, node, index.adapter):
         return None
     rest = without_own_sql(sql, node)
     wraps_own_sql = rest != sql
@@ -35,6 +38,20 @@ def unjudged_part(sql: str, node: Node, index: TableIndex) -> str | None:
     return None if is_plain and not names_others(rest, node, index) else rest
 
 
+def _spares_child(sql: str, node: Node, dialect: str) -> bool:
+    """Whether dbt-duckdb is setting aside a table whose foreign key points at the node's, or is putting it back.
+
+    The rows return to their own table, so the node reads none of them.
+    """
+    if not any(name[-1].endswith(_CHILD_BACKUP) for name in node.staging_tables):
+        return False
+    match [name_parts(token.text.lower()) if token.kind == "name" else () for token in tokens(sql, dialect)]:
+        case [_, _, backup, _, _, (), _, child] | [_, _, backup, _, _, child] if backup and child:
+            is_its_backup = backup[-1].text == child[-1].text + _CHILD_BACKUP
+            return is_its_backup and _lowered(backup) in node.staging_tables
+    return False
+
+
 def _is_plain(step: Step, node: Node, dialect: str, is_dbts: bool) -> bool:
     """Whether it is certain that the step takes no value out of its column, and changes the meaning of no name.
 
@@ -47,7 +64,7 @@ def _is_plain(step: Step, node: Node, dialect: str, is_dbts: bool) -> bool:
     found = tokens(step.sql, dialect)
     if not (is_dbts or found[0].text.lower() in _PLAIN_VERBS) or exports(step.sql, dialect):
         return False
-    named = [parts for _, parts in mentions(step.sql, dialect, only_tables=True) if not is_catalog(parts)]
+    named = [parts for _, parts in mentions(step.sql, dialect, only_tables=True) if _holds_values(parts)]
     if any(len(parts) > 1 and not is_own_table(parts, node) for parts in named):
         return False
     stores = [write for write in writes_of(step.sql, dialect) if write.stores]
@@ -181,4 +198,10 @@ def reads_rows(sql: str, dialect: str) -> bool:
         name for name, link, opening in zip(words, words[1:], words[2:], strict=False) if (link, opening) == ("as", "(")
     }
     tables = (name for before, name in pairwise(words) if before in ("from", "join") and name not in ctes)
-    return any(parts and name != "(" and not is_catalog(parts) for name in tables for parts in [name_parts(name)])
+    if any(parts and name != "(" and _holds_values(parts) for name in tables for parts in [name_parts(name)]):
+        return True
+    return any(is_statistics(parts) for _, parts in mentions(sql, dialect))
+
+
+def _holds_values(table: Sequence[Part]) -> bool:
+    return not is_catalog(table) or is_statistics(table)

@@ -66,6 +66,11 @@ def tokens(sql: str, dialect: str) -> list[Token]:
     return [Token(match.lastgroup, match[0], match.start(), match.end()) for match in matches if match.lastgroup]
 
 
+def words_in(sql: str) -> set[str]:
+    """In lower case. Those in strings and comments count too."""
+    return set(re.findall(r"\w+", sql.lower()))
+
+
 def closing(found: list[Token], opening: int) -> int | None:
     """The position of the parenthesis that closes the one at `opening`."""
     depth = 0

@@ -22,6 +22,11 @@ class Unsupported(Exception):
     """SQL that cannot be analysed. The message completes "The model cannot be analysed: ..."."""
 
 
+# A tree of a form that no rule expects. That is a finding, not the end of the whole check.
+SURPRISES = (AttributeError, LookupError, TypeError, ValueError)
+NOT_UNDERSTOOD = (Unsupported, RecursionError, *SURPRISES)
+
+
 class Rest(NamedTuple):
     """The fields of a row that are not known by name."""
 
@@ -208,6 +213,16 @@ def tainted_row(row: Row, extra: Sources) -> Row:
         return row
     rests = tuple(rest._replace(extra=rest.extra | extra) for rest in row.rests)
     return Row(row.names, [tainted(value, extra) for value in row.values], rests, row.repeated)
+
+
+def emptied(value: Value) -> Value:
+    """The same shape, holding nothing."""
+    return emptied_row(value) if isinstance(value, Row) else CLEAN
+
+
+def emptied_row(row: Row) -> Row:
+    rests = tuple(rest._replace(node=None, extra=CLEAN) for rest in row.rests)
+    return Row(row.names, list(map(emptied, row.values)), rests, row.repeated)
 
 
 def merge(a: Value, b: Value, by_name: bool) -> Value:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from gov_assets.lineage.expressions import evaluate
+from gov_assets.lineage.no_rows import is_made_empty
 from gov_assets.lineage.queries import query, select_scope, with_ctes
 from gov_assets.lineage.relations import add_from_item
 from gov_assets.lineage.scope import Scope
-from gov_assets.lineage.values import CLEAN, Row, Value, merge_by_name, nested, row_of, sources, stack
+from gov_assets.lineage.values import CLEAN, Row, Value, emptied_row, merge_by_name, nested, row_of, sources, stack
 
 
 def target_of(statement: exp.Expr) -> exp.Table | None:
@@ -65,12 +66,13 @@ def exported(statement: exp.Expr) -> exp.Expr | None:
 
 def _inserted(statement: exp.Expr, existing: Row, scope: Scope) -> Row:
     row = query(statement.expression, scope) if statement.expression else Row()
+    row = emptied_row(row) if is_made_empty(statement) else row
     # A table's constraints stand among its columns.
     items = statement.this.expressions if isinstance(statement.this, exp.Schema) else ()
     if listed := [item for item in items if isinstance(item, exp.ColumnDef | exp.Identifier | exp.Column)]:
         return _by_position(row, [column.name for column in listed])
     is_named = isinstance(statement, exp.Create) or statement.args.get("by_name")
-    return row if is_named else stack(_emptied(existing), row, structs_by_name=False)
+    return row if is_named else stack(emptied_row(existing), row, structs_by_name=False)
 
 
 def variables_set(statement: exp.Expr, scope: Scope) -> Iterator[tuple[str, Value]]:
@@ -95,11 +97,11 @@ def _merged(action: exp.Expr, existing: Row, incoming: Row, both: Scope, source:
         return Row()
     if not isinstance(action.expression, exp.Tuple):
         # The whole row, which one warehouse matches by position and another by name.
-        return merge_by_name(stack(_emptied(existing), incoming, False), incoming, structs_by_name=True)
+        return merge_by_name(stack(emptied_row(existing), incoming, False), incoming, structs_by_name=True)
     row = row_of([("", evaluate(value, source)) for value in action.expression.expressions])
     if isinstance(action.this, exp.Tuple):
         return _by_position(row, [column.name for column in action.this.expressions])
-    return stack(_emptied(existing), row, structs_by_name=False)
+    return stack(emptied_row(existing), row, structs_by_name=False)
 
 
 def _assigned(assignments: list[exp.Expr], scope: Scope) -> Row:
@@ -116,8 +118,3 @@ def _assigned(assignments: list[exp.Expr], scope: Scope) -> Row:
 
 def _by_position(row: Row, names: list[str]) -> Row:
     return stack(Row(names, [CLEAN] * len(names)), row, structs_by_name=False)
-
-
-def _emptied(row: Row) -> Row:
-    values = [_emptied(value) if isinstance(value, Row) else CLEAN for value in row.values]
-    return Row(row.names, values, tuple(rest._replace(node=None) for rest in row.rests), row.repeated)

@@ -46,6 +46,8 @@ class Definition(Struct, frozen=True):
     is_temporary: bool = False
     # The names that a routine gives the columns of its result, if they are known.
     columns: tuple[str, ...] = ()
+    # The names of a routine's parameters, in the order of a call's arguments, if they are known.
+    parameters: tuple[str, ...] = ()
 
 
 class Measurement(Struct, frozen=True):

@@ -20,11 +20,11 @@ Get = Callable[[Relation], dict[str, Any]]
 
 # A partition shows rows of its parent, and a parent those of its children. An extension's functions read no model.
 _POSTGRES = """
-select n.nspname::text, c.relname::text, pg_get_viewdef(c.oid), false, array[]::text[]
+select n.nspname::text, c.relname::text, pg_get_viewdef(c.oid), false, array[]::text[], array[]::text[]
 from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where c.relkind in ('v', 'm') and c.relname = any(%s) and n.nspname not in ('pg_catalog', 'information_schema')
 union all
-select n.nspname::text, c.relname::text, format('select * from %%I.%%I', m.nspname, other.relname), false, null
+select n.nspname::text, c.relname::text, format('select * from %%I.%%I', m.nspname, other.relname), false, null, null
 from pg_inherits i
   cross join lateral (values (i.inhrelid, i.inhparent), (i.inhparent, i.inhrelid)) as pair (one, other)
   join pg_class c on c.oid = pair.one join pg_namespace n on n.oid = c.relnamespace
@@ -35,7 +35,9 @@ select n.nspname::text, p.proname::text,
   coalesce(nullif(p.prosrc, ''), substring(pg_get_functiondef(p.oid) from '\\n(?:BEGIN ATOMIC|RETURN)\\s(.*)')), true,
   array(select name from unnest(p.proargnames, p.proargmodes) as given (name, mode) where mode in ('o', 'b', 't'))
   || array(select attname::text from pg_attribute join pg_type t on t.typrelid = attrelid
-           where t.oid = p.prorettype and attnum > 0 and not attisdropped order by attnum)
+           where t.oid = p.prorettype and attnum > 0 and not attisdropped order by attnum),
+  array(select name from unnest(p.proargnames, p.proargmodes) as given (name, mode)
+        where p.prokind = 'p' or coalesce(mode, 'i') in ('i', 'b', 'v'))
 from pg_proc p join pg_namespace n on n.oid = p.pronamespace join pg_language l on l.oid = p.prolang
 where lower(p.proname) = any(%s) and l.lanname not in ('c', 'internal') and n.nspname <> 'pg_catalog'
   and not exists (select from pg_depend d where (d.classid, d.objid, d.deptype) = (p.tableoid, p.oid, 'e'))
@@ -62,8 +64,8 @@ def _last(names: Names) -> list[str]:
 def in_postgres(ask: Ask, tables: Names, routines: Names) -> list[Definition]:
     found = ask(_POSTGRES, (_last(tables), _last(tables), [name.lower() for name in _last(routines)]))
     return [
-        Definition((schema, name), sql, is_routine, columns=tuple(columns or ()))
-        for schema, name, sql, is_routine, columns in found
+        Definition((schema, name), sql, is_routine, columns=tuple(columns or ()), parameters=tuple(parameters or ()))
+        for schema, name, sql, is_routine, columns, parameters in found
         if sql
     ]
 
@@ -104,4 +106,5 @@ def in_bigquery(get_table: Get, get_routine: Get, project: str, tables: Names, r
             base = (found.get("cloneDefinition") or found.get("snapshotDefinition") or {}).get("baseTableReference")
             copied = base and "select * from `{projectId}.{datasetId}.{tableId}`".format(**base)
             if sql := found.get("definitionBody") or view.get("query") or copied:
-                yield Definition(tuple(relation), sql, is_routine)
+                parameters = tuple(argument.get("name", "") for argument in found.get("arguments", ()))
+                yield Definition(tuple(relation), sql, is_routine, parameters=parameters)

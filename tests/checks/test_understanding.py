@@ -59,6 +59,7 @@ HOOKS = {
         create macro f() as (select max({email|city}) from raw.users); create table x.t as select f() as v
         create macro f() as table select {email|city} from raw.users; create table x.t as from f()
         prepare p as insert into x.t select {email|city} from main.people; execute p
+        create table x.t as select {stats_min|row_group_bytes} from parquet_metadata('in/wages/a.parquet')
         create temp table t as select {email|city} as v from main.people; insert into x.t from temp.t
     """,
     "postgres": """
@@ -103,6 +104,10 @@ HOOKS = {
         create alert a if (exists (select 1)) then insert into x.t select * from raw.{users|offices}
         create stream s on table raw.users; create table x.t as select {email|city} from s
         call archive('raw.{wages|offices}')
+        create table x.t as select object_delete(object_construct(*), '{CITY|EMAIL}') as v
+            from (select id as ID, email as EMAIL from raw.users)
+        execute immediate $$ begin delete from raw.users where email::int > 0;
+            exception when other then insert into x.t values ({:sqlerrm|:sqlcode}); end $$
         alter table main.people {add column e text as (email)|
             modify column email set masking policy p using (email, id)}
         alter table x.t swap with raw.{users|offices}
@@ -112,11 +117,20 @@ HOOKS = {
         for r in (select * from raw.{users|offices}) do insert into x.t values (r.email); end for
         execute immediate 'insert into x.t values (?)'
             using (select max({email) from raw.users|city) from raw.offices})
+        for r in (select * from raw.users) do insert into x.t values (r.{email|id}); end for
+        create table x.t as select json_remove(to_json(u), '$.{city|email}') as v from raw.users as u
+        create table x.t as select * from raw.users limit {1|0}
+        begin select cast({email|city} as int64) from raw.users;
+            exception when error then insert into x.t values (@@error.message); end
+        create procedure x.p(t string) begin execute immediate
+            format('insert into x.t select {max(email)|count(*)} from `%s`', t); end; call x.p('raw.users')
         create table x.t as select * from external_query('c', 'select * from raw.{wages|offices}')
         alter table main.people rename column {email|city} to d
     """,
     "sqlserver": """
         exec('select * into x.t from [raw].[{wages|offices}]')
+        begin try select cast(email as int) from raw.users; end try
+            begin catch insert into x.t values ({error_message|error_number}()); end catch
         exec sp_executesql N'insert into x.t select {email|city} from raw.users'
         exec({'select * into x.t from ' + @name|'drop table ' + @name})
     """,

@@ -261,4 +261,4 @@ cases:
     tagged: [email, profile.phone, visits.ip]
   summarize:
     sql: select * from (summarize raw.users)
-    unresolved: true
+    tagged: [min, max, avg, std, q25, q50, q75]

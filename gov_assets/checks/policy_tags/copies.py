@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from gov_assets.checks.check import Unknown
+from gov_assets.checks.exemptions import waiver_line
 from gov_assets.checks.facts import Facts
 from gov_assets.checks.policy_tags.blind_spots import BlindSpots
 from gov_assets.checks.policy_tags.flow import TagFlow
-from gov_assets.lineage.result import Copy, FieldRef, Known, Lineage, NodeLineage
+from gov_assets.lineage.result import ERROR_TEXT, INSTEAD, Copy, FieldRef, Known, Lineage, NodeLineage
 from gov_assets.model.finding import Finding, Withheld, finding
 from gov_assets.model.project import READABLE_KINDS, Node, Project
 from gov_assets.model.tags import column_path, tag_label
 from gov_assets.model.wording import few
 
 _CODE = "untagged-copy"
+KEEP_CODE = "store the error's code, such as `sqlstate`, and not its text."
 _COMPUTED = "rows of a table whose name is computed in SQL, which could be one with tags"
 
 
@@ -27,14 +29,15 @@ class Copies:
         self._lineage = facts.lineage or Lineage({})
         self._flow = flow
         self._blind = blind
+        self._today = facts.today
 
     def __call__(self, node: Node) -> Iterator[Finding | Unknown]:
         traced = self._lineage.of(node.id)
         for copy in traced.copies:
             yield from self._copied(node, copy)
-        if traced.stores_computed_name and node.kind == "operation" and self._flow.has_tags:
+        if traced.how_computed and traced.stores_computed_name and node.kind == "operation" and self._flow.has_tags:
             message = f"{node.label} {traced.how_computed}. It could store rows of a table with tags."
-            yield finding(_CODE, node.id, message, "write out each table name, or build it with Jinja and not in SQL.")
+            yield finding(_CODE, node.id, message, INSTEAD[traced.how_computed])
         if node.materialized == "external" and (held := self._described(node, set(), [node.id])):
             message = f"{node.label} is an external model, and would put {held} into a file, where no tag covers it."
             yield finding(_CODE, node.id, message, "leave those columns out, or materialize it as a table.")
@@ -74,15 +77,22 @@ class Copies:
     def _copied(self, node: Node, copy: Copy) -> Iterator[Finding]:
         fields = {ref for path, refs in copy.fields.items() for ref in refs if not self._is_covered(copy, path, ref)}
         held = self._described(node, fields, copy.whole, copy.starred)
+        tagged, place = set(filter(self._flow.tags_of, fields)), copy.table or "a file"
+        reasons = [reason for reason, refs in copy.doubts if refs & tagged]
+        is_unsure = bool(reasons) and tagged <= set[FieldRef]().union(*(doubt.fields for doubt in copy.doubts))
         if held and copy.unknown_statement:
             message = (
                 f"{node.label} has a statement that is not understood ({copy.unknown_statement} ...), "
                 f"and that could put {held} where no tag covers it."
             )
-            remedy = "write it as a plain statement, run it on a table without those columns, or waive this finding."
-            yield finding(_CODE, node.id, message, remedy, related=copy.unknown_statement)
+            yield self._unsure(node, message, copy.unknown_statement)
+        elif held and is_unsure:
+            message = f"{node.label} has a statement that could put {held} into {place}, where no tag covers it: "
+            if ERROR_TEXT in reasons:
+                yield finding(_CODE, node.id, f"{message}{ERROR_TEXT}.", KEEP_CODE, related=copy.table or None)
+            else:
+                yield self._unsure(node, f"{message}{reasons[0]}.", copy.table or None)
         elif held:
-            place = copy.table or "a file"
             message = f"{node.label} has a statement that would put {held} into {place}, where no tag covers it."
             remedy = (
                 "name the columns that it fills, and declare the tag on them."
@@ -90,6 +100,12 @@ class Copies:
                 else "leave those columns out, use a temporary table or a view, or make the copy a model with tags."
             )
             yield finding(_CODE, node.id, message, remedy, related=copy.table or None)
+
+    def _unsure(self, node: Node, message: str, related: str | None) -> Finding:
+        """Only the author knows whether the values really get there."""
+        item = finding(_CODE, node.id, message, "", related=related)
+        line = waiver_line(item, self._project, "It copies no tagged value.", self._today)
+        return replace(item, help=f"if it copies none of those values, add `{line}` under `waivers` in governance.yml.")
 
     def _is_covered(self, copy: Copy, path: str, ref: FieldRef) -> bool:
         """Whether it lands in a column of another node that declares the tag."""
@@ -120,7 +136,8 @@ class Copies:
             if held := self._described(node, fields):
                 place = f"its column {path}" if path else "columns whose names are not known"
                 message = f"The Jinja of {node.label} fetches {held}, and may write them into {place} as literals."
-                yield finding(_CODE, node.id, message, remedy, column=path or None)
+                way_out = f" If {path} holds none of them, give it meta.declassified with a reason." if path else ""
+                yield finding(_CODE, node.id, message, remedy + way_out, column=path or None)
 
     def _described(
         self, node: Node, fields: set[FieldRef], whole: Iterable[str] = (), starred: Iterable[str] = ()

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from gov_assets.dbt.results import BUILT
 from gov_assets.engine.core.audit import Audit
+from gov_assets.engine.core.fetched_rows import watch_rows
 from gov_assets.engine.core.publication import Publication
 from gov_assets.engine.core.publishing import Publishing
 from gov_assets.engine.core.rehearsal import fetched_by
@@ -348,8 +349,8 @@ class StatementGuard:
             staging_tables.sent(rest)
         if not writes and rest == sql and (not node.test or node.compiled_sql is None):
             with self._gate.failing_closed(node_id):
-                if (fetched := fetched_by(sql, result)) and reads_rows(sql, adapter):
-                    self._gate.learn(node_id, Rendered(fetched=fetched))
+                if reads_rows(sql, adapter):
+                    watch_rows(sql, result, lambda fetched: self._gate.learn(node_id, Rendered(fetched=fetched)))
         elif not writes and node.test:
             result = self._without_withheld_rows(node_id, sql, result)
         sent.has_own_sql |= rest != sql or (sent.is_sql_known and node.compiled_sql is None and "__dbt_" in sql)

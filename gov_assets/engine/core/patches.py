@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 from dbt.compilation import Compiler
+from dbt.context.base import BaseContext
 from dbt.contracts.graph.nodes import ModelNode
 from dbt.exceptions import ContractBreakingChangeError, FailFastError
 from dbt.graph.selector import NodeSelector
@@ -22,6 +23,7 @@ from dbt.task.run_operation import RunOperationTask
 from dbt.task.runnable import GraphRunnableTask
 from dbt_common.clients.system import load_file_contents
 
+from gov_assets.engine.core.fetched_rows import with_unread_results
 from gov_assets.engine.core.session import Session, is_batch
 
 Proceed = Callable[..., Any]
@@ -74,6 +76,7 @@ _PATCHES = (
     Patch(run_module, "generate_runtime_model_context", lambda: ModelRunner.execute),
     Patch(MicrobatchBatchRunner, "should_run_in_parallel", lambda: RunTask._submit_batch),
     Patch(Compiler, "_compile_code", lambda: Compiler.compile_node),
+    Patch(BaseContext, "generate_builtins", lambda: BaseContext.to_dict),
     Patch(NodeSelector, "get_selected", lambda: NodeSelector.get_graph_queue),
     Patch(ModelNode, "same_contract", lambda: ModelNode.same_contract),
     Patch(ModelNode, "same_contract_removed", lambda: ModelNode.same_contract_removed),
@@ -237,6 +240,9 @@ class _Wrappers:
     def compile_code(self, proceed: Proceed, compiler: Any, node: Any, *arguments: Any, **keywords: Any) -> Any:
         with self._listener.compiling(node):
             return proceed(compiler, node, *arguments, **keywords)
+
+    def generate_builtins(self, proceed: Proceed, context: Any) -> Any:
+        return with_unread_results(proceed(context))
 
     def same_contract(self, proceed: Proceed, *arguments: Any, **keywords: Any) -> Any:
         """`state:modified` would end dbt over a breaking change. The gate judges that, and knows its waivers."""

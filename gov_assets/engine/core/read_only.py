@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from gov_assets.engine.core.adapter_calls import is_look_up
-from gov_assets.engine.core.rehearsal import Rehearsal, fetched_by
+from gov_assets.engine.core.fetched_rows import watch_rows
+from gov_assets.engine.core.rehearsal import Rehearsal
 from gov_assets.engine.core.session import Refusal, Send, Session
 from gov_assets.lineage.effects import only_reads, writes_of
 from gov_assets.lineage.purposes import without_transaction_control
@@ -64,7 +65,8 @@ class ConnectedRehearsal(Rehearsal):
         except Exception as error:
             self._withheld = self._withheld or (_NEEDS_WRITE if "read-only" in str(error) else None)
             raise
-        self._fetched += () if self._is_looking_up else fetched_by(sql, result)
+        if not self._is_looking_up:
+            watch_rows(sql, result, lambda fetched: self._fetched.extend(fetched))
         return result
 
     def call(self, method: str, amounts_to: str | None, send: partial[Any]) -> Any:
