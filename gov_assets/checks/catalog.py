@@ -3,10 +3,10 @@
 from collections.abc import Set
 from typing import NamedTuple
 
-from gov_assets.checks import exemptions, failed_tests, freshness, publishing, weakened
+from gov_assets.checks import exemptions, failed_tests, freshness, ignored_keys, publishing, weakened
 from gov_assets.checks.access import enforcement, row_policies
 from gov_assets.checks.access import parity as access_parity
-from gov_assets.checks.authorization import destination, reads, undeclared, unused
+from gov_assets.checks.authorization import destination, reads, undeclared, unused, upstream
 from gov_assets.checks.check import ANY_BUT_DESTINATION, Check, Need
 from gov_assets.checks.contract import breaking, drift
 from gov_assets.checks.policy_tags import parity
@@ -18,6 +18,8 @@ CHECKS = [
     reads.CHECK,
     undeclared.CHECK,
     unused.CHECK,
+    ignored_keys.CHECK,
+    upstream.CHECK,
     destination.CHECK,
     drift.CHECK,
     breaking.CHECK,

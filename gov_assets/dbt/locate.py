@@ -26,7 +26,14 @@ _KEY_BY_CODE = {
     "undeclared-reader": "grants",
     "missing-reader": "grants",
 }
-_IN_YAML = {"contract-drift", "breaking-change", "unapplied-policy-tag", "policy-tag-drift", "repaired-policy-tag"}
+_IN_YAML = {
+    "ignored-key",
+    "contract-drift",
+    "breaking-change",
+    "unapplied-policy-tag",
+    "policy-tag-drift",
+    "repaired-policy-tag",
+}
 
 
 def git_root(folder: Path) -> Path | None:
@@ -72,6 +79,8 @@ class Locator:
             return item.path, item.line
         if item.code in ("expired-waiver", "unused-waiver") and self._config_path:
             return str(self._config_path), self._waiver_line(item)
+        if item.code == "unmatched-upstream" and item.node not in self._project.nodes and self._config_path:
+            return str(self._config_path), _search(self._text(str(self._config_path)), r"\bupstream\b")
         if item.code == "fixed-baseline-entry" and self._baseline_path:
             wanted = "".join(f'(?=.*{re.escape(part)}")' for part in item.identity[1:] if part)
             return str(self._baseline_path), _search(self._text(str(self._baseline_path)), f"(?m)^{wanted}")

@@ -11,7 +11,8 @@ from gov_assets.dbt import manifest_schema as schema
 from gov_assets.dbt.profile import dbt_variable
 from gov_assets.dbt.project_file import ProjectFile, read_project_file
 from gov_assets.model.errors import GovError
-from gov_assets.model.project import Column, Freshness, Group, Macro, Node, Project, TestSettings
+from gov_assets.model.keys import NODE_KEYS
+from gov_assets.model.project import Column, Freshness, Group, Macro, Node, Project, StrayKey, TestSettings
 from gov_assets.settings.files import encoding_of, read_bytes
 
 MANIFEST = "manifest.json"
@@ -147,6 +148,7 @@ class _NodeReader:
             description=raw.description or "",
             tags=raw.tags or (),
             meta=_meta(raw, config),
+            stray_keys=_stray_keys(config),
             group=raw.group or config.group,
             owner=tuple(filter(None, (raw.owner.name, *_emails(raw.owner)))) if raw.owner else (),
             access=raw.access or config.access,
@@ -186,6 +188,12 @@ def _meta(raw: schema.RawNode, config: schema.NodeConfig) -> dict[str, Any]:
         # A table's own `meta` is more specific than what its config inherits.
         layers = [raw.source_meta, config.meta, raw.meta]
     return {key: value for layer in layers if layer for key, value in layer.items()}
+
+
+def _stray_keys(config: schema.NodeConfig) -> tuple[StrayKey, ...]:
+    """As in `config(authorize=[])`, which no YAML shows."""
+    values = ((key, getattr(config, key, None)) for key in NODE_KEYS)
+    return tuple([StrayKey(key, value, is_in_config=True) for key, value in values if value is not None])
 
 
 def _files(raw: schema.RawNode, config: schema.NodeConfig, path: str) -> tuple[str, ...]:

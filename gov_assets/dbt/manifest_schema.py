@@ -69,6 +69,11 @@ class NodeConfig(Struct, gc=False):
     partition_by: Any = None
     hard_deletes: str | None = None
     location: Any = None
+    # These belong under `meta`.
+    authorize: Any = None
+    publish: Any = None
+    max_row_loss: Any = None
+    keep_versions: Any = None
 
 
 class TestArguments(Struct, gc=False):

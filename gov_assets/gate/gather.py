@@ -13,6 +13,7 @@ from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.check import Need
 from gov_assets.checks.contract.drift import has_fixed_columns
 from gov_assets.checks.facts import Facts
+from gov_assets.dbt.stray_keys import with_stray_keys
 from gov_assets.gate import earlier_tags
 from gov_assets.gate.gather_access import AccessGatherer
 from gov_assets.gate.judge import add_hidden_reads
@@ -145,10 +146,9 @@ class Gatherer:
         return dataclasses.replace(facts, **more)
 
     def read_dropped_tags(self) -> None:
-        if kind_of(self.project.adapter).has_policy_tags:
-            from gov_assets.dbt.dropped_tags import with_dropped_tags
-
-            self._nodes |= {node.id: node for node in with_dropped_tags(self.project)}
+        """Looks in the YAML for tags and rules that dbt has left out of the manifest."""
+        found = with_stray_keys(self.project, self.setup.config.policy_tags.from_meta)
+        self._nodes |= {node.id: node for node in found}
 
     def gather(self, node_ids: Set[str], *, rebuilt: Set[str] = frozenset()) -> set[str]:
         """Everything about the nodes and all that they read, which is returned.

@@ -37,7 +37,17 @@ class Constraint(Struct, frozen=True, gc=False):
 
 class ColumnConfig(Struct, frozen=True, gc=False):
     meta: dict[str, Any] | None = None
-    policy_tags: Any = None
+
+
+class StrayKey(Struct, frozen=True):
+    """One of the gate's keys, or a slip for it, that stands outside `meta`."""
+
+    key: str
+    value: Any
+    # The name of the column on which it stands, if it does.
+    column: str | None = None
+    # Otherwise it stands beside the name.
+    is_in_config: bool = False
 
 
 class Column(Struct, frozen=True, gc=False):
@@ -108,6 +118,8 @@ class Upstream(Struct, frozen=True):
     is_injected: bool = False
     # Why any of its columns may hold a tagged value.
     untraced: str | None = None
+    # Another listed project has a source on the table, so its tags may come by way of that project.
+    is_read_by_others: bool = False
 
 
 class Node(Struct, frozen=True, kw_only=True):
@@ -135,6 +147,7 @@ class Node(Struct, frozen=True, kw_only=True):
     description: str = ""
     tags: tuple[str, ...] = ()
     meta: Mapping[str, Any] = {}
+    stray_keys: tuple[StrayKey, ...] = ()
     group: str | None = None
     # An exposure's owner: the name and the addresses.
     owner: tuple[str, ...] = ()
@@ -215,6 +228,11 @@ class Node(Struct, frozen=True, kw_only=True):
         return self.materialized == "ephemeral"
 
     @property
+    def is_run_operation(self) -> bool:
+        """Whether it stands for the macro that `run-operation` runs."""
+        return self.kind == "operation" and f"macro.{self.package}.{self.name}" in self.macros
+
+    @property
     def is_buildable(self) -> bool:
         """Whether dbt makes a table or a view of it."""
         return self.kind in BUILT_KINDS and not self.is_ephemeral and not self.is_foreign
@@ -282,6 +300,16 @@ class Macro(Struct, frozen=True):
     path: str
 
 
+class UnmatchedUpstream(Struct, frozen=True):
+    """Another dbt project whose manifest is listed, and on whose tables no source stands."""
+
+    name: str
+    # Where its tables are, as `database.schema`.
+    schemas: tuple[str, ...]
+    # By the id of a source, the table of the same name that has rules or tags there.
+    namesakes: Mapping[str, Relation]
+
+
 @dataclass(frozen=True)
 class Project:
     name: str
@@ -296,6 +324,7 @@ class Project:
     root: Path | None = None
     # Each `meta.authorize` of dbt_project.yml as it is written, by the keys that lead to it.
     folder_rules: Mapping[tuple[str, ...], Any] = field(default_factory=dict)
+    unmatched_upstream: tuple[UnmatchedUpstream, ...] = ()
 
     @cached_property
     def children(self) -> Mapping[str, list[str]]:

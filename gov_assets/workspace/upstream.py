@@ -24,7 +24,7 @@ from gov_assets.lineage.trace import trace
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.graph import Graph
-from gov_assets.model.project import Column, Node, Project, Upstream, reachable
+from gov_assets.model.project import Column, Node, Project, UnmatchedUpstream, Upstream, reachable
 from gov_assets.model.tags import column_path, declared_marks, declared_tags, mark_value
 from gov_assets.settings import cache
 from gov_assets.settings.files import read_bytes
@@ -46,7 +46,11 @@ class UpstreamProjects:
         if not any(name != project.name for name in self._tables):
             listed = self._manifests[0]
             raise GovError(f"{listed.listed_in}: {listed.path} is a manifest of {project.name} itself.")
-        return with_tables(project, _of_others(self._tables, project))
+        others = {name: tables for name, tables in self._tables.items() if name != project.name}
+        unmatched = tuple(
+            _unmatched(name, tables, project) for name, tables in others.items() if not _is_read(tables, project)
+        )
+        return dataclasses.replace(with_tables(project, _of_others(others, project)), unmatched_upstream=unmatched)
 
     @cached_property
     def _tables(self) -> Tables:
@@ -81,7 +85,35 @@ def tables_of(projects: Sequence[Project], config: Config) -> Tables:
             tables.setdefault(project.name, []).extend(_as_foreign_models(joined, config))
         if tables == before:
             break
+    for name, listed in tables.items():
+        if any(_is_read(listed, project) for project in projects if project.name != name):
+            tables[name] = [
+                replace(t, upstream=replace(t.upstream or Upstream(), is_read_by_others=True)) for t in listed
+            ]
     return tables
+
+
+def _is_read(tables: Sequence[Node], project: Project) -> bool:
+    """Whether a source stands on one of the tables, or dbt-loom has added one of them to the project."""
+    injected = {node.id for node in project.nodes.values() if node.is_foreign and not node.is_unknown_to_dbt}
+    if any(table.id in injected or (table.upstream and table.upstream.is_read_by_others) for table in tables):
+        return True
+    ids = {table.id for table in tables}
+    nodes = {node.id: node for node in (*tables, *project.of_kind("source"))}
+    twins = TableIndex(dataclasses.replace(project, nodes=nodes, disabled={})).twins()
+    return any(not ids.isdisjoint(twins.get(source.id, ())) for source in project.of_kind("source"))
+
+
+def _unmatched(name: str, tables: Sequence[Node], project: Project) -> UnmatchedUpstream:
+    """A dev target may change a table's name too, so its model's name counts as well."""
+    protected = {text.lower(): t.relation for t in filter(_is_protected, tables) for text in (t.name, t.relation.table)}
+    found = ((source.id, protected.get(source.relation.table.lower())) for source in project.of_kind("source"))
+    schemas = sorted({".".join(filter(None, table.relation[:2])) for table in tables})
+    return UnmatchedUpstream(name, tuple(schemas), {source_id: table for source_id, table in found if table})
+
+
+def _is_protected(table: Node) -> bool:
+    return bool(table.meta or _untraced(table) or any(column.policy_tags or column.meta for column in table.columns))
 
 
 def _of_others(tables: Tables, project: Project) -> Iterator[Node]:
@@ -95,7 +127,7 @@ def with_tables(project: Project, tables: Iterable[Node]) -> Project:
         if known and known.is_foreign and known.upstream is None:
             upstream = replace(upstream, is_injected=True)
             nodes[table.id] = replace(known, meta=table.meta, columns=table.columns, upstream=upstream)
-        elif table.meta or upstream.untraced or any(column.policy_tags or column.meta for column in table.columns):
+        elif _is_protected(table):
             if known is None:
                 nodes[table.id] = table
             elif known.relation != table.relation:

@@ -5,7 +5,6 @@ from gov_assets.checks.policy_tags.parity import CHECK
 from gov_assets.lineage.trace import trace
 from gov_assets.model.config import Config, PolicyTagsConfig
 from gov_assets.model.finding import Finding, Skipped
-from gov_assets.model.project import ColumnConfig
 from gov_assets.model.table import LiveColumn, LiveTable, MissingTable, UnreadableTable
 from tests.support.factories import PII, SECRET, column, model, node, project, source
 from tests.support.judging import results_of
@@ -101,8 +100,6 @@ UNAPPLIED = {
     "with quotes": out("select 1 as a", column("`a`", tag=PII)),
     "is a struct": out("select struct(1 as zip) as s", column("s", tag=PII)),
     "only leaf fields": out("select f() as s", column("s", "array<struct<zip string>>", tag=PII)),
-    "column's config": out("select 1 as a", column("a", config=ColumnConfig(policy_tags=[PII]))),
-    "under meta": out("select 1 as a", column("a", meta={"policy_tags": [PII]})),
     "lists 2 tags": out("select 1 as a", column("a", policy_tags=[PII, SECRET])),
     "not a list": out("select 1 as a", column("a", policy_tags=PII)),
     "resource name": out("select 1 as a", column("a", tag="pii")),
@@ -111,7 +108,6 @@ UNAPPLIED = {
     "only with persist_docs": out(
         "select 1 as a", column("a", tag=PII), materialized="view", persists_column_docs=False
     ),
-    "never applies": source("other", columns=[column("a", config=ColumnConfig(meta={"policy_tags": [PII]}))]),
 }
 
 
@@ -120,7 +116,8 @@ def test_each_way_that_a_declared_tag_is_lost(words):
     [item] = findings(UNAPPLIED[words])
     assert (item.code, item.severity) == ("unapplied-policy-tag", "error")
     assert words in item.message + item.help
-    assert findings(UNAPPLIED[words], adapter="duckdb") == []
+    elsewhere = findings(UNAPPLIED[words], adapter="duckdb")
+    assert {item.severity for item in elsewhere} == ({"warn"} if words == "no such column" else set())
 
 
 @pytest.mark.parametrize(

@@ -105,11 +105,34 @@ def test_a_source_carries_the_tags_of_the_table_that_it_stands_on(mesh, kind, sq
 def test_a_marked_copy_and_a_namesake_elsewhere_pass(mesh):
     mesh.up(people(columns=EMAIL))
     marked = reader(sql="select email from db.crm.people", columns=EMAIL)
-    elsewhere = reader(sql="select email from db.other.people")
+    elsewhere = reader(sql="select email from db.other.people", reads=["source.down.shared.own"])
 
     assert mesh.check(shared(), marked) == []
     assert mesh.report["skipped"] == []
-    assert mesh.check(shared(schema="other"), elsewhere) == []
+    assert mesh.check(shared(), shared("own", schema="other", alias="people"), elsewhere) == []
+
+
+@pytest.mark.parametrize("fields", [{"columns": EMAIL}, {"rules": []}, {"rules": [], "alias": "ada_people"}])
+def test_a_manifest_of_another_target_is_an_error_that_names_both_schemas(mesh, fields):
+    mesh.up(people(schema="dbt_ada", **fields))
+
+    assert mesh.check(shared(), shared("offices"), reader()) == ["error unmatched-upstream people"]
+    assert "is db.crm.people, and the manifest of up has that table as db.dbt_ada." in str(mesh.report["findings"])
+
+
+def test_a_manifest_that_has_nothing_to_do_with_the_sources_is_a_warning(mesh):
+    mesh.up(entry("up", "leads", schema="sales", rules=[]))
+
+    assert mesh.check(shared(), reader()) == ["warn unmatched-upstream down"]
+    [item] = mesh.report["findings"]
+    assert "Its tables are in db.sales, and your sources are in db.crm." in item["message"]
+    assert item["path"] == "governance.yml"
+
+
+def test_one_matching_source_is_enough_also_on_a_table_without_rules(mesh):
+    mesh.up(people(), entry("up", "leads", schema="sales", rules=[]))
+
+    assert mesh.check(shared(), shared("leads", schema="ads"), reader()) == []
 
 
 @pytest.mark.parametrize(
@@ -137,7 +160,7 @@ def test_a_reader_needs_the_rules_of_both_projects(mesh, theirs, ours, expected)
 def test_naming_the_table_without_a_source_is_no_way_round(mesh):
     mesh.up(people(rules=[], columns=EMAIL))
 
-    assert mesh.check(reader(reads=())) == ["error hidden-reference contacts", *UNMARKED]
+    assert mesh.check(shared(), reader(reads=())) == ["error hidden-reference contacts", *UNMARKED]
 
 
 def test_a_rule_for_another_project_is_not_unused(mesh):

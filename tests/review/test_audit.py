@@ -111,7 +111,7 @@ UNDOCUMENTED = model("a", "select 1 as x", columns=[column("x", tag=PII)], persi
     [
         ([UNDOCUMENTED], {}, "only with persist_docs"),
         ([UNDOCUMENTED], {"baseline": {Identity("unapplied-policy-tag", "model.shop.a", "x", "")}}, "in the baseline"),
-        ([model("a", columns=[column("x", meta={"policy_tags": [PII]})])], {}, "never applies policy_tags under meta"),
+        ([model("a", columns=[column("x", meta={"policy_tags": [PII]})])], {}, "under the meta of a.x has no effect"),
         ([USERS, COPY], {"baseline": UNTAGGED}, "to copy.email, and that is let through: in the baseline"),
         ([USERS], {"tables": {USERS.id: LiveTable((LiveColumn("email", "STRING"),), {})}}, "never tags a source"),
     ],

@@ -9,7 +9,7 @@ from gov_assets.checks.authorization.access import Authorizer, guards
 from gov_assets.checks.authorization.denial import Denials
 from gov_assets.checks.check import Check, Need, Unknown
 from gov_assets.checks.facts import Facts
-from gov_assets.lineage.result import Lineage
+from gov_assets.lineage.result import INSTEAD, Lineage
 from gov_assets.model.finding import AUTHORIZATION, Finding, Severity, Withheld, finding
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import READABLE_KINDS, Node
@@ -21,6 +21,7 @@ _HOW = {
     "unparsed": "has code that cannot be analysed and that names {name}, the table of {target}",
     "view": "reads the view {name}, which reads the table of {target}",
     "routine": "calls {name}, which reads the table of {target}",
+    "statistics": "reads the values that the warehouse's statistics keep of {target}",
     "file": "reads {name}, which covers the file of {target}",
     "disabled": "names {name}, the table that {target} had before it was disabled",
     "source": "reads the source {name}, which is the table of {target}",
@@ -101,7 +102,9 @@ class _Reads:
         if self.admits(reader, target):
             # The project can do nothing about how a package's hook names that package's tables.
             is_packages = reader.kind == "operation" and reader.package == target.package != self.project.name
-            is_told = read.hidden and target is read.named and not (is_excluded or is_packages)
+            # dbt records no edge for a macro, not even where it uses ref().
+            could_use_ref = not (is_excluded or is_packages or reader.is_run_operation)
+            is_told = read.hidden and target is read.named and could_use_ref
             return self.admitted(reader, read) if is_told else None
         # A project's hook is refused only if it stores what it reads. Without its SQL, that cannot be ruled out.
         only_looks = (
@@ -163,7 +166,7 @@ class _Reads:
         message = (
             f"{reader.label} {traced.how_computed}. That could be a table that it may not read, such as {denied.label}."
         )
-        remedy = "write out each table name, or build it with Jinja and not in SQL."
+        remedy = INSTEAD[traced.how_computed]
         if withholds:
             yield Withheld(
                 **asdict(finding("hidden-reference", reader.id, f"{message} {_NOT_STORED}", remedy, severity="warn"))

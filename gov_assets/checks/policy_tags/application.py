@@ -1,15 +1,16 @@
-"""Declared policy tags that dbt-bigquery drops, or that BigQuery rejects."""
+"""Declared policy tags that land on no column, that dbt-bigquery drops, or that BigQuery rejects."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from gov_assets.checks.facts import Facts
 from gov_assets.checks.policy_tags.flow import TagFlow
+from gov_assets.model.errors import suggestion
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Column, Node
 from gov_assets.model.table import LiveTable
 from gov_assets.model.tags import column_path, declared_tags, listed_tags, tag_key
-from gov_assets.model.types import Field, leaves, parse_type
+from gov_assets.model.types import Field, leaves, parse_type, unquote
 
 _MAX_TAGS_PER_TABLE = 1000
 _TAG_FORM = "projects/P/locations/L/taxonomies/T/policyTags/N"
@@ -21,7 +22,7 @@ Fault = tuple[str, str]
 def unapplied_tags(node: Node, facts: Facts, flow: TagFlow, may_inherit_more: bool) -> Iterator[Finding]:
     table = _Table(node, facts, flow, may_inherit_more)
     for column in node.columns:
-        fault = table.fault(column) if column.policy_tags else _misplaced(column)
+        fault = table.fault(column) if column.policy_tags else None
         if fault:
             path = column_path(column)
             message = f"The policy tag of {node.label}.{path} is not applied: {fault[0]}."
@@ -42,13 +43,24 @@ def misshapen_marks(node: Node, keys: Sequence[str]) -> Iterator[Finding]:
                 yield finding("unapplied-policy-tag", node.id, message, remedy, column=path)
 
 
-def _misplaced(column: Column) -> Fault | None:
-    help_text = "put policy_tags directly under the column, beside its name."
-    if column.config and column.config.policy_tags:
-        return "dbt drops policy_tags under a column's config", help_text
-    if column.meta_value("policy_tags"):
-        return "dbt never applies policy_tags under meta", help_text
-    return None
+def tags_without_column(node: Node, facts: Facts, paths: Iterable[str]) -> Iterator[Finding]:
+    """A slip in a column's name leaves the real column untagged. `paths` are the columns that declare a tag."""
+    table, lineage = facts.tables.get(node.id), facts.lineage
+    if node.kind in ("source", "seed"):
+        names = [column.name for column in table.columns] if isinstance(table, LiveTable) else []
+    else:
+        is_whole = lineage and lineage.shape(node.id) is not None and not (node.keeps_old_columns or _is_altered(node))
+        names = list(lineage.of(node.id).layout.names) if lineage and is_whole else []
+    known = {unquote(name).strip().lower() for name in names}
+    for path in paths if known else ():
+        if known.isdisjoint((unquote(path).strip().lower(), path.partition(".")[0].lower())):
+            message = f"{node.label} has no column {path}, so the tag on it has no effect.{suggestion(path, known)}"
+            remedy = "correct the column's name in YAML."
+            yield finding("unapplied-policy-tag", node.id, message, remedy, severity="warn", column=path)
+
+
+def _is_altered(node: Node) -> bool:
+    return any("alter" in hook.lower() for hook in (*node.hook_sql, *node.opaque_hooks, *node.raw_hooks))
 
 
 def _misshapen(value: object) -> Fault | None:
@@ -124,7 +136,7 @@ class _Table:
         A post-hook runs before dbt applies tags, and may add a column.
         """
         node, lineage = self.node, self.facts.lineage
-        is_whole = not any("alter" in hook.lower() for hook in (*node.hook_sql, *node.opaque_hooks, *node.raw_hooks))
+        is_whole = not _is_altered(node)
         if lineage and lineage.shape(node.id) is not None:
             return {path.lower(): path for path in lineage.inputs(node.id)}, is_whole
         table = (self.facts.tables if node.kind == "seed" else self.facts.dry_run_columns).get(node.id)

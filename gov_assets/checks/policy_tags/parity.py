@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 from gov_assets.checks.check import Check, Need, Unknown
 from gov_assets.checks.facts import Facts
-from gov_assets.checks.policy_tags.application import misshapen_marks, unapplied_tags
+from gov_assets.checks.ignored_keys import misplaced_tags
+from gov_assets.checks.policy_tags.application import misshapen_marks, tags_without_column, unapplied_tags
 from gov_assets.checks.policy_tags.blind_spots import BlindSpots
-from gov_assets.checks.policy_tags.copies import Copies
+from gov_assets.checks.policy_tags.copies import KEEP_CODE, Copies
 from gov_assets.checks.policy_tags.drift import drift
 from gov_assets.checks.policy_tags.flow import TagFlow
 from gov_assets.checks.policy_tags.ranking import Tags, by_key
 from gov_assets.checks.policy_tags.rebuild import failing_patch, lost_protection
-from gov_assets.lineage.result import Known, Lineage
+from gov_assets.lineage.result import ERROR_TEXT, INSTEAD, Known, Lineage
 from gov_assets.model.config import Config
 from gov_assets.model.finding import POLICY_TAG_PARITY, Finding, finding
 from gov_assets.model.graph import Graph
@@ -58,6 +59,11 @@ class _Parity:
         yield from () if is_early else self.unresolved(node, is_told=lacks_sql)
         yield from self.unexplained_columns(node)
         yield from misshapen_marks(node, facts.config.policy_tags.from_meta)
+        yield from misplaced_tags(node, facts.config.policy_tags.from_meta)
+        # Where the warehouse has policy tags, the next checks find one that has no column.
+        declared = flow.declared(node.id).items()
+        unchecked = [path for path, tags in declared if not self.kind.has_policy_tags or all(map(mark_key, tags))]
+        yield from tags_without_column(node, facts, unchecked) if unchecked and not is_early else ()
         if self.kind.has_policy_tags:
             yield from unapplied_tags(node, facts, flow, may_inherit_more=is_early)
             yield from failing_patch(node, self.kind, facts)
@@ -76,7 +82,7 @@ class _Parity:
             return
         known = {unquote(name).lower() for name in (*traced.layout.names, *map(column_path, node.columns))}
         for column in table.columns:
-            if column.name.lower() not in known:
+            if known.isdisjoint((column.name.lower(), column.name.lower().strip())):
                 message = (
                     f"{node.label} reads tagged columns, and its table has got the column {column.name} "
                     "in a way that is not understood."
@@ -87,7 +93,7 @@ class _Parity:
     def unresolved(self, node: Node, is_told: bool) -> Iterator[Finding | Unknown]:
         """`is_told` says that it is already named as not evaluated."""
         if reason := self.flow.why_unresolved(node):
-            yield _unresolved(node, self.facts.why_no_sql.get(node.id, reason))
+            yield self._cannot_be_analysed(node, self.facts.why_no_sql.get(node.id, reason))
             return
         above, label = self.blind.above(node) if node.kind != "source" else [], self.project.label
         if parent := next(filter(self.blind.is_let_through, above), None):
@@ -105,6 +111,24 @@ class _Parity:
             yield finding("unresolved-lineage", node.id, message, remedy)
         elif above and not is_told:
             yield Unknown(_INHERITED, "a model above it cannot be analysed", _NEED_SQL, withholds_result=True)
+
+    def _cannot_be_analysed(self, node: Node, reason: str) -> Finding:
+        traced = (self.facts.lineage or Lineage({})).of(node.id)
+        # An example with its own tagged input, which can be pasted as it is.
+        inputs = ((read, path) for read in traced.reads if read != node.id for path in self.flow.carried(read))
+        example = next((f"{path}: [{self.project.label(read)}.{path}]" for read, path in inputs), "")
+        stating = f"state which of its columns hold those values in its meta.lineage, as in `lineage: {{{example}}}`."
+        if traced.how_computed and traced.how_computed in reason:
+            remedy = INSTEAD[traced.how_computed]
+        elif ERROR_TEXT in reason:
+            remedy = KEEP_CODE
+        elif node.language == "sql" and node.compiled_sql is None:
+            remedy = f"check a compiled manifest, or {stating}"
+        else:
+            remedy = stating
+        sentence = reason if reason.endswith((".", "?")) else f"{reason}."
+        message = f"{node.label} reads tagged columns and cannot be analysed: {sentence}"
+        return finding("unresolved-lineage", node.id, message, remedy)
 
 
 def _below_tags(graph: Graph, config: Config) -> set[str]:
@@ -157,26 +181,13 @@ def _help(node: Node, path: str, own: Tags, mask_key: str | None, unmet: Tags) -
     return "run `gov metadata propagate --only tags --write`, or give the column meta.declassified with a reason."
 
 
-def _unresolved(node: Node, reason: str) -> Finding:
-    sentence = reason if reason.endswith((".", "?")) else f"{reason}."
-    stating = "state where its columns come from in meta.lineage, such as `contact: [stg_users.email]`."
-    if node.language == "python":
-        help_text = stating
-    elif node.compiled_sql is None:
-        help_text = f"check a compiled manifest, or {stating}"
-    else:
-        help_text = f"write that part in plainer SQL, with its columns named, or {stating}"
-    message = f"{node.label} reads tagged columns and cannot be analysed: {sentence}"
-    return finding("unresolved-lineage", node.id, message, help_text)
-
-
 CHECK = Check(
     name=POLICY_TAG_PARITY,
     word="policy_tags",
     description="Each column that holds a tagged value has the tag.",
     codes={
         "missing-policy-tag": "A column holds a tagged value and lacks the tag.",
-        "unapplied-policy-tag": "A tag is declared in a way that dbt or BigQuery drops.",
+        "unapplied-policy-tag": "A tag is misplaced, or declared in a way that dbt or BigQuery drops.",
         "policy-tag-drift": "The declared and the live tag differ.",
         "unresolved-lineage": "A model reads tagged columns and cannot be analysed.",
         "untagged-copy": "A stored test failure, a hook or a query would put a tagged value where no tag can follow.",

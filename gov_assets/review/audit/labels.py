@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gov_assets.checks.facts import Facts
+from gov_assets.checks.ignored_keys import misplaced_tags
 from gov_assets.checks.policy_tags.application import unapplied_tags
 from gov_assets.checks.policy_tags.flow import lookup
 from gov_assets.checks.project_rules.safeguards import Safeguard
@@ -45,10 +46,11 @@ class Labels:
 
     def unapplied(self, node: Node) -> dict[str, Finding]:
         """By column in lower case, whatever severity the fault is given. No name stands for all its columns."""
-        found = unapplied_tags(node, self._facts, self._tags.flow, may_inherit_more=False)
+        found = list(misplaced_tags(node, self._facts.config.policy_tags.from_meta))
         # Where the warehouse has no tags, one still flows, unless it stands where dbt does not read it.
-        flowing = () if kind_of(self._project.adapter).has_policy_tags else (None, *declared_tags(node))
-        return {(item.column or "").lower(): item for item in found if item.column not in flowing}
+        if kind_of(self._project.adapter).has_policy_tags:
+            found += unapplied_tags(node, self._facts, self._tags.flow, may_inherit_more=False)
+        return {(item.column or "").lower(): item for item in found}
 
     def as_they_are(self, node: Node, declared: Sequence[Safeguard]) -> Iterator[Safeguard]:
         unapplied = self.unapplied(node)

@@ -1,0 +1,85 @@
+"""Finds the gate's keys, and slips for them, outside `meta`. dbt drops most of those, so only the YAML shows them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from gov_assets.model.errors import GovError
+from gov_assets.model.keys import COLUMN_KEYS, NODE_KEYS, TAGS_KEY, meant_key
+from gov_assets.model.project import Node, Project, StrayKey
+from gov_assets.settings.files import compose_yaml, construct_yaml, read_text
+
+_KEY = re.compile(r"""(?<![\w-])([\w-]++)["']?:""")
+
+
+def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node]:
+    """The nodes that have such keys, with them in `stray_keys`."""
+    keys = (TAGS_KEY, *NODE_KEYS, *COLUMN_KEYS, *mark_keys)
+    by_file: dict[str, list[Node]] = {}
+    for node in project.nodes.values():
+        if node.yaml_path and node.test is None:
+            by_file.setdefault(node.yaml_path, []).append(node)
+    for name, nodes in by_file.items() if project.root else ():
+        path = (project.root or Path()) / name
+        try:
+            text = read_text(path)
+            tree = compose_yaml(text, path) if _may_have_them(text, keys) else None
+            found = [(node, tuple(_stray_keys(node, tree, path, keys))) for node in nodes if tree]
+        except GovError:
+            continue
+        yield from (replace(node, stray_keys=(*node.stray_keys, *stray)) for node, stray in found if stray)
+
+
+def _may_have_them(text: str, keys: Sequence[str]) -> bool:
+    """False if each of them plainly stands in its place. It saves parsing every file."""
+    ours = [written for written in set(_KEY.findall(text)) if meant_key(written, keys)]
+    if not ours:
+        return False
+    for found in re.finditer(rf"""(?:{"|".join(ours)})(?=["']?:)""", text):
+        parent = _parent_key(text, found.start())
+        if parent != "meta" and (found[0], parent) != (TAGS_KEY, "columns"):
+            return True
+    return False
+
+
+def _parent_key(text: str, position: int) -> str | None:
+    """The key under which the one at this position stands, where the indentation or one `{` tells that."""
+    start = text.rfind("\n", 0, position) + 1
+    before = text[start:position]
+    if opened := re.search(r"([\w-]+): *\{[^{}]*$", before):
+        return opened[1]
+    if before.count("{") > before.lstrip().startswith("- {"):
+        return None
+    indent = len(before) - len(before.lstrip(" -"))
+    while start:
+        end, start = start - 1, text.rfind("\n", 0, start - 1) + 1
+        content = text[start:end].lstrip(" -")
+        if content.strip() and not content.startswith("#") and end - start - len(content) < indent:
+            return content.partition(":")[0]
+    return None
+
+
+def _stray_keys(node: Node, tree: Any, path: Path, keys: Sequence[str]) -> Iterator[StrayKey]:
+    from gov_assets.settings.yaml_tree import column_entry, node_entries
+
+    entries = node_entries(tree, node)
+    columns = ((column.name, column_entry(entries, column.name)) for column in node.columns)
+    for column, entry in (*((None, entry) for entry in entries), *columns):
+        own = _without(entry, ("columns", "tables", "versions"), path)
+        config = own.get("config")
+        for is_in_config, mapping in ((False, own), (True, config if isinstance(config, dict) else {})):
+            for key, value in mapping.items():
+                is_in_place = bool(column) and key == TAGS_KEY and not is_in_config
+                if meant_key(str(key), keys) and not is_in_place:
+                    yield StrayKey(str(key), value, column, is_in_config)
+
+
+def _without(entry: Any, long_lists: Sequence[str], path: Path) -> dict[Any, Any]:
+    """A mapping as plain data, less the lists that hold other entries."""
+    if entry is None or not isinstance(entry.value, list):
+        return {}
+    kept = type(entry)(entry.tag, [pair for pair in entry.value if pair[0].value not in long_lists])
+    return construct_yaml(kept, path)  # type: ignore[no-any-return]
