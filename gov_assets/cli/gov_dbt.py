@@ -18,6 +18,9 @@ def main() -> None:
     if {"--version", "-V", "-v"} & set(sys.argv[1:2]):
         _print_versions()
         return
+    if any(argument.partition("=")[0] == "--inline-direct" for argument in sys.argv):
+        print("error: --inline-direct skips the project, so the gate cannot judge it. Use --inline.", file=sys.stderr)
+        sys.exit(2)
     caller = caller_from_environ()
     # Most of what dbt allocates lives to its end, and looking through it for garbage is a fifth of a short run.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)

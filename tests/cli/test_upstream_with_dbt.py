@@ -68,6 +68,19 @@ def test_the_review_commands_know_the_other_project(example):
     assert re.search(r"^newsletter,address,meta.contains_pii,declared,.*,crm.people.email,", audit, re.M)
 
 
+def test_a_manifest_that_was_last_written_for_another_target_holds_the_readers(example, tmp_path):
+    projects = Folder(shutil.copytree(example[0].root, tmp_path / "company"), "company")
+    projects.sql("drop table newsletter")
+    projects.edit("profiles.yml", "outputs: {", "outputs: {ada: {type: duckdb, path: ../company.duckdb, schema: ada}, ")
+    assert shell("dbt parse --target ada", projects, "crm").returncode == 0
+
+    done = shell("gov-dbt build", projects, "marketing")
+
+    assert (done.returncode, "error[unmatched-upstream]" in done.stdout) == (1, True)
+    assert "company.main.people, and the manifest of crm has that table as company.ada.people" in done.stdout
+    assert projects.tables() == {"people"}
+
+
 def test_the_commands_for_other_schedulers(example, tmp_path):
     projects = Folder(shutil.copytree(example[0].root, tmp_path / "company"), "company")
     (projects.root / "marketing/models/head_count.sql").unlink()

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from gov_assets.dbt.manifest import MANIFEST, decode_manifest
 from gov_assets.engine.core import offline
+from gov_assets.engine.core.compile_guard import CompileGuard
 from gov_assets.engine.core.guard import StatementGuard
 from gov_assets.engine.core.publishing import Publishing, tests_to_run_first
 from gov_assets.engine.core.renderer import DbtRenderer
@@ -61,6 +62,7 @@ class TaskListener:
         self._order: Order | None = None
         self._prepared: tuple[Project, Setup] | None = None
         self._build: _Build | None = None
+        self._compile_guard: CompileGuard | None = None
 
     def task(self, session: Session, proceed: Callable[[], Any]) -> Any:
         self._session, self._prepared, self._build = session, None, None
@@ -190,7 +192,10 @@ class TaskListener:
         session = self._session
         runs_hooks = session.runs_hooks or any(node_id.startswith("operation.") for node_id in node_ids)
         has_hooks = runs_hooks and any(key.startswith("operation.") for key in session.manifest.nodes)
-        if not (session.builds or has_hooks or session.operation):
+        only_compiles = not (session.builds or session.operation)
+        self._compile_guard = CompileGuard(session, node_ids, self._prepare) if only_compiles else None
+        if only_compiles and not has_hooks:
+            session.guard_with(None)
             return
         project, setup = self._prepare()
         node_ids = node_ids & project.nodes.keys() if session.builds else frozenset()
@@ -282,9 +287,13 @@ class TaskListener:
         return self._build.guard.run_node(runner, proceed)
 
     def compiling(self, dbt_node: Any) -> AbstractContextManager[None]:
+        if self._compile_guard and self._compile_guard.judges(dbt_node):
+            return self._compile_guard.guarding(dbt_node, is_compiled=False)
         return self._build.guard.compiling(dbt_node) if self._build else nullcontext()
 
     def executing(self, dbt_node: Any, is_batch: bool) -> AbstractContextManager[None]:
+        if self._compile_guard and self._compile_guard.judges(dbt_node):
+            return self._compile_guard.guarding(dbt_node, is_compiled=True)
         return self._build.guard.executing(dbt_node, is_batch) if self._build else nullcontext()
 
     def add_to_context(self, node_id: str, context: dict[str, Any]) -> None:
