@@ -2,30 +2,32 @@
 
 import re
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from functools import partial
 
 from sqlglot import exp
 
 from gov_assets.lineage import error_texts
-from gov_assets.lineage.calls import SENDS_ARGUMENTS, Call, call_of
+from gov_assets.lineage.calls import Call, call_of
 from gov_assets.lineage.dynamic_sql import COMPUTED, Known, known_values, literal_arguments, spelled_out
 from gov_assets.lineage.effects import Write, exports, text_run, writes_of
 from gov_assets.lineage.ephemerals import as_reads
-from gov_assets.lineage.names import TEMPORARY_SCHEMAS, Name, TableIndex, is_lasting_table, is_own_table, is_statistics
+from gov_assets.lineage.names import TEMPORARY_SCHEMAS, TableIndex, is_lasting_table, is_own_table
 from gov_assets.lineage.parsing import parse
 from gov_assets.lineage.pasted import code_of
+from gov_assets.lineage.pieces import Piece, Read, Statement
 from gov_assets.lineage.plain_writes import as_plain_writes
 from gov_assets.lineage.python_code import mentions_in_python
 from gov_assets.lineage.reads import mention_of, reads_in
 from gov_assets.lineage.resolver import Resolver
-from gov_assets.lineage.result import ANY_STATISTICS, COMPUTED_NAME, EARLIER_RESULT, WHOLE_DATABASE, OtherTable
+from gov_assets.lineage.result import ANY_STATISTICS, COMPUTED_NAME, EARLIER_RESULT, OtherTable
 from gov_assets.lineage.session_state import SessionVariables
 from gov_assets.lineage.statistics import Statistics, statistics_in
 from gov_assets.lineage.steps import Role, Step, definitions_in, steps
-from gov_assets.lineage.text import Mention, Part, is_name, mentions, mentions_in_template, name_parts, tokens, unquoted
+from gov_assets.lineage.text import Mention, Part, is_name, mentions_in_template, name_parts, tokens
 from gov_assets.lineage.triggers import HARMLESS_FUNCTIONS, Trigger, steps_when_fired, trigger_in
 from gov_assets.lineage.unnamed_tables import any_columns, takes_values
 from gov_assets.lineage.values import Unsupported
+from gov_assets.lineage.word_search import WordSearch
 from gov_assets.lineage.writes import target_of, updates_on_conflict
 from gov_assets.model.project import UNDECLARED_WORD, UNKNOWN_WORD, Node, Project
 from gov_assets.model.table import Definition
@@ -38,64 +40,6 @@ _PREPARE = re.compile(r"(?i)^prepare\s+\w+\s+as\s")
 _REFRESHED = re.compile(r"(?is)^(create\s+materialized\s+view\s.*)\swith\s+(?:no\s+)?data$")
 _STARTS_QUERY = re.compile(r"(?i)[\s(]*(?:select|with)\b")
 _UNDERSTOOD = (exp.Query, exp.Values, exp.Pivot, exp.Summarize, exp.DML, exp.Export, exp.Declare, exp.Set)
-
-
-@dataclass(eq=False)
-class Statement:
-    step: Step
-    # None if it does not parse, or is of a kind that lineage does not know.
-    tree: exp.Expr | None = None
-    reads: set[str] = field(default_factory=set)
-    # Those that it names itself, and so could pass to a routine.
-    passes: set[str] = field(default_factory=set)
-    # Those that put values into a table or a view.
-    writes: list[Write] = field(default_factory=list)
-    # The lasting tables, other than the node's own, into which it puts values. An empty name stands for a file.
-    fills: dict[Name, str] = field(default_factory=dict)
-    # Nothing says what it does with what it reads.
-    is_unknown: bool = False
-    # It reads something through a view, a routine or a catalog, whose columns are not those of `reads`.
-    is_indirect: bool = False
-    # How it reads a table that it does not name, if it does.
-    how_computed: str | None = None
-    # The routines that it runs, each with the call if the statement is parsed.
-    calls: "list[tuple[Piece, exp.Expr | None]]" = field(default_factory=list)
-    # If it uses the text of an error: the statements that may have raised that, each with the nodes that it works on.
-    raisers: "dict[Statement, set[str]]" = field(default_factory=dict)
-
-
-@dataclass(eq=False)
-class Piece:
-    """One rendering of the model, one hook, or the definition of a view or a routine that these use."""
-
-    sql: str
-    statements: list[Statement] = field(default_factory=list)
-    problem: str | None = None
-    defines: Definition | None = None
-    # The variables and parameters whose text is known.
-    known: Known = field(default_factory=dict)
-
-    @property
-    def is_routine(self) -> bool:
-        return bool(self.defines and self.defines.is_routine)
-
-    @property
-    def reads(self) -> set[str]:
-        return {node_id for statement in self.statements for node_id in statement.reads}
-
-
-@dataclass
-class Read:
-    """What a FROM item or a call stands for."""
-
-    name: Name = ()
-    nodes: tuple[str, ...] = ()
-    disabled: tuple[Node, ...] = ()
-    definitions: list[Piece] = field(default_factory=list)
-    # Its columns need not be those of the nodes: it reads them through text that is not followed.
-    is_opaque: bool = False
-    # It is a catalog that describes the nodes.
-    statistics: Statistics | None = None
 
 
 class Script:
@@ -136,7 +80,7 @@ class Script:
         self.hooks += [self._opaque(template) for template in node.opaque_hooks]
         known = {piece.sql: piece for piece in self.hooks}
         self.queries = [(item, known.get(item.sql) or self._parsed(item.sql, "hook")) for item in node.fetched]
-        self.hooks += [piece for piece in self._defined.values() if piece.is_routine and _has_effects(piece)]
+        self.hooks += [piece for piece in self._defined.values() if piece.is_routine and piece.has_effects]
         self._match_unread_parents()
 
     @property
@@ -274,8 +218,10 @@ class Script:
         if statement.tree:
             computed = self._note_reads(statement, statement.tree, piece, how)
         else:
-            computed = self._search(statement, "unparsed" if how == "sql" else how)
-            self._search_texts(statement, run.texts, how)
+            view, routine = partial(self._definition, how="view"), partial(self._routine, call=None, known={})
+            words = WordSearch(self.node.id, adapter, self.names, view, routine)
+            computed = words.search(statement, "unparsed" if how == "sql" else how)
+            words.search_texts(statement, run.texts, how)
         if error_texts.uses_error_text(step):
             computed = self._note_raisers(statement, piece, how) or computed
         for write in writes:
@@ -290,7 +236,7 @@ class Script:
         self.how_computed = self.how_computed or statement.how_computed
         if stores and not is_result:
             self.stored_reads.update(dict.fromkeys(sorted(self._fetched | statement.reads)))
-        elif not is_result and (how == "hook" or not _only_looks(statement)):
+        elif not is_result and (how == "hook" or not statement.only_looks):
             self._fetched |= statement.reads
         self._note_temporary(writes)
         return statement
@@ -410,58 +356,6 @@ class Script:
         found = self.names.definitions(function, True)
         return Read(definitions=[self._definition(d, how_read, literal_arguments(call, d, known)) for d in found])
 
-    def _search(self, statement: Statement, how: str) -> str | None:
-        """Goes by the words of what is not parsed. Returns how it reads a table that it does not name, if it does."""
-        sql, adapter, names = statement.step.sql, self._adapter, self.names
-        found = tokens(sql, adapter)
-        words = ["", *(token.text.lower() for token in found), ""]
-        is_call = statement.is_unknown and words[1] in ("call", "exec", "execute")
-        is_open = statement.is_unknown or bool(statement.writes or statement.fills)
-        strings = [unquoted(token.text) for token in found if token.kind == "string"] if is_open else []
-        # In another language's code, double quotes hold text too.
-        strings += [token.text[1:-1] for token in found if is_open and token.text[0] == '"' and " " in token.text]
-        # Alone, a `*` is rather part of a schedule or a list of columns.
-        paths = [text for text in strings if text.strip("*/ ")]
-        named, written = list(mentions(sql, adapter)), {write.table.written for write in statement.writes}
-        routines: list[Piece] = []
-        for before, token, after in zip(words, found, words[2:], strict=False):
-            if token.kind != "name" or not (parts := name_parts(token.text)):
-                continue
-            if after == "(" and token.text not in written:
-                routines += self._routine(Mention(token.text, parts), how, None, {}).definitions
-            elif statement.is_unknown and before in ("clone", "schema", "from") and "schema" in words:
-                statement.reads.update(names.read(Mention(token.text, (*parts, Part("*", True))), how))
-            elif statement.is_unknown and (len(parts) > 1 or before == "on"):
-                named.append(Mention(token.text, parts))
-        if statement.fills.get(()) == "" and words[1] == "copy" and found[1].kind == "name":
-            named.append(Mention(found[1].text, name_parts(found[1].text)))
-        named = [mention for mention in named if mention.written not in written or sql.count(mention.written) > 1]
-        views = [d for m in named if not names.resolve(m) for d in names.definitions(m, False)]
-        statement.reads |= names.search(named, how) | set(names.files(paths))
-        statement.passes |= statement.reads
-        statement.calls += ((routine, None) for routine in routines)
-        statement.reads.update(*(p.reads for p in (*routines, *(self._definition(view, "view") for view in views))))
-        if is_call and routines:
-            statement.is_unknown = False
-        else:
-            is_own_read = self.node.id in statement.reads
-            self._search_texts(statement, strings, how)
-            # A procedure that is given the model's own name mostly logs it, or sets its policies.
-            statement.reads -= {self.node.id} if is_call and not is_own_read else set()
-        if is_open and any(word.endswith("database") for word in words[1:5]):
-            return WHOLE_DATABASE
-        if any(COMPUTED in table.written for table in named) or (is_open and COMPUTED in sql):
-            return COMPUTED_NAME
-        is_kept = is_open or statement.step.role is Role.REMEMBERS
-        return ANY_STATISTICS if is_kept and any(is_statistics(table.parts) for table in named) else None
-
-    def _search_texts(self, statement: Statement, texts: Iterable[str], how: str) -> None:
-        for text in texts:
-            parts = name_parts(text) if is_name(text, self._adapter) else ()
-            named = [Mention(text, parts)] if len(parts) > 1 else list(mentions(text, self._adapter))
-            views = [d for m in named if not self.names.resolve(m) for d in self.names.definitions(m, False)]
-            statement.reads.update(self.names.search(named, how), *(self._definition(v, "view").reads for v in views))
-
     def _note_writes(self, statement: Statement, writes: list[Write]) -> None:
         if statement.step.role is Role.OTHER and exports(statement.step.sql, self._adapter):
             statement.fills[()] = ""
@@ -500,16 +394,6 @@ class Script:
 def _loads_file(tree: exp.Expr) -> bool:
     """Or a whole database, in DuckDB's `copy from database`."""
     return isinstance(tree, exp.Copy) and (bool(tree.args.get("kind")) or isinstance(tree.this, exp.Select))
-
-
-def _only_looks(statement: Statement) -> bool:
-    is_query = isinstance(statement.tree, exp.Query | exp.Delete | exp.Summarize)
-    return statement.step.role is Role.DECIDES or (is_query and statement.step.role is Role.OTHER)
-
-
-def _has_effects(piece: Piece) -> bool:
-    is_busy = (s.writes or s.fills or s.is_unknown or s.calls for s in piece.statements)
-    return any(is_busy) or bool(SENDS_ARGUMENTS.search(piece.sql))
 
 
 def _has_computed_name(item: exp.Expr) -> bool:
