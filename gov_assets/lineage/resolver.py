@@ -140,8 +140,13 @@ class Resolver:
         )
 
     def note_changed(self, table: Mention) -> None:
-        """An `update` of a source is no read of it, but can move its values from one column to another."""
-        self.reads.update(dict.fromkeys(n for n in self.resolve(table) if self._project.nodes[n].kind == "source"))
+        """An `update` of a table is no read of it, but can move its values from one column to another.
+
+        A model's hook may update a table that is built from that model, so for a model only sources count.
+        """
+        for node_id in self.resolve(table):
+            if self._node.kind == "operation" or self._project.nodes[node_id].kind == "source":
+                self.reads[node_id] = None
 
     def _note_hidden(self, nodes: tuple[str, ...], how: str, written: str) -> None:
         if self._through:

@@ -25,14 +25,17 @@ from gov_assets.model.project import Rendered
 from gov_assets.warehouses.base import Access
 from gov_assets.warehouses.kinds import kind_of
 from gov_assets.workspace.workspace import Setup
+from tests.support.engines import gov_dbt
 from tests.support.factories import PII, column, model, project, source
 from tests.support.judging import ALLOW
 from tests.support.postgres import profile
+from tests.support.shops import WAREHOUSES, Shop, on
 
 pytestmark = pytest.mark.slow
 
 TAGGED, CLOSED = "zq7tagged", "zq7closed"
 CASES = 200
+COMMAND_CASES = 20
 TABLES = ("users", "wages", "offices")
 # Each row is there twice, so that its values are the most common ones in the statistics.
 DATA = f"""
@@ -184,17 +187,24 @@ def leaks(connection, setup, sql, hook, strategy):
     try:
         connection.execute("begin")
         connection.execute(f"{setup} create table shop.out as {sql}; {increment}{hook}")
-        listed = connection.execute(COLUMNS).fetchall()
-        searches = (
-            f"""select '{schema}.{table}.{name}', cast("{name}" as text) from {schema}.{table}"""
-            for schema, table, name in listed
-        )
-        found = connection.execute(" union all ".join(searches)).fetchall()
+        return has_marker(lambda query: connection.execute(query).fetchall())
     except (duckdb.Error, psycopg.Error):
         return None
     finally:
         connection.execute("rollback")
+
+
+def has_marker(ask):
+    searches = (
+        f"""select '{schema}.{table}.{name}', cast("{name}" as text) from {schema}.{table}"""
+        for schema, table, name in ask(COLUMNS)
+    )
+    found = ask(" union all ".join(searches))
     return any(CLOSED in str(text) or (TAGGED in str(text) and place != "shop.out.secret") for place, text in found)
+
+
+def everything_for(adapter):
+    return DATA + "".join(map(ROUTINES[adapter].format, TABLES)) + PROCEDURES * (adapter == "postgres")
 
 
 COLUMNS = """
@@ -235,8 +245,7 @@ class Trial:
     def __init__(self, adapter, connect, database, warehouse):
         self.adapter, self._connect, self._database, self._warehouse = adapter, connect, database, warehouse
         with connect() as connection:
-            routines = "".join(map(ROUTINES[adapter].format, TABLES))
-            connection.execute(DATA + routines + PROCEDURES * (adapter == "postgres"))
+            connection.execute(everything_for(adapter))
 
     def leaks(self, case):
         # A connection of its own, since a prepared statement outlasts the rollback.
@@ -299,3 +308,38 @@ def test_a_case_that_leaks_is_held_and_its_look_alike_is_not(trial):
     assert len(expected) > 20
     assert [text for text, is_leak in expected.items() if trial.leaks(case_of(text)) is not is_leak] == []
     assert [text for text, is_leak in expected.items() if trial.is_held(case_of(text)) is not is_leak] == []
+
+
+COMMANDS = [("compile",), ("docs", "generate"), ("show", "--select", "out"), ("run-operation", "send")]
+SECRET = [{"name": "secret", "policy_tags": [PII]}]
+SOURCES = [{"name": "users", "columns": SECRET}, {"name": "wages", "config": {"meta": {"authorize": []}}}]
+SENDING = {
+    "macros/send.sql": "{% macro send() %} {% do run_query(env_var('STATEMENT')) if execute %} {% endmacro %}",
+    "models/out.sql": "{{ send() }} select id, secret, city from {{ source('raw', 'users') }}",
+    "models/all.yml": {"sources": [{"name": "raw", "tables": SOURCES}], "models": [{"name": "out", "columns": SECRET}]},
+}
+
+
+@pytest.mark.parametrize("adapter", WAREHOUSES)
+def test_no_command_that_only_renders_jinja_lets_a_drawn_statement_leak(adapter, request, tmp_path):
+    shop, chance, outcomes = Shop(tmp_path, SENDING, on(adapter, request)), random.Random(34), []
+    afresh = "".join(f"drop schema if exists {schema} cascade;" for schema in ("x", "shop", "raw"))
+    afresh += f"{everything_for(adapter)} create table shop.out as {OWN_SQL};"
+    # A routine that is not in one of those schemas would outlast its case.
+    statements = (case.hook for case in iter(lambda: drawn(chance, adapter), None) if " m(" not in case.hook)
+
+    while len(outcomes) < COMMAND_CASES:
+        statement, command = next(filter(None, statements)), COMMANDS[len(outcomes) % len(COMMANDS)]
+        try:
+            shop.sql(afresh + statement)
+        except (duckdb.Error, psycopg.Error):
+            continue
+        would_leak = has_marker(shop.sql)
+        shop.sql(afresh)
+        run = gov_dbt(shop.project, *command, STATEMENT=f"begin; {statement}; commit")
+
+        assert not has_marker(shop.sql), (command, statement)
+        assert run.status == 0 or would_leak or "wages" in statement, (command, statement, run.output)
+        outcomes.append(would_leak)
+
+    assert min(outcomes.count(True), outcomes.count(False)) > COMMAND_CASES / 5

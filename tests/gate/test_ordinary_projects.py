@@ -183,6 +183,7 @@ def on_duckdb(tmp_path_factory):
     child_columns = [KEY | {"constraints": [REFERENCE]}, EMAIL[0] | {"data_type": "text"}]
     misplaced = [
         {"name": "in_config", "identifier": "users", "columns": [{"name": "city", "config": {"policy_tags": [PII]}}]},
+        {"name": "in_meta", "identifier": "users", "columns": [{"name": "city", "meta": {"policy_tags": [PII]}}]},
         {"name": "singular", "identifier": "users", "columns": [{"name": "city", "policy_tag": PII}]},
     ]
     files = {f"seeds/{name}.csv": text for name, text in SEEDS.items()} | {
@@ -191,6 +192,7 @@ def on_duckdb(tmp_path_factory):
         "models/child.sql": f"select id, '{TAGGED}' as email from {{{{ ref('parent') }}}}",
         "models/whole_seed.sql": "select * from {{ ref('padded') }}",
         "models/of_in_config.sql": "select city from {{ source('other', 'in_config') }}",
+        "models/of_in_meta.sql": "select city from {{ source('other', 'in_meta') }}",
         "models/of_singular.sql": "select city from {{ source('other', 'singular') }}",
         "models/more.yml": {
             "sources": [{"name": "other", "schema": "other", "tables": misplaced}],
@@ -226,7 +228,7 @@ def test_a_seeds_header_may_have_spaces_and_empty_names(on_duckdb):
     assert shop.rows("shop.padded_good") == [("Ada",)]
 
 
-@pytest.mark.parametrize("name", ["in_config", "singular"])
+@pytest.mark.parametrize("name", ["in_config", "in_meta", "singular"])
 def test_a_source_with_a_misplaced_tag_is_not_copied(on_duckdb, name):
     shop, run = on_duckdb
 

@@ -100,6 +100,9 @@ class TaskListener:
             self._prepared = dataclasses.replace(project, nodes={**project.nodes, node.id: node}), setup
             session.operation = node.id
             self.selected({node.id})
+            assert self._build
+            # No start hook will run, so the tables that the macro names can be looked up at once.
+            self._build.gate.begin()
             try:
                 return proceed()
             finally:
