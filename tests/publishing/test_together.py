@@ -24,8 +24,8 @@ SHAPES = models(
     inlined="{{ config(materialized='ephemeral') }} select * from {{ ref('base') }}",
     through_ephemeral="select * from {{ ref('inlined') }}",
     qualified="select base.id, day from {{ ref('base') }}",
-    batched=f"""{{{{ config(materialized='incremental', incremental_strategy='microbatch', event_time='day', batch_size='day',
-        unique_key={KEY}, begin='{TODAY - timedelta(1)}') }}}} select * from {{{{ ref('base') }}}}""",
+    batched=f"""{{{{ config(materialized='incremental', incremental_strategy='microbatch', event_time='day',
+        batch_size='day', unique_key={KEY}, begin='{TODAY - timedelta(1)}') }}}} select * from {{{{ ref('base') }}}}""",
     contracted="{{ config(access='public') }} select id from {{ ref('base') }}",
     naming="select id, '{{ ref('base') }}' as origin from {{ ref('base') }}",
     below_naming="select id from {{ ref('naming') }}",
@@ -37,7 +37,8 @@ SHAPES = models(
     "models/more.yml": """
         models: [{name: contracted, columns: [{name: id, data_type: int}]}]
         unit_tests:
-          - {name: passes_on, model: qualified, given: [{input: ref('base'), rows: [{id: 7}]}], expect: {rows: [{id: 7}]}}
+          - {name: passes_on, model: qualified, given: [{input: ref('base'), rows: [{id: 7}]}],
+             expect: {rows: [{id: 7}]}}
     """,
     "models/board.yml": {
         "exposures": [
@@ -114,7 +115,8 @@ def test_a_rollback_keeps_views_grants_and_policies_and_runs_no_hook(tmp_path, p
     assert (done.returncode, shop.rows("public.outside")) == (0, [(30,)]), done.stderr
     assert shop.sql(f"""
         select has_table_privilege('{reader}', oid, 'select'), relrowsecurity, relhasindex,
-          (select count(*) from pg_policy where polrelid = pg_class.oid) from pg_class where oid = 'shop.orders'::regclass
+          (select count(*) from pg_policy where polrelid = pg_class.oid)
+        from pg_class where oid = 'shop.orders'::regclass
     """) == [(True, True, True, 1)]
     assert shop.sql("select count(*) from information_schema.table_privileges where grantee = " + repr(reader)) == [
         (1,)

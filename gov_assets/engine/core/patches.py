@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 from dbt.artifacts.schemas.results import NodeStatus
 from dbt.compilation import Compiler
+from dbt.context.base import BaseContext
 from dbt.context.providers import RuntimeRefResolver
 from dbt.contracts.graph.nodes import ModelNode
 from dbt.exceptions import ContractBreakingChangeError, FailFastError
@@ -26,6 +27,7 @@ from dbt.task.run_operation import RunOperationTask
 from dbt.task.runnable import GraphRunnableTask
 from dbt_common.clients.system import load_file_contents
 
+from gov_assets.engine.core.fetched_rows import with_unread_results
 from gov_assets.engine.core.session import READ_AS, Session, is_batch
 
 Proceed = Callable[..., Any]
@@ -81,6 +83,7 @@ _PATCHES = (
     Patch(RuntimeRefResolver, "create_relation", lambda: RuntimeRefResolver.resolve),
     Patch(RetryTask, "run", lambda: RetryTask.run),
     Patch(Compiler, "_compile_code", lambda: Compiler.compile_node),
+    Patch(BaseContext, "generate_builtins", lambda: BaseContext.to_dict),
     Patch(NodeSelector, "get_selected", lambda: NodeSelector.get_graph_queue),
     Patch(ModelNode, "same_contract", lambda: ModelNode.same_contract),
     Patch(ModelNode, "same_contract_removed", lambda: ModelNode.same_contract_removed),
@@ -221,6 +224,8 @@ class _Wrappers:
         return proceed(runner, manifest)
 
     def safe_run(self, proceed: Proceed, runner: Any, manifest: Any) -> Any:
+        if is_batch(runner):
+            return proceed(runner, manifest)
         self._listener.reached(runner.node.unique_id)
         result = self._listener.early_result(runner.node.unique_id) or proceed(runner, manifest)
         # Before dbt logs it, so that a result that anybody has seen is already stored.
@@ -262,6 +267,9 @@ class _Wrappers:
     def compile_code(self, proceed: Proceed, compiler: Any, node: Any, *arguments: Any, **keywords: Any) -> Any:
         with self._listener.compiling(node):
             return proceed(compiler, node, *arguments, **keywords)
+
+    def generate_builtins(self, proceed: Proceed, context: Any) -> Any:
+        return with_unread_results(proceed(context))
 
     def same_contract(self, proceed: Proceed, *arguments: Any, **keywords: Any) -> Any:
         """`state:modified` would end dbt over a breaking change. The gate judges that, and knows its waivers."""
