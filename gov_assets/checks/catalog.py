@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gov_assets.checks import exemptions, failed_tests, freshness, ignored_keys, publishing, weakened
 from gov_assets.checks.access import enforcement, row_policies
 from gov_assets.checks.access import parity as access_parity
-from gov_assets.checks.authorization import destination, reads, undeclared, unused, upstream
+from gov_assets.checks.authorization import derived, destination, reads, undeclared, unused, upstream
 from gov_assets.checks.check import ANY_BUT_DESTINATION, Check, Need
 from gov_assets.checks.contract import breaking, drift
 from gov_assets.checks.policy_tags import parity
@@ -16,6 +16,7 @@ from gov_assets.model.finding import GOVERNANCE, METADATA
 
 CHECKS = [
     reads.CHECK,
+    derived.CHECK,
     undeclared.CHECK,
     unused.CHECK,
     ignored_keys.CHECK,

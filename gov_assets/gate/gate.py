@@ -8,6 +8,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 
+from msgspec.structs import replace
+
+from gov_assets.checks.authorization.derived import has_guarded_values
 from gov_assets.checks.contract import drift
 from gov_assets.checks.exemptions import tolerating
 from gov_assets.checks.policy_tags.blind_spots import may_hold_tags
@@ -27,6 +30,7 @@ from gov_assets.model.finding import Finding, Report, Waived
 from gov_assets.model.project import Relation, Rendered
 from gov_assets.model.readers import DependentView
 from gov_assets.model.run import RowCounts, RunReport
+from gov_assets.report.failures import without_values
 from gov_assets.warehouses.kinds import kind_of
 
 
@@ -185,7 +189,7 @@ class Gate:
 
     def fail(self, node_id: str, error: str) -> None:
         """For what the run has not selected, such as a project hook."""
-        self._step(lifecycle.Broke(node_id, error))
+        self._step(lifecycle.Broke(node_id, self.without_values(node_id, error)))
 
     def stop(self) -> None:
         """No further node starts."""
@@ -215,6 +219,16 @@ class Gate:
         with self._gatherer.lock:
             return may_hold_tags(self.project, self._inspector.facts, node_id)
 
+    def without_values(self, node_id: str, error: str) -> str:
+        """A database's error can quote a value, which must not be stored if it may be tagged or closed."""
+        if (harmless := without_values(error)) == error or node_id not in self.project.nodes:
+            return error
+        with self._gatherer.lock:
+            read = self.graph.above([node_id, *self._gatherer.lineage.of(node_id).reads])
+            nodes, config = self.project.nodes, self._inspector.facts.config
+            is_guarded = any(has_guarded_values(self.project, config, nodes[key]) for key in read)
+            return harmless if is_guarded or may_hold_tags(self.project, self._inspector.facts, node_id) else error
+
     def withholds_rows(self, test_id: str) -> bool:
         with self._gatherer.lock:
             return self._inspector.judge.withholds_rows(test_id)
@@ -230,6 +244,7 @@ class Gate:
         node_id, life = result.unique_id, self.state.of(result.unique_id)
         if not life.is_pending:
             return
+        result = replace(result, message=result.message and self.without_values(node_id, result.message))
         node, succeeded = self.project.nodes[node_id], result.status in BUILT or result.status == "pass"
         if succeeded and not node.test:
             self.went_live(node_id)

@@ -179,7 +179,7 @@ class Job:
             if self._gate.is_held(node.id) or build.window or not (is_view or _DENIED.search(cause)):
                 raise
             store.rollback()
-            return InPlace(f"it could not be made in {table.schema} ({cause})", _SEE_THE_DOCS)
+            return InPlace(f"it could not be made in {table.schema} ({bench.cause(error)})", _SEE_THE_DOCS)
         finally:
             bench.is_trying = False
         store.close_off(table)
@@ -265,7 +265,7 @@ class Job:
         except Exception as error:
             self._store.rollback()
             self._dbt.raise_if_held(Phase.AUDITING)
-            self._untested = InPlace(f"its rows could not be tried on a copy: {self._dbt.cause(error)}", _SEE_THE_DOCS)
+            self._untested = InPlace(f"its rows could not be tried on a copy: {bench.cause(error)}", _SEE_THE_DOCS)
             bench.drop_what_dbt_left()
             return None, None
         finally:

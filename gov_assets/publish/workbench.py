@@ -39,6 +39,10 @@ class Workbench:
         """With its SQL and its hooks, once they are known."""
         return self.run.gate.project.nodes[self._node_id]
 
+    def cause(self, error: Exception) -> str:
+        """For a finding, which is stored."""
+        return self.run.gate.without_values(self._node_id, self.dbt.cause(error)).rstrip(".")
+
     def new(self, role: Role, is_view: bool = False) -> Relation:
         return self.use(self.run.kept.names.new(self.node, role), is_view)
 

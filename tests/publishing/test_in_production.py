@@ -25,8 +25,8 @@ def exposure(name, *reads, **meta):
 FILES = models(
     fact=NEWEST,
     dimension=CUSTOMERS,
-    between="select id, n from {{ ref('fact') }} where id is not null",
-    shown=VIEW({}, "between"),
+    middle="select id, n from {{ ref('fact') }} where id is not null",
+    shown=VIEW({}, "middle"),
     lone_fact="select id, n from {{ source('raw', 'orders') }}",
     lone_dimension=CUSTOMERS,
     beneath=CUSTOMERS,
@@ -79,7 +79,7 @@ def messages(run, code):
 
 def test_a_dashboards_models_go_live_together_or_not_at_all(week):
     assert week.good.report["findings"] == []
-    assert [week.tables[name] for name in ("fact", "dimension", "between", "shown")] == [[(1, 1)]] * 4
+    assert [week.tables[name] for name in ("fact", "dimension", "middle", "shown")] == [[(1, 1)]] * 4
     assert "it goes live together with the other models of board" in week.bad.results["fact"]["message"]
     assert "has 1 row that no later build has brought" in messages(week.bad, "unpublished-rows")["fact"]
 

@@ -1,5 +1,6 @@
 """Projects in which a test could judge the wrong rows, or a healthy build could fail. Each looks in the warehouse."""
 
+import json
 import secrets
 import shutil
 from types import SimpleNamespace
@@ -259,3 +260,28 @@ def test_the_preview_has_the_live_tables_defaults_and_uses_up_no_number(tmp_path
         "triggered",
     ]
     assert (run.status, shop.rows("shop.defaulted"), shop.rows("shop.numbered")) == (0, [(1, "dbt", 2)], [(1, 1)])
+
+
+def test_the_plan_can_be_seen_before_any_build(tmp_path):
+    files = models(
+        as_writer=hooked(pre_hook="set role writer"),
+        chosen=hooked(pre_hook="set role writer", meta={"publish": "in_place"}),
+        indexed=hooked(materialized="incremental", post_hook=["update {{ this }} set id = 1", "analyze {{ this }}"]),
+    ) | {
+        "models/t.yml": with_tests("as_writer", "chosen", "indexed"),
+        **checking("indexed", "exists (from pg_indexes)"),
+    }
+    gov = Shop(tmp_path, files).project.gov
+
+    found = json.loads(gov("check", "--offline", "--format", "json").stdout)["findings"]
+
+    assert [(item["code"], item["message"].partition(" ")[0]) for item in found] == [
+        ("built-in-place", name) for name in ("as_writer", "indexed")
+    ]
+    assert gov("explain", "indexed").stdout.partition("How it is published\n")[2].partition("\n\n")[0].splitlines() == [
+        "  Stage: its query runs once, into shop__candidate.",
+        "  Preview: dbt tries the new rows on a stand-in for the table, with post-hook 1.",
+        "  Test: not_null_indexed_id, and the gate's checks.",
+        "  Apply: dbt builds the live table, with post-hooks 1, 2.",
+        "  Afterwards: about_indexed, which reads the catalog.",
+    ]

@@ -37,7 +37,7 @@ SHAPES = models(
     "models/more.yml": """
         models: [{name: contracted, columns: [{name: id, data_type: int}]}]
         unit_tests:
-          - {name: passes_on, model: qualified, given: [{input: ref('base'), rows: [{id: 7}]}],
+          - {name: passes_on, model: contracted, given: [{input: ref('base'), rows: [{id: 7}]}],
              expect: {rows: [{id: 7}]}}
     """,
     "models/board.yml": {
@@ -60,7 +60,7 @@ def test_members_read_each_others_new_rows_and_others_are_not_held_for_them(ware
 
     first = shop.build()
     assert (first.status, set(map(tuple, ids().values()))) == (0, {(1,)}), first.output
-    assert [item["node"].rpartition(".")[2] for item in first.report["findings"]] == ["below_naming", "naming"]
+    assert [name for name in MEMBERS if "built-in-place" in first.codes(name, "warn")] == ["naming", "below_naming"]
     assert (
         "candidate"
         not in shop.rows("shop.naming")[0][1]

@@ -1,6 +1,7 @@
 """One dbt project on the BigQuery emulator or on fakesnow, with the schema `shop`, and what a reader of it sees."""
 
 import contextlib
+import gzip
 import http.client
 import json
 import secrets
@@ -21,8 +22,12 @@ from tests.support.shops import Shop, on
 def fakesnow():
     """What signs in to it. Tests share the server, so each takes a database of its own."""
     with running_emulator(SNOWFLAKE) as url:
-        place = {"host": "127.0.0.1", "port": urlsplit(url).port, "protocol": "http", "insecure_mode": True}
-        yield place | {"account": "acme", "user": "dbt", "password": "dummy", "platform_detection_timeout_seconds": 0}
+        yield snowflake_login(url)
+
+
+def snowflake_login(url):
+    place = {"host": "127.0.0.1", "port": urlsplit(url).port, "protocol": "http", "insecure_mode": True}
+    return place | {"account": "acme", "user": "dbt", "password": "dummy", "platform_detection_timeout_seconds": 0}
 
 
 class _Lake(Shop):
@@ -64,14 +69,26 @@ class BigQueryShop(_Lake):
 
 
 class SnowflakeShop(_Lake):
-    def __init__(self, root, files, fakesnow, governance=None):
+    def __init__(self, root, files, fakesnow, governance=None, through=None):
         import snowflake.connector
 
         self.database = f"lake_{secrets.token_hex(4)}"
         self.role = f"builder_{self.database}"
         login = fakesnow | {"role": self.role, "database": self.database, "schema": "shop"}
         self.connection = snowflake.connector.connect(**login)
-        self.start(root, files, {"type": "snowflake", **login, "connect_retries": 0, "threads": 1}, governance, {})
+        self.start(
+            root,
+            files,
+            {
+                "type": "snowflake",
+                **login,
+                "port": urlsplit(through).port if through else login["port"],
+                "connect_retries": 0,
+                "threads": 1,
+            },
+            governance,
+            {},
+        )
         self.sql("create schema if not exists DB.raw")
         for right in ("masking", "row access"):
             self.sql(f"grant apply {right} policy on account to {self.role}")
@@ -97,7 +114,8 @@ class _Forwarding(BaseHTTPRequestHandler):
                 response = connection.getresponse()
                 return response.status, response.read()
 
-        status, answer = self.server.handle(f"{self.command} {self.path} {body.decode()}", forward)
+        text = gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
+        status, answer = self.server.handle(f"{self.command} {self.path} {text.decode()}", forward)
         with contextlib.suppress(OSError):
             self.send_response(status)
             self.send_header("Content-Length", str(len(answer)))

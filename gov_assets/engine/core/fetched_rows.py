@@ -1,5 +1,6 @@
-"""Notices whether Jinja reads the rows that a query gave it. Many a macro only takes the names of the columns."""
+"""The rows that a query gives to Jinja: which it gets, and whether it reads them or only takes the columns' names."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
@@ -11,6 +12,10 @@ from msgspec.structs import replace
 from gov_assets.engine.core.rehearsal import fetched_by
 from gov_assets.lineage.text import words_in
 from gov_assets.model.project import Fetched
+from gov_assets.warehouses.candidates import CANDIDATE
+
+_ASKS_CATALOG = re.compile(r"(?i)\b(?:information_schema|pg_(?:class|namespace|tables|views)|duckdb_\w+|show\s)")
+_CANDIDATE_SCHEMA = re.compile(rf"(?i){CANDIDATE}\b")
 
 
 def watch_rows(sql: str, result: Any, learn: Callable[[tuple[Fetched, ...]], object]) -> None:
@@ -95,3 +100,15 @@ def _watched_result(result: Any, on_read: Callable[[], object]) -> Any:
             return super().__repr__()
 
     return Result(result)
+
+
+def without_candidates(sql: str, result: Any) -> Any:
+    """A macro that looks for tables by a pattern finds what it would under plain dbt, unless it asks for candidates."""
+    table = result[1] if isinstance(result, tuple) and len(result) == 2 else None
+    if not (isinstance(table, Table) and _ASKS_CATALOG.search(sql)) or CANDIDATE in sql.lower():
+        return result
+
+    def is_candidate(row: Any) -> bool:
+        return any(isinstance(value, str) and _CANDIDATE_SCHEMA.search(value) for value in row)
+
+    return (result[0], table.where(lambda row: not is_candidate(row))) if any(map(is_candidate, table.rows)) else result

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gov_assets.dbt.results import BUILT
-from gov_assets.engine.core.fetched_rows import watch_rows
+from gov_assets.engine.core.fetched_rows import watch_rows, without_candidates
 from gov_assets.engine.core.publishing import Publishing
 from gov_assets.engine.core.rehearsal import fetched_by
 from gov_assets.engine.core.renderer import DbtRenderer
@@ -273,7 +273,7 @@ class StatementGuard:
         """One that is about staged rows is judged as if it named the live table, and sent as it is."""
         judged = self._publishing.as_judged(sql)
         self._note_tables_made(judged)
-        return self._judged(judged, lambda _judged: self._publishing.send(sql, send))
+        return self._judged(judged, lambda _judged: without_candidates(sql, self._publishing.send(sql, send)))
 
     def _judged(self, sql: str, send: Send) -> Any:
         node_id = self._thread.node_id or self._session.running_hook()

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gov_assets.checks.authorization.derived import has_guarded_values
 from gov_assets.checks.facts import Facts
 from gov_assets.dbt.render import PlainJinja
 from gov_assets.engine.core import offline
@@ -27,6 +28,7 @@ from gov_assets.model.project import UNKNOWN_WORD, Node, Project, Rendered
 from gov_assets.model.table import Measurement
 from gov_assets.rendering.cache import Inputs, SqlCache
 from gov_assets.rendering.merging import merged
+from gov_assets.report.failures import without_values
 from gov_assets.workspace.workspace import Setup, require_connection
 
 
@@ -145,7 +147,11 @@ class DbtRenderer:
 
         def measure_one(source: Node) -> Measurement:
             with self._session.guarded_by(OnlyReading(self._session)):
-                return self._session.measure(source.id)
+                measured = self._session.measure(source.id)
+            if measured.reason and has_guarded_values(self._project, self._setup.config, source):
+                self._session.say(measured.reason, "warn")
+                return replace(measured, reason=without_values(measured.reason))
+            return measured
 
         return dict(zip((node.id for node in sources), self._session.in_parallel(measure_one, sources), strict=True))
 

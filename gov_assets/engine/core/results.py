@@ -28,6 +28,10 @@ class ResultReader:
         if not gate.state.of(node_id).is_pending:
             return
         has_failed, job = str(result.status).lower() in _NOT_PASSED, self._publishing.jobs.get(node_id)
+        if has_failed and (harmless := gate.without_values(node_id, str(result.message))) != str(result.message):
+            # The result goes into run_results.json, and to the project's end hooks.
+            self._session.say(self._session.scrubbed(str(result.message)), "error")
+            result.message = harmless
         is_failed_test = has_failed and node_id.startswith("test.") and not gate.state.of(node_id).cause
         what_is_live = self._after_failed_test(node_id, str(result.status)) if is_failed_test else None
         tolerance = gate.tolerance_of(node_id, str(result.status), result.failures) if is_failed_test else None

@@ -24,6 +24,7 @@ from gov_assets.model.graph import Graph
 from gov_assets.model.project import READABLE_KINDS, Node, Project
 from gov_assets.model.tags import declared_marks, declared_tags, tag_label
 from gov_assets.model.wording import count
+from gov_assets.report.failures import without_warehouse_error
 from gov_assets.review.access.people import people_by_node
 from gov_assets.review.audience import Audiences
 from gov_assets.review.audit.inventory import Holding, Inventory
@@ -38,7 +39,6 @@ from gov_assets.review.audit.unmanaged import UnmanagedTable, unmanaged_tables
 from gov_assets.review.columns import Field
 from gov_assets.review.edges import Edge, edges_of
 from gov_assets.review.gathering import gather_for_review, with_freshness
-from gov_assets.review.history.failures import without_warehouse_error
 from gov_assets.review.history.past import Past
 from gov_assets.review.outlets import Outlet, Outlets
 from gov_assets.review.tagged import Tagged, TaggedField

@@ -26,8 +26,8 @@ from gov_assets.model.finding import (
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Project
 from gov_assets.model.wording import count
+from gov_assets.report.failures import failure_in_words, without_warehouse_error
 from gov_assets.report.wording import waived_because
-from gov_assets.review.history.failures import failure_in_words, without_warehouse_error
 
 _T = TypeVar("_T")
 

@@ -10,8 +10,8 @@ from gov_assets.checks.failed_tests import tested_by
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Project
 from gov_assets.model.wording import count, few
+from gov_assets.report.failures import failure_in_words
 from gov_assets.review.audit.problems import ways_down
-from gov_assets.review.history.failures import failure_in_words
 from gov_assets.review.history.history import events_of_test, label_of
 from gov_assets.review.history.past import Past, RunSummary
 from gov_assets.review.wording import moment

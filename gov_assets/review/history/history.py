@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gov_assets.model.finding import Finding, Waived
 from gov_assets.model.run import RowCounts, RunReport, StoredRun, TestResult
 from gov_assets.model.wording import count
-from gov_assets.review.history.failures import failure_in_words, without_warehouse_error
+from gov_assets.report.failures import failure_in_words, without_warehouse_error
 
 Kind = Literal[
     "held",

@@ -57,12 +57,24 @@ _KINDS = (
     ((r"Python model failed",), "Its Python code raised an error"),
     ((r"Binder Error|Catalog Error|SQL compilation error",), "The warehouse rejected its SQL"),
 )
+_LEFT_OUT = "The dbt log has its message, which can quote a value"
+# Any other is found while the SQL is compiled, and so quotes only the SQL.
+_MAY_QUOTE = ("A value cannot", "Its rows break", "It ran into", "Its Python code", "dbt reported")
+
+
+def without_values(message: str) -> str:
+    """For a node that reads tagged or closed data. The gate's own refusals, and errors of Jinja, stay as they are."""
+    start = re.search(r"\b(?:Database|Runtime) Error\b", message)
+    if start is None or _LEFT_OUT in message or "Governance Error" in message[: start.start()]:
+        return message
+    words = failure_in_words(message[start.start() :], where=_LEFT_OUT)
+    return f"{message[: start.start()]}Database Error: {words}" if words.startswith(_MAY_QUOTE) else message
 
 
 def failure_in_words(message: str, code: str = "", where: str = "dbt's message is in the run's log") -> str:
     """A name from the message is repeated only if the node's own `code` has it, and so it is no data."""
     for patterns, words in _KINDS:
-        for pattern in patterns:
+        for pattern in (*patterns, re.escape(words)):
             if found := re.search(pattern, message, re.IGNORECASE):
                 name = found[1].rpartition(".")[2] if found.re.groups else ""
                 written = name and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", code, re.IGNORECASE)
