@@ -91,7 +91,7 @@ def _message(project: Project, node: Node, version: KeptTable, rows: RowCounts, 
     below = (project.nodes[key] for key in sorted(project.with_descendants([node.id])))
     newer = [other.label for other in below if other.is_stored and other.id not in together]
     sentences = (
-        f"{node.label} is the table that was live until {_replaced_at(version):%Y-%m-%d %H:%M:%S} UTC again.",
+        f"{node.label} was rolled back to the table that was live until {_replaced_at(version):%Y-%m-%d %H:%M:%S} UTC.",
         f"It has {count(rows.after or 0, 'row')}, in place of {rows.before or 0:,}.",
         f"Until they are built again, these keep what they took from the newer rows: {few(newer, 10)}."
         if newer

@@ -21,7 +21,7 @@ class Probes(NamedTuple):
 
 PROBES = {
     "bigquery": Probes(
-        ("create row access policy everything on TABLE grant to ('allAuthenticatedUsers') filter using (true)",),
+        ("create or replace row access policy own on TABLE grant to ('allAuthenticatedUsers') filter using (true)",),
         {"partition_by": {"field": "day_built", "data_type": "date"}, "cluster_by": "id"},
         {
             "Publishing keeps partitioning, clustering and descriptions.": (

@@ -20,10 +20,10 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / page).read_text(encoding="utf-8"), re.M | re.S)
 
 
-@pytest.mark.slow
-def test_the_tutorial_gives_the_output_that_it_shows(tmp_path):
-    folder, environ = tmp_path, os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks("docs/tutorial.md", "console")), re.M)
+def followed(page, folder):
+    """Runs the page's commands, compares their output with the page, and returns the shop that they made."""
+    environ = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.M)
     for command, shown in steps:
         if command.startswith("cd "):
             folder /= command.removeprefix("cd ")
@@ -32,12 +32,25 @@ def test_the_tutorial_gives_the_output_that_it_shows(tmp_path):
 
         flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
         assert doctest.OutputChecker().check_output(shown, said.stdout, flags), f"$ {command}\n{said.stdout}"
-        assert said.returncode == (1 if "error[" in shown or "1 held" in shown else 0), command
+        assert said.returncode == (1 if re.search(r"error\[|[1-9] held", shown) else 0), command
+    return Folder(folder, "shop")
 
-    built = Folder(folder, "shop").tables()
-    assert "revenue" in built
-    assert Folder(folder, "shop").sql("select count(*) from main_marts.dim_customers") == [(4,)]
-    assert built.isdisjoint({"leaderboard", "call_list"})
+
+@pytest.mark.slow
+def test_the_tutorial_gives_the_output_that_it_shows(tmp_path):
+    shop = followed("docs/tutorial.md", tmp_path)
+
+    assert "revenue" in shop.tables()
+    assert shop.sql("select count(*) from main_marts.dim_customers") == [(4,)]
+    assert shop.tables().isdisjoint({"leaderboard", "call_list"})
+
+
+@pytest.mark.slow
+def test_the_page_for_whoever_is_on_call_gives_the_output_that_it_shows(tmp_path):
+    shop = followed("docs/when-data-is-wrong.md", tmp_path)
+
+    counts = [shop.sql(f"select count(*) from main_marts.{name}") for name in ("campaign_reach", "visits")]
+    assert counts == [[(3,)], [(6,)]]
 
 
 def test_the_complete_governance_yml_loads_and_has_every_key(tmp_path):

@@ -17,7 +17,7 @@ MODELS = {
 SOURCES = {"sources": [{"name": "raw", "tables": [{"name": "orders", "config": {"event_time": "day"}}]}]}
 
 
-def test_partitions_are_replaced_together_and_only_after_the_test_has_passed(tmp_path, emulator):
+def test_partitions_are_replaced_only_after_the_test_has_passed(tmp_path, emulator):
     shop = BigQueryShop(tmp_path, models(**MODELS) | {"models/schema.yml": with_tests(*MODELS) | SOURCES}, emulator)
     old = "select * from unnest([struct(1 as id, date '2026-01-01' as day), (9, date '2026-01-02')])"
     shop.sql("; ".join(f"create table shop.{name} partition by day as {old}" for name in MODELS))
@@ -34,5 +34,4 @@ def test_partitions_are_replaced_together_and_only_after_the_test_has_passed(tmp
 
     good, ids = ids_after("update raw.orders set id = 3 where id is null")
     assert (good.status, ids) == (0, [[1, 2, 3]] * 2), good.output
-    # Only the batches show that the same period has been built again.
-    assert [good.codes(name, "warn") for name in MODELS] == [{"unpublished-rows"}, set()]
+    assert [name for name in shop.names() if "candidate" in name] == []

@@ -1,97 +1,166 @@
-"""Faults, kills, overlapping runs and other writers while a model is published on the emulator."""
+"""Faults, kills and other writers while a model is published on the emulator.
+
+By default each call gets one kind of fault. With GOV_TEST_FAULTS=all it gets each kind.
+"""
 
 import json
+import os
 import re
 import threading
 from collections import Counter
 
 import pytest
+from google.cloud.bigquery import PolicyTagList, SchemaField, Table
 
 from tests.support.factories import PII
 from tests.support.lakes import BigQueryShop, refusal, relay
-from tests.support.projects import wait_for
 from tests.support.shops import models, with_tests
 
 pytestmark = pytest.mark.slow
 
-# From the end of a model's test on. The last ones come after the copy.
-CALLS = 12
-PASSING = {"throttled": (429, "rateLimitExceeded"), "broken": (503, "backendError"), "unanswered": (500, "lost")}
-NAMES = [f"denied_{n}_x" for n in range(CALLS)] + [f"{name}_x" for name in (*PASSING, "silent", "unreachable")]
-OLD, NEW = [(1, "old")], [(2, "new")]
+FAULTS = {
+    "denied": (403, "accessDenied"),
+    "invalid": (400, "invalid"),
+    "throttled": (429, "rateLimitExceeded"),
+    "broken": (503, "backendError"),
+    "lost": (500, "backendError"),
+}
+KINDS = {"table": "", "merge": "{{ config(materialized='incremental', unique_key='id') }}"}
+# More than a model of that kind makes, so that the last ones meet no fault.
+CALLS = {"table": 24, "merge": 29}
+OLD, NEW = [(1, "old")], [(1, "new")]
+QUERY = "select 1 as id, 'new' as email"
+COLUMNS = [{"name": "id", "data_tests": ["not_null"]}, {"name": "email", "policy_tags": [PII]}]
+TAGS = {"email": PII}
+
+
+def shop_with_old_tables(root, emulator, server, sql_by_name, threads=4):
+    schema = {"models/schema.yml": {"models": [{"name": name, "columns": COLUMNS} for name in sql_by_name]}}
+    shop = BigQueryShop(root, models(**sql_by_name) | schema, emulator, through=server.endpoint, threads=threads)
+    fields = [SchemaField("id", "INT64"), SchemaField("email", "STRING", policy_tags=PolicyTagList([PII]))]
+    for name in sql_by_name:
+        shop.client.create_table(Table(f"{shop.database}.shop.{name}", fields))
+    shop.sql(";".join(f"insert into shop.{name} values (1, 'old')" for name in sql_by_name))
+    return shop
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_after_a_fault_at_any_call_the_table_is_tagged_and_old_or_new_and_the_report_says_which(
+    kind, tmp_path, emulator
+):
+    is_all = os.environ.get("GOV_TEST_FAULTS") == "all"
+    # Twelve letters of a model's name are in the names of its working tables.
+    plans = {
+        f"m{call:02}{fault[:3]}_x": (call, fault)
+        for call in range(CALLS[kind])
+        for number, fault in enumerate(FAULTS)
+        if is_all or number == call % len(FAULTS)
+    }
+    calls, jobs, hit = Counter(), {}, {}
+
+    def misbehave(request, forward):
+        named = (
+            jobs.get(word, word) for word in re.findall(r"m\d\d[a-z]{3}_x|(?:gov_assets_)?[0-9a-f-]{32,}", request)
+        )
+        name = next((word for word in named if word in plans), None)
+        if name is None:
+            return forward()
+        jobs.update(dict.fromkeys(re.findall(r'"jobId": "([\w-]+)"', request), name))
+        calls[name] += 1
+        call, fault = plans[name]
+        if calls[name] - 1 != call:
+            return forward()
+        if fault == "lost":
+            forward()
+        hit[name] = " ".join(re.sub(r"/\*.*?\*/|\\n", "", request).split())[:400]
+        return refusal(*FAULTS[fault])
+
+    with relay(emulator) as server:
+        shop = shop_with_old_tables(tmp_path, emulator, server, dict.fromkeys(plans, KINDS[kind] + QUERY))
+        server.handle = misbehave
+        run = shop.build()
+
+    untrue = {}
+    for name, (_, fault) in plans.items():
+        result, rows = run.results[name], shop.rows(f"shop.{name}")
+        says_new = result["status"] == "success" or re.search("Its new rows are live|It was built", result["message"])
+        says_old = re.search("Readers still see the previous table|It is held, and was not run", result["message"])
+        is_true = (rows == NEW and says_new) or (rows == OLD and says_old)
+        is_outlasted = fault in ("denied", "invalid") or result["status"] == "success"
+        if not (is_true and is_outlasted and shop.tags(f"shop.{name}") == TAGS):
+            untrue[name] = rows, result["message"], hit.get(name)
+    assert untrue == {}, json.dumps(untrue, indent=1)
+    assert max(calls[name] for name in plans if name not in hit) < CALLS[kind]
+    assert len(hit) > len(plans) * 0.75
+
+
+def failed_job(request, reason):
+    status = {"state": "DONE", "errorResult": {"reason": reason, "message": f"{reason}: it cannot be done"}}
+    return 200, json.dumps(json.loads(request.split(" ", 2)[2]) | {"status": status}).encode()
 
 
 @pytest.fixture(scope="module")
-def faulty(tmp_path_factory, emulator):
-    calls, tested, faults, sent = Counter(), set(), Counter(), Counter()
+def refused(tmp_path_factory, emulator):
+    """The copy jobs of each model are answered as its name says."""
+    jobs = Counter()
+    sql = {
+        "denied": QUERY,
+        "denied_moved": "{{ config(cluster_by='id') }}" + QUERY,
+        "once_broken": QUERY,
+        "unreachable": QUERY,
+        "not_cloned": KINDS["merge"] + QUERY,
+    }
 
     def misbehave(request, forward):
-        name = next(iter(re.findall(r"[a-z]+(?:_\d+)?_x", request)), "")
-        kind, is_copy = name.removesuffix("_x"), '"copy": {' in request
-        if name not in tested:
-            tested.update([name] if name and "dbt_internal_test" in request else [])
-            return forward()
-        calls[name] += 1
-        # Each request fails once, and the one that is sent again goes through.
-        sent[request] += 1
-        is_first_try = sent[request] % 2
-        if kind == f"denied_{calls[name] - 1}":
-            fault = refusal(403, "accessDenied")
-        elif kind in PASSING and is_first_try:
-            fault = refusal(*PASSING[kind])
-        elif kind in ("silent", "unreachable") and is_copy:
-            fault = refusal(503, "backendError")
-        else:
-            return forward()
-        if kind in ("unanswered", "silent"):
-            forward()
-        faults[name] += 1
-        return fault
+        name = '"copy": {' in request and next(name for name in reversed(sql) if f'"{name}' in request)
+        jobs[name] += 1
+        if name in ("denied", "denied_moved"):
+            return refusal(403, "Permission datacatalog.categories.fineGrainedGet denied")
+        if name == "unreachable":
+            return refusal(503, "backendError")
+        if name == "not_cloned" or (name, jobs[name]) == ("once_broken", 1):
+            return failed_job(request, "invalid" if name == "not_cloned" else "backendError")
+        return forward()
 
-    columns = [{"name": "id", "data_tests": ["not_null"]}, {"name": "email", "policy_tags": [PII]}]
-    files = models(**dict.fromkeys(NAMES, "select 2 as id, 'new' as email"))
-    files["models/schema.yml"] = {"models": [{"name": name, "columns": columns} for name in reversed(NAMES)]}
     with relay(emulator) as server:
+        shop = shop_with_old_tables(tmp_path_factory.mktemp("refused"), emulator, server, sql)
         server.handle = misbehave
-        shop = BigQueryShop(tmp_path_factory.mktemp("faults"), files, emulator, through=server.endpoint, threads=6)
-        shop.sql(";".join(f"create table shop.{name} as select 1 as id, 'old' as email" for name in NAMES))
-        return shop, shop.build(), faults
+        return shop, shop.build()
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_the_live_table_is_entirely_old_or_new_and_the_report_says_which(faulty, name):
-    shop, run, faults = faulty
-    rows, result = shop.rows(f"shop.{name}"), run.results[name]
-    says_live = re.search("Its new rows are live|It was built", result["message"]) or result["status"] == "success"
+@pytest.mark.parametrize(
+    ("name", "warning"),
+    [
+        ("denied", "fineGrainedGet"),
+        ("denied_moved", "fineGrainedGet"),
+        ("not_cloned", "could not be tried on a copy"),
+        ("once_broken", ""),
+    ],
+)
+def test_a_refused_copy_or_clone_fails_no_healthy_model(refused, name, warning):
+    shop, run = refused
+    said = [item["message"] for item in run.report["findings"] if item["node"].endswith(f".{name}")]
 
-    assert faults[name]
-    if says_live:
-        assert (rows, shop.tags(f"shop.{name}")) == (NEW, {"email": PII})
-    else:
-        assert (rows, "Readers still see the previous table" in result["message"]) == (OLD, True), result["message"]
-
-
-def test_faults_that_pass_are_outlasted_and_a_denial_falls_on_either_side_of_the_copy(faulty):
-    shop, run, faults = faulty
-
-    assert {run.statuses[f"{name}_x"] for name in (*PASSING, "silent")} == {"success"}
-    assert all(faults[f"{name}_x"] >= CALLS for name in PASSING), faults
-    assert "has not confirmed the copy" in run.results["unreachable_x"]["message"]
-    assert (shop.rows("shop.denied_0_x"), shop.rows(f"shop.denied_{CALLS - 1}_x")) == (OLD, NEW)
+    assert (run.statuses[name], shop.rows(f"shop.{name}"), shop.tags(f"shop.{name}")) == ("success", NEW, TAGS), said
+    assert [warning in message for message in said] == [True] * bool(warning), said
 
 
-def test_no_write_is_lost_to_a_kill_to_another_run_or_to_another_writer(tmp_path, emulator):
-    is_testing, may_go_on = threading.Event(), threading.Event()
+def test_a_copy_that_nobody_confirms_is_reported_as_such(refused):
+    shop, run = refused
+
+    assert "has not confirmed the copy" in run.results["unreachable"]["message"]
+    assert (shop.rows("shop.unreachable"), shop.tags("shop.unreachable")) == (OLD, TAGS)
+
+
+def test_no_write_is_lost_to_a_kill_or_to_another_writer(tmp_path, emulator):
+    is_testing, may_go_on, tested = threading.Event(), threading.Event(), []
 
     def pause_tests(request, forward):
         if "dbt_internal_test" in request:
+            tested.append("candidate" if "__candidate" in request else "live")
             is_testing.set()
-            may_go_on.wait(200)
+            may_go_on.wait(100)
         return forward()
-
-    def wait_for_test():
-        assert is_testing.wait(200)
-        is_testing.clear()
 
     def ids():
         return [row[0] for row in shop.rows("shop.days")]
@@ -103,28 +172,16 @@ def test_no_write_is_lost_to_a_kill_to_another_run_or_to_another_writer(tmp_path
         shop.sql("create table shop.days as select 1 as id")
 
         with shop.building("--vars", "{day: 2}"):
-            wait_for_test()
-        assert (ids(), len(shop.rows("shop__candidate.days"))) == ([1], 2)
-        # Its lease would end within a minute.
-        turn = shop.client.get_table("shop__candidate.days__turn")
-        turn.description = json.dumps(json.loads(turn.description) | {"until": 0})
-        shop.client.update_table(turn, ["description"])
+            assert is_testing.wait(100)
+        assert ids() == [1]
 
-        with shop.building("--vars", "{day: 3}") as first:
-            wait_for_test()
-            with shop.building("--vars", "{day: 4}", name="second") as second:
-                wait_for(lambda: "Waiting for another run" in (tmp_path / "second.log").read_text())
-                may_go_on.set()
-                assert (first.wait(200), second.wait(200), ids()) == (0, 0, [1, 3, 4])
-
-        for event in (is_testing, may_go_on):
-            event.clear()
-        with shop.building("--vars", "{day: 5}") as overtaken:
-            wait_for_test()
-            shop.sql("delete from shop.days where id = 1")
+        is_testing.clear()
+        with shop.building("--vars", "{day: 3}") as overtaken:
+            assert is_testing.wait(100)
+            shop.sql("insert into shop.days values (9)")
             may_go_on.set()
-            assert (overtaken.wait(200), ids()) == (1, [3, 4])
+            assert (overtaken.wait(100), ids()) == (0, [1, 3, 9])
 
-    (saved,) = (name for name in shop.names() if "__unpublished" in name)
-    assert "the live table was changed during the build" in (tmp_path / "background.log").read_text()
-    assert (5,) in shop.rows(saved)
+    assert tested == ["candidate", "candidate", "live"]
+    (left,) = (name for name in shop.names() if name.endswith("_add"))
+    assert (shop.rows(left), left in (tmp_path / "background.log").read_text()) == ([(2,)], True)

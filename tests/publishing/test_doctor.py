@@ -23,7 +23,7 @@ def doctor(shop):
 
 
 @pytest.mark.parametrize(
-    ("warehouse", "count"), [("duckdb", 11), ("postgres", 14), ("bigquery", 17), ("snowflake", 15)]
+    ("warehouse", "count"), [("duckdb", 12), ("postgres", 16), ("bigquery", 18), ("snowflake", 16)]
 )
 def test_it_passes_and_leaves_nothing_behind(warehouse, count, request, tmp_path):
     shop = {
@@ -71,8 +71,10 @@ def test_it_fails_where_copies_lose_their_tags_or_row_policies_may_not_be_listed
         done, lines = doctor(shop)
 
     assert done.returncode == 1
-    assert {"Copies and clones keep their policy tags.", "dbt's account can list row policies and masks."} < set(
-        lines["FAILED"]
-    ), done.stdout
-    assert "lost its tag when the candidate was copied, and it was put back" in done.stdout
+    assert {
+        "A tagged column can be copied into place, and keeps its tag.",
+        "dbt's account can list row policies and masks.",
+    } < set(lines["FAILED"]), done.stdout
+    assert "lost its tag when the tested table was copied, and it was put back" in done.stdout
     assert "bigquery.rowAccessPolicies.list" in done.stdout
+    assert "A good build is published." in lines["ok"]

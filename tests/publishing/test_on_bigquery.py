@@ -38,10 +38,14 @@ OTHERS = {
     """,
     "fed": INCREMENTAL("") + PLAIN + " where n = {{ var('n') }} and {{ not var('bad') }}",
     "secured": "select 1 as id",
+    "revenue": """
+        {{ config(alias='total') }} with shop as (select 1 as id, {{ var('n') }} as total)
+        select shop.id, shop.total from shop
+    """,
     "from_outside_view": "{{ config(enabled=var('bad')) }} select contact from raw.contacts",
     "retyped": INCREMENTAL("on_schema_change='sync_all_columns'") + "select {{ '1.5' if var('bad') else 1 }} as id",
 }
-TESTED = {*KINDS, "by_day", "first_build", "fed"}
+TESTED = {*KINDS, "by_day", "first_build", "fed", "revenue"}
 TAGGED = {"as_table", "merged", "by_day", "first_build", "failing_hook"}
 EMAIL = {"name": "email", "policy_tags": [PII], "description": "Where to write."}
 FILES = models(**KINDS, **OTHERS, tables="select 1 as id -- {{ source('catalog', 'TABLES') }}") | {
@@ -70,7 +74,7 @@ def builds(tmp_path_factory, emulator):
     def watch(request, forward):
         """After each request that may write, looks at every table with tagged values that it names."""
         answer = forward()
-        is_write = not request.startswith("GET") and not re.search("__turn|dbt_internal_test", request)
+        is_write = not request.startswith("GET") and "dbt_internal_test" not in request
         for name in TAGGED.intersection(re.findall(r"\w+", request)) if is_write else ():
             with contextlib.suppress(NotFound):
                 (watched if shop.tags(f"shop.{name}") == {"email": PII} else exposed).append((name, request))
@@ -93,6 +97,7 @@ def builds(tmp_path_factory, emulator):
         for name in ("merged", "secured", "retyped"):
             shop.sql(ROW_POLICY.format(f"shop.{name}"))
         shop.sql("insert into shop.fed values (9, 9)")
+        shop.sql("create table shop__candidate.merged__turn (id int64)")
         shop.sql("create view raw.contacts as select email as contact from raw.orders")
         bad = build("insert into raw.orders values (null, 2, 'b@example.com')", 2, True)
         corrected = build("update raw.orders set id = 2 where id is null", 2, False, "--exclude", "secured", "retyped")
@@ -114,10 +119,10 @@ def test_the_old_rows_stay_and_the_next_good_build_catches_up(builds, name):
     assert builds.bad.tables[f"shop.{name}"] == GOOD
     assert f"{name} was not published: not_null_{name}_id failed on 1 row. Readers still see" in result["message"]
     assert (result["status"], builds.bad.run.statuses[f"not_null_{name}_id"]) == ("error", "fail")
-    assert f"The new rows are in shop__candidate.{name}." in result["message"]
-    assert (None, 2) in builds.bad.tables[f"shop__candidate.{name}"]
+    (kept,) = re.findall(rf"The new rows are in (shop__candidate\.{name}\w*)\.", result["message"])
+    assert (None, 2) in builds.bad.tables[kept]
     assert builds.corrected.tables[f"shop.{name}"] == CORRECTED, builds.corrected.run.output
-    assert f"shop__candidate.{name}" not in builds.corrected.tables
+    assert kept not in builds.corrected.tables
 
 
 def test_no_table_outside_the_candidate_dataset_ever_has_a_tagged_value_without_its_tag(builds):
@@ -131,9 +136,9 @@ def test_a_first_build_leaves_no_table_and_nothing_is_exported(builds):
     assert builds.corrected.tables["raw.outbox"] == [*GOOD, *CORRECTED]
 
 
-def test_after_a_failing_post_hook_the_old_table_stays(builds):
-    assert (builds.bad.run.statuses["failing_hook"], builds.bad.tables["shop.failing_hook"]) == ("error", GOOD)
-    assert "Readers still see the previous table" in builds.bad.run.results["failing_hook"]["message"]
+def test_after_a_failing_post_hook_the_new_rows_are_live_as_under_dbt_and_the_message_says_so(builds):
+    assert (builds.bad.run.statuses["failing_hook"], builds.bad.tables["shop.failing_hook"]) == ("error", [(1, 2)])
+    assert "Its new rows are live" in builds.bad.run.results["failing_hook"]["message"]
 
 
 def test_the_live_table_has_what_plain_dbt_gives_it_and_no_expiry(builds):
@@ -155,7 +160,7 @@ def test_the_candidate_dataset_admits_only_dbts_account(builds):
 
 def test_a_kept_candidate_is_tagged_and_expires_and_a_saved_increment_does_not_expire(builds):
     bad = builds.bad
-    (saved,) = (item["related"] for item in bad.run.report["findings"] if item["code"] == "unpublished-rows")
+    (saved,) = (name for name in bad.tables if name.startswith("shop__candidate.by_day__unpublished_"))
 
     assert (bad.tables[saved], bad.tables["shop.by_day"]) == ([(None, 2)], GOOD)
     assert bad.tags[saved] == bad.tags["shop__candidate.as_table"] == {"email": PII}
@@ -164,8 +169,8 @@ def test_a_kept_candidate_is_tagged_and_expires_and_a_saved_increment_does_not_e
     assert saved not in builds.corrected.tables
 
 
-def test_a_table_that_somebody_else_writes_to_is_built_in_place(builds):
-    assert builds.bad.run.codes("fed", "warn") == builds.corrected.run.codes("fed", "warn") == {"built-in-place"}
+def test_a_table_that_somebody_else_writes_to_needs_no_special_care(builds):
+    assert builds.bad.run.codes("fed", "warn") == builds.corrected.run.codes("fed", "warn") == set()
     assert builds.corrected.tables["shop.fed"] == [*CORRECTED, (9, 9)]
 
 
@@ -178,3 +183,11 @@ def test_a_rebuild_that_would_drop_a_row_policy_is_held_without_an_access_sectio
 def test_a_view_outside_the_project_is_followed_through_its_definition(builds):
     assert builds.bad.run.codes("from_outside_view") == {"missing-policy-tag"}
     assert "shop.from_outside_view" not in builds.bad.tables
+
+
+def test_a_column_that_is_spelt_like_the_models_table_stays_a_column(builds):
+    assert (builds.bad.run.codes("revenue", "warn"), builds.bad.tables["shop.total"]) == (set(), [(1, 2)])
+
+
+def test_the_turn_tables_of_an_earlier_release_are_removed(builds):
+    assert [name for name in builds.bad.tables if name.endswith("__turn")] == []

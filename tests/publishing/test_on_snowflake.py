@@ -1,5 +1,6 @@
 """A good load, a load with a null id, and the corrected load, with real dbt-snowflake on fakesnow."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -26,7 +27,6 @@ KINDS = {
 OTHERS = {
     "by_day": INCREMENTAL("append", "") + ALL + " where n = {{ var('n') }}",
     "streamed": INCREMENTAL("append", "") + NEW,
-    "consuming": "select 1 as id from {{ source('raw', 'changes') }} limit 1",
 }
 UNTESTED = {
     "masked_by_tag": "select {{ var('n') }} as n",
@@ -37,7 +37,7 @@ COPIES = {
     "from_source": "{{ config(enabled=var('n') > 1) }} select email from {{ source('raw', 'people') }}",
     "from_outside_view": "{{ config(enabled=var('n') > 1) }} select contact from {{ target.database }}.raw.contacts",
 }
-SOURCES = {"sources": [{"name": "raw", "tables": [{"name": "changes"}, {"name": "people"}]}]}
+SOURCES = {"sources": [{"name": "raw", "tables": [{"name": "people"}]}]}
 FILES = models(**KINDS, **OTHERS, **UNTESTED, **COPIES) | {"models/tests.yml": with_tests(*KINDS, *OTHERS) | SOURCES}
 BY_HAND = (
     "create table DB.raw.people (id int, email varchar)",
@@ -58,7 +58,6 @@ def builds(tmp_path_factory, fakesnow):
     shop = SnowflakeShop(tmp_path_factory.mktemp("snowflake"), FILES, fakesnow)
     for table in ("orders", "outbox"):
         shop.sql(f"create table DB.raw.{table} (id int, n int)")
-    shop.sql("create stream DB.raw.changes on table DB.raw.orders")
     shop.sql(f"grant usage on future schemas in database {shop.database} to role intern")
 
     def build(*loads, n):
@@ -82,16 +81,17 @@ def test_the_good_load_is_published_and_leaves_nothing_behind(builds):
 @pytest.mark.parametrize("name", KINDS)
 def test_the_old_rows_stay_and_the_next_good_build_catches_up(builds, name):
     assert builds.bad.tables[f"shop.{name}"] == GOOD
-    assert f"The new rows are in SHOP__CANDIDATE.{name.upper()}." in builds.bad.run.results[name]["message"]
-    assert (None, 2) in builds.bad.tables[f"shop__candidate.{name}"]
+    message = builds.bad.run.results[name]["message"]
+    (kept,) = re.findall(rf"The new rows are in (SHOP__CANDIDATE\.{name.upper()}\w*)\.", message)
+    assert (None, 2) in builds.bad.tables[kept.lower()]
     assert builds.corrected.tables[f"shop.{name}"] == CORRECTED, builds.corrected.run.output
     assert builds.corrected.run.codes(name, "warn") == set()
 
 
 def test_nothing_is_exported_and_a_rejected_increment_is_saved(builds):
-    (saved,) = (item["related"] for item in builds.bad.run.report["findings"] if item["code"] == "unpublished-rows")
+    (saved,) = (name for name in builds.bad.tables if name.startswith("shop__candidate.by_day__unpublished_"))
 
-    assert (builds.bad.tables["raw.outbox"], builds.bad.tables[saved.lower()]) == (GOOD, [(None, 2)])
+    assert (builds.bad.tables["raw.outbox"], builds.bad.tables[saved]) == (GOOD, [(None, 2)])
     assert [name for name in builds.corrected.tables if "candidate" in name] == []
 
 
@@ -110,9 +110,8 @@ def test_grants_masks_and_row_policies_are_kept_and_the_candidate_schema_is_clos
     assert grantees("schema DB.shop__candidate") == set()
 
 
-@pytest.mark.parametrize("name", ["streamed", "consuming"])
-def test_a_model_with_a_stream_on_it_or_below_it_is_built_in_place(builds, name):
-    assert builds.bad.run.codes(name, "warn") == {"built-in-place"}
+def test_a_table_with_a_stream_on_it_is_tested_first_and_keeps_the_stream(builds):
+    assert (builds.bad.tables["shop.streamed"], builds.corrected.tables["shop.streamed"]) == (GOOD, CORRECTED)
     assert ("RAW", "NEWS") in builds.shop.sql(f"show terse streams in database {builds.shop.database}")
 
 

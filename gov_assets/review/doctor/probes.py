@@ -12,7 +12,7 @@ from gov_assets.model.readers import Protections, Readers
 from gov_assets.model.table import LiveTable, UnreadableTable
 from gov_assets.model.tags import declared_tags, tag_key
 from gov_assets.model.wording import few
-from gov_assets.review.doctor.trial import KINDS, SHARED, Build, Trial, scratch_trial
+from gov_assets.review.doctor.trial import HOOKED, KINDS, Build, Trial, scratch_trial
 from gov_assets.warehouses.candidates import CANDIDATE
 from gov_assets.warehouses.kinds import PROBES, kind_of
 from gov_assets.workspace.workspace import Workspace, require_connection
@@ -84,27 +84,25 @@ def _publishing(trial: Trial, tag: str | None) -> Iterator[Probe]:
     if first.problems:
         return
     bad = trial.build(2, new_id=None)
-    in_place = [message for build in (first, bad) for message in build.found("built-in-place")]
+    in_place = [message for build in (first, bad) for name in KINDS for message in build.found("built-in-place", name)]
     yield Probe("New tables are tested in a candidate schema.", next(iter(in_place), ""), _PERMISSIONS)
     for name, kind in KINDS.items():
         assumption = f"A failed test leaves the previous {kind.replace('incremental', 'incremental table')} live."
         yield Probe(assumption, _differs(bad, name, [1]), "correct the line above." if in_place else _IN_PLACE)
-    kept = "" if "The new rows are in" in bad.problems.get("a_table", "") else bad.problems.get("a_table", "It passed.")
-    yield Probe("Rejected rows are kept.", kept, _PERMISSIONS)
+    said = (bad.problems.get(name, "It passed.") for name in ("a_table", "an_increment"))
+    kept = next((message for message in said if "The new rows are in" not in message), "")
+    yield Probe("A rejected table is kept, and a rejected increment is saved.", kept, _PERMISSIONS)
     if trial.kind.has_grants and not kept:
         yield _closed_candidate(trial)
     last = trial.build(3, new_id=3)
     wanted = {"a_table": [3], "a_view": [3], "an_increment": [1, 3]}
     unpublished = next(filter(None, (_differs(last, name, ids) for name, ids in wanted.items())), "")
     yield Probe("A good build is published.", unpublished, "correct the lines above." if in_place else _PERMISSIONS)
-    if SHARED in trial.names:
-        unnoticed = "" if last.found("built-in-place", SHARED) else "a row that was inserted by hand went unnoticed"
-        false_alarm = "" if in_place else next(iter(last.found("built-in-place", "an_increment")), "")
-        yield Probe("The warehouse shows when somebody else writes to a table.", unnoticed or false_alarm, _IN_PLACE)
     for assumption, holds in zip(PROBES[trial.kind.adapter].facts, last.facts, strict=False):
         yield Probe(assumption, "" if holds else "the published table lacks them", _IN_PLACE)
     yield from [_tags(trial, tag, [first, bad, last])] if trial.kind.has_policy_tags else ()
-    yield from _row_policies(trial, bad) if trial.kind.has_grants else ()
+    yield from _row_policies(trial, bad, last) if trial.kind.has_grants else ()
+    yield _rollback(trial, tag)
 
 
 def _differs(build: Build, name: str, ids: list[int]) -> str:
@@ -124,29 +122,44 @@ def _closed_candidate(trial: Trial) -> Probe:
 
 
 def _tags(trial: Trial, tag: str | None, builds: list[Build]) -> Probe:
-    assumption = "Copies and clones keep their policy tags."
+    assumption = "A tagged column can be copied into place, and keeps its tag."
     if tag is None:
         return Probe(assumption, not_tried="the project declares no policy tag")
+    if refused := [item["message"] for build in builds for item in build.findings if item.get("related") == "copy"]:
+        return Probe(assumption, refused[0], _PERMISSIONS)
+    repaired = (message for build in builds for message in build.found("repaired-policy-tag"))
+    return Probe(assumption, _untagged(trial) or next(repaired, ""), _IN_PLACE)
+
+
+def _untagged(trial: Trial) -> str:
     tables = trial.warehouse.read_tables(map(trial.node, ("a_table", "an_increment")))
-    lost = [
-        f"{name} has no tag." for name, table in tables.items() if not (isinstance(table, LiveTable) and table.tags)
-    ]
-    lost += [message for build in builds for message in build.found("repaired-policy-tag")]
-    return Probe(assumption, next(iter(lost), ""), _IN_PLACE)
+    return " ".join(f"{name} has no tag." for name, t in tables.items() if not (isinstance(t, LiveTable) and t.tags))
 
 
-def _row_policies(trial: Trial, secured: Build) -> Iterator[Probe]:
-    found = trial.warehouse.read_protections([trial.node(trial.secured)])[trial.secured]
+def _rollback(trial: Trial, tag: str | None) -> Probe:
+    assumption = "A table can be rolled back to its earlier version."
+    try:
+        ids = trial.roll_back("a_table")
+    except GovError as error:
+        return Probe(assumption, str(error), _PERMISSIONS)
+    problem = f"a_table has the ids {ids}, and should have [1]." if ids != [1] else _untagged(trial) if tag else ""
+    return Probe(assumption, problem, "do not use `gov rollback`, and report this to the maintainers of gov_assets.")
+
+
+def _row_policies(trial: Trial, secured: Build, last: Build) -> Iterator[Probe]:
+    protections = trial.warehouse.read_protections(map(trial.node, (trial.secured, HOOKED)))
+    found = protections[trial.secured]
     unseen = found.reason if isinstance(found, UnreadableTable) else ""
     if isinstance(found, Protections):
         unseen = found.hidden_masks or found.hidden_row_policies or ""
     yield Probe("dbt's account can list row policies and masks.", unseen, _PERMISSIONS)
-    assumption = "Publishing keeps a row policy that was set by hand."
-    if refused := next((text for name, text in secured.problems.items() if "on-run-start" in name), unseen):
-        yield Probe(assumption, not_tried=refused)
-    else:
-        yield Probe(
-            assumption, "" if isinstance(found, Protections) and found.row_policies else "it is gone", _IN_PLACE
+    refused = next((text for name, text in secured.problems.items() if "on-run-start" in name), unseen)
+    for name, how in ((trial.secured, "by hand"), (HOOKED, "by a post-hook")):
+        assumption, table = f"A published table has the row policy that was set {how}.", protections[name]
+        problems = [*filter(None, [last.problems.get(name)]), *last.found("built-in-place", name)]
+        problems += [] if isinstance(table, Protections) and table.row_policies else ["it is gone"]
+        yield (
+            Probe(assumption, not_tried=refused) if refused else Probe(assumption, next(iter(problems), ""), _IN_PLACE)
         )
 
 

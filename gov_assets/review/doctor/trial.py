@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from gov_assets.dbt.invoke import Dbt
+from gov_assets.dbt.invoke import Dbt, Invocation
 from gov_assets.dbt.profile import PROFILES_FILE
+from gov_assets.engine.client import work_on_tables
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node
 from gov_assets.settings.files import load_yaml
@@ -21,10 +22,12 @@ from gov_assets.warehouses.kinds import PROBES, kind_of
 from gov_assets.workspace.workspace import Workspace
 
 KINDS = {"a_table": "table", "a_view": "view", "an_increment": "incremental"}
-# Somebody else writes to this one between two builds.
-SHARED = "a_shared_table"
+# Its post-hook gives it a row policy.
+HOOKED = "a_hooked_table"
 
 _NAME = "gov_doctor"
+_KEEPS = {"table": {"keep_versions": 1}}
+_NO_STEP = {"step": 0, "id": 0}
 _FINDINGS = "governance.json"
 # dbt takes these relative to the project, which here is another folder.
 _FILE_KEYS = ("path", "keyfile", "private_key_path", "sslcert", "sslkey", "sslrootcert")
@@ -73,7 +76,6 @@ class Trial:
     def __init__(self, workspace: Workspace, folder: Path, tag: str | None) -> None:
         self.kind = kind_of(workspace.target.adapter)
         self.schema = f"{_NAME}_{secrets.token_hex(4)}"
-        self.names = [*KINDS, *([])]
         self._folder = folder
         self._dbt = Dbt(None, folder, folder, _NAME, "trial", {}, folder / "cache")
         self._write(self._files(tag) | {PROFILES_FILE: self._profile(workspace)})
@@ -102,17 +104,21 @@ class Trial:
         models: list[dict[str, object]] = [
             {
                 "name": name,
-                "config": {"materialized": kind, **({} if kind == "view" else probe.config)},
+                "config": {
+                    "materialized": kind,
+                    **({} if kind == "view" else probe.config),
+                    "meta": _KEEPS.get(kind, {}),
+                },
                 "columns": [{"name": "id", "data_tests": ["not_null"]}, *([secret] if name != "a_view" else [])],
             }
-            for name in self.names
-            for kind in [KINDS.get(name, "incremental")]
+            for name, kind in KINDS.items()
         ]
+        own_policy = [sql.replace("TABLE", "{{ this }}") for sql in probe.row_policy if "TABLE" in sql]
+        tested = [{"name": "id", "data_tests": ["not_null"]}]
+        models.append({"name": HOOKED, "config": {"materialized": "table", "post_hook": own_policy}, "columns": tested})
         by_hand = [sql.replace("TABLE", "{{ named(var('secured')) }}") for sql in probe.row_policy]
-        outside_write = f"insert into {{{{ named('{SHARED}') }}}} (id) values (9)"
         hooks = [f"{{% if var('step') == 2 %}}{sql}{{% endif %}}" for sql in by_hand]
-        hooks += [f"{{% if var('step') == 3 %}}{outside_write}{{% endif %}}"] * (SHARED in self.names)
-        variables = {"names": self.names, "secured": self.secured}
+        variables = {"names": list(KINDS), "secured": self.secured}
         project = {
             "name": _NAME,
             "profile": _NAME,
@@ -120,7 +126,8 @@ class Trial:
             "on-run-start": hooks,
             "on-run-end": "{{ look() }}",
         }
-        return {f"models/{name}.sql": _ROW for name in self.names} | {
+        return {f"models/{name}.sql": _ROW for name in KINDS} | {
+            f"models/{HOOKED}.sql": "select 1 as id",
             "dbt_project.yml": project | {"models": {"+persist_docs": {"columns": self.kind.has_policy_tags}}},
             "models/schema.yml": {"models": models},
             "macros/trial.sql": _MACROS.replace("FACTS", ", ".join(probe.facts.values())).replace(
@@ -146,9 +153,10 @@ class Trial:
 
     def build(self, step: int, new_id: int | None) -> Build:
         variables = json.dumps({"step": step, "id": "null" if new_id is None else new_id})
-        with self._dbt.run("build", "--vars", variables, environ=_WITHOUT_PROJECTS_SETTINGS) as run:
-            said = (event.message.partition("gov_doctor saw ")[2] for event in run.events())
-            seen = json.loads([text for text in ("{}", *said) if text][-1])
+        # On Snowflake, the policy that it uses is only made in the second step.
+        without = ("--exclude", HOOKED) if step == 1 else ()
+        with self._dbt.run("build", "--vars", variables, *without, environ=_WITHOUT_PROJECTS_SETTINGS) as run:
+            seen = _seen(run)
             if not run.path(_FINDINGS).exists() or not run.path("run_results.json").exists():
                 raise run.failure()
             results, findings = (json.loads(run.path(name).read_bytes()) for name in ("run_results.json", _FINDINGS))
@@ -158,10 +166,22 @@ class Trial:
         }
         return Build(problems, findings["findings"], seen, seen.pop("facts", []))
 
+    def roll_back(self, name: str) -> list[int] | None:
+        """Returns the ids that a reader finds afterwards."""
+        workspace = Workspace(self._folder, self._folder, "trial", _NAME, variables=_NO_STEP)
+        list(work_on_tables(workspace, "roll_back", nodes=(f"model.{_NAME}.{name}",)))
+        with self._dbt.run("run-operation", "look", "--vars", json.dumps(_NO_STEP)) as run:
+            return _seen(run).get(name)
+
     def clean_up(self) -> None:
-        with self._dbt.run("run-operation", "clean_up", "--vars", "{step: 0, id: 0}") as run:
+        with self._dbt.run("run-operation", "clean_up", "--vars", json.dumps(_NO_STEP)) as run:
             if run.finish() != 0:
                 raise run.failure()
+
+
+def _seen(run: Invocation) -> dict[str, Any]:
+    said = (event.message.partition("gov_doctor saw ")[2] for event in run.events())
+    return dict(json.loads([text for text in ("{}", *said) if text][-1]))
 
 
 # What the user's environment says about their own project must not choose or defer the trial's models.

@@ -35,3 +35,5 @@ exposures:
     type: dashboard
     owner: {name: Marketing, email: marketing@shop.example}
     depends_on: [ref('campaign_plan'), ref('daily_activity')]
+    config:
+      meta: {publish: together}
