@@ -32,8 +32,9 @@ BOUNCER_CHECKS = [
     {"name": "check_lineage_source_cannot_be_used", "include": "^models/(intermediate|marts)"},
 ]
 
-# The work, our cost, the peer's cost, and the ratio of time to reach.
-Row = tuple[str, Cost, Cost, float]
+# Our cost and the peer's, and the same after a few words on the work.
+Costs = tuple[Cost, Cost]
+Row = tuple[str, Cost, Cost]
 
 
 def call(*arguments: str | Path, cwd: Path = HERE.parent) -> None:
@@ -81,10 +82,9 @@ def check(rounds: int) -> Iterator[Row]:
         "`gov check --only authorization`, parsed manifest / dbt-bouncer",
         cost["authorization"],
         cost["dbt-bouncer"],
-        0.45,
     )
-    yield "`gov check --no-cache`, compiled manifest / dlin", cost["cold"], cost["dlin cold"], 0.7
-    yield "the same with a warm cache / dlin cached", cost["warm"], cost["dlin warm"], 0.4
+    yield "`gov check --no-cache`, compiled manifest / dlin", cost["cold"], cost["dlin cold"]
+    yield "the same with a warm cache / dlin cached", cost["warm"], cost["dlin warm"]
 
 
 def offline(rounds: int) -> Iterator[Row]:
@@ -104,8 +104,8 @@ def offline(rounds: int) -> Iterator[Row]:
         cost = medians(commands, rounds + 2)
     finally:
         model.write_text(sql)
-    yield "`gov check --offline`, 800 models with macros / a warm `dbt parse`", cost["unchanged"], cost["parse"], 0.3
-    yield "the same after one model is edited", cost["edited"], cost["parse"], 1.5
+    yield "`gov check --offline`, 800 models with macros / a warm `dbt parse`", cost["unchanged"], cost["parse"]
+    yield "the same after one model is edited", cost["edited"], cost["parse"]
 
 
 def scale(rounds: int) -> Iterator[Row]:
@@ -113,7 +113,7 @@ def scale(rounds: int) -> Iterator[Row]:
     call(sys.executable, HERE / "multiply.py", root / "target/manifest.json", root / "target/tenfold.json", "10")
     gov = [BIN / "gov", "check", "--no-cache", "--manifest"]
     cost = medians({name: Command([*gov, f"target/{name}.json"], root) for name in ("tenfold", "manifest")}, rounds)
-    yield "`gov check --no-cache` on 20,000 models / on 2,000", cost["tenfold"], cost["manifest"], 12
+    yield "`gov check --no-cache` on 20,000 models / on 2,000", cost["tenfold"], cost["manifest"]
 
 
 def dagster(side: str, work: str, root: Path, prepare: Callable[[], object] = lambda: None) -> Command:
@@ -122,8 +122,8 @@ def dagster(side: str, work: str, root: Path, prepare: Callable[[], object] = la
 
 def load(rounds: int) -> Iterator[Row]:
     cost = medians({side: dagster(side, "load", project(2000)) for side in ("governed", "decorated", "plain")}, rounds)
-    yield "loading the definitions of 2,000 models / plain `@dbt_assets`", cost["governed"], cost["plain"], 1.3
-    yield "the same with `@governed_dbt_assets`", cost["decorated"], cost["plain"], 1.3
+    yield "loading the definitions of 2,000 models / plain `@dbt_assets`", cost["governed"], cost["plain"]
+    yield "the same with `@governed_dbt_assets`", cost["decorated"], cost["plain"]
 
 
 def build(rounds: int) -> Iterator[Row]:
@@ -137,38 +137,54 @@ def build(rounds: int) -> Iterator[Row]:
         }
         cost = medians(commands, rounds)
         first = f"a governed run of 200 models {work}, the first time / plain `@dbt_assets`"
-        yield first, cost["first"], cost["plain"], 1.1
-        yield "the same, project unchanged", cost["unchanged"], cost["plain"], 1.1
+        yield first, cost["first"], cost["plain"]
+        yield "the same, project unchanged", cost["unchanged"], cost["plain"]
 
 
-def latency(rounds: int) -> Iterator[Row]:
-    root = WORK / "latency"
+def on_postgres(name: str, sql: dict[str, str], described: list[dict[str, object]], delay: float, rounds: int) -> Costs:
+    """`gov-dbt build` and `dbt build` of these tables, with every round trip delayed by that many seconds."""
+    root = WORK / name
     shutil.rmtree(root, ignore_errors=True)
     (root / "models").mkdir(parents=True)
-    described = []
-    for number in range(48):
-        rows = f"{{{{ ref('m{number - 16}') }}}}" if number >= 16 else "generate_series(1, 1000) as given (id)"
-        (root / f"models/m{number}.sql").write_text(f"select id, id * {number} as amount from {rows}")
-        key = {"name": "id", "data_type": "integer", "data_tests": ["unique", "not_null"]}
-        columns = [key, {"name": "amount", "data_type": "integer"}]
-        access = "public" if number % 2 else "protected"
-        described.append({"name": f"m{number}", "columns": columns, "config": {"access": access}})
-    with running_postgres() as url, running_relay(urlsplit(url).port or 0, seconds=0.05) as port:
+    for model, text in sql.items():
+        (root / f"models/{model}.sql").write_text(text)
+    with running_postgres() as url, running_relay(urlsplit(url).port or 0, seconds=delay) as port:
         server = urlsplit(url)
         login = {"user": server.username, "password": server.password, "dbname": server.path[1:]}
         output = {"type": "postgres", "host": "127.0.0.1", "port": port, **login, "schema": "shop", "threads": 8}
         files = {
             "models/schema.yml": {"models": described},
-            "dbt_project.yml": {"name": "distant", "profile": "distant", "models": {"+materialized": "table"}},
-            "profiles.yml": {"distant": {"target": "dev", "outputs": {"dev": output}}},
+            "dbt_project.yml": {"name": name, "profile": name, "models": {"+materialized": "table"}},
+            "profiles.yml": {name: {"target": "dev", "outputs": {"dev": output}}},
             "governance.yml": {"authorization": {"default": "allow"}},
         }
-        for name, content in files.items():
-            (root / name).write_text(yaml.safe_dump(content))
+        for file, content in files.items():
+            (root / file).write_text(yaml.safe_dump(content))
         commands = {program: Command([BIN / program, "build"], root) for program in ("gov-dbt", "dbt")}
         medians(commands, 1)
-        cost = medians(commands, rounds + 2)
-    yield "`gov-dbt build` of 48 tables, 50 ms from PostgreSQL / `dbt build`", cost["gov-dbt"], cost["dbt"], 1.3
+        cost = medians(commands, rounds)
+    return cost["gov-dbt"], cost["dbt"]
+
+
+def tested(name: str, access: str) -> dict[str, object]:
+    key = {"name": "id", "data_type": "integer", "data_tests": ["unique", "not_null"]}
+    return {"name": name, "columns": [key, {"name": "amount", "data_type": "integer"}], "config": {"access": access}}
+
+
+def latency(rounds: int) -> Iterator[Row]:
+    def rows(number: int) -> str:
+        return f"{{{{ ref('m{number - 16}') }}}}" if number >= 16 else "generate_series(1, 1000) as given (id)"
+
+    sql = {f"m{number}": f"select id, id * {number} as amount from {rows(number)}" for number in range(48)}
+    described = [tested(name, "public" if number % 2 else "protected") for number, name in enumerate(sql)]
+    costs = on_postgres("distant", sql, described, 0.05, rounds + 2)
+    yield "`gov-dbt build` of 48 tables, 50 ms from PostgreSQL / `dbt build`", *costs
+
+
+def large(rounds: int) -> Iterator[Row]:
+    sql = {"large": "select id, id % 97 as amount from generate_series(1, 5000000) as given (id)"}
+    costs = on_postgres("large", sql, [tested("large", "public")], 0, rounds + 2)
+    yield "`gov-dbt build` of five million rows on PostgreSQL / `dbt build`", *costs
 
 
 def propagate(rounds: int) -> Iterator[Row]:
@@ -184,7 +200,7 @@ def propagate(rounds: int) -> Iterator[Row]:
     cost = medians(commands, rounds)
     if not any("policy_tags" in path.read_text() for path in copy.glob("models/marts/**/*.yml")):
         sys.exit("propagate tagged nothing")
-    yield "`gov metadata propagate --write`, 2,000 models / `dbt compile`", cost["propagate"], cost["compile"], 0.33
+    yield "`gov metadata propagate --write`, 2,000 models / `dbt compile`", cost["propagate"], cost["compile"]
 
 
 def alerts(_rounds: int) -> Iterator[Row]:
@@ -198,7 +214,9 @@ def page(_rounds: int) -> Iterator[Row]:
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (check, offline, scale, load, build, latency, propagate, alerts, page)}
+    suites = {
+        suite.__name__: suite for suite in (check, offline, scale, load, build, latency, large, propagate, alerts, page)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", choices=[[], *suites])
     parser.add_argument("--rounds", type=int, default=3)
@@ -206,12 +224,12 @@ def main() -> None:
     os.environ.update(DO_NOT_TRACK="1", PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}")
     # As pip does for an installed package, and has done for the peers.
     compileall.compile_dir(HERE.parent / "gov_assets", quiet=1)
-    print("| Work / peer | gov_assets | Peer | Time | Memory | Time to reach |\n|---|---|---|---|---|---|")
+    print("| Work / peer | gov_assets | Peer | Time | Memory |\n|---|---|---|---|---|")
     for name in options.suites or suites:
-        for work, ours, theirs, target in suites[name](options.rounds):
+        for work, ours, theirs in suites[name](options.rounds):
             costs = " | ".join(f"{cost.seconds:.2f} s, {cost.mebibytes:.0f} MiB" for cost in (ours, theirs))
             ratios = f"{ours.seconds / theirs.seconds:.2f}x | {ours.mebibytes / theirs.mebibytes:.2f}x"
-            print(f"| {work} | {costs} | {ratios} | {target}x |", flush=True)
+            print(f"| {work} | {costs} | {ratios} |", flush=True)
 
 
 if __name__ == "__main__":

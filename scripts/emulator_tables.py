@@ -3,6 +3,7 @@
 import threading
 
 from local_bigquery.catalog import metadata, names, row_access, tables
+from local_bigquery.engine import database
 from local_bigquery.jobs import copy, query, runner
 from local_bigquery.models import Table
 from sqlglot import exp
@@ -10,7 +11,9 @@ from sqlglot import exp
 _LAYOUT = ("schema", "timePartitioning", "rangePartitioning", "clustering", "tableConstraints")
 _OPTIONS = ("description", "labels", "expirationTime", "requirePartitionFilter")
 _run_statement, _forget, _table_of_policy = query._statement, tables.forget, row_access.table
+_look_up = tables._lookup
 _one_at_a_time = threading.RLock()
+_changed_by_dml = set()
 
 
 def run_copy(cursor, config, upload):
@@ -44,11 +47,20 @@ def run_statement(cursor, tree, context, destination, config, dry_run, isolated)
     is_dml = isinstance(tree, exp.Insert | exp.Update | exp.Delete | exp.Merge | exp.TruncateTable)
     if (is_replace or is_dml) and not dry_run:
         target = names.reference(tree.find(exp.Table), context.project_id, context.dataset_id or "")
+        _changed_by_dml.update([tuple(target)] * is_dml)
         if is_replace:
             row_access.delete(*target)
         elif metadata.load(Table, *target):
             tables.annotate(target, Table(lastModifiedTime=metadata.now()))
     return statistics
+
+
+def look_up(*table):
+    """`numRows` leaves out deleted rows. See "REST Resource: tables"."""
+    found = _look_up(*table)
+    if found and found[0] == "TABLE" and table in _changed_by_dml:
+        return found[0], database.fetch(f"SELECT count(*) FROM {tables.name(*table)}")[0][0]
+    return found
 
 
 def forget(*table):
@@ -69,6 +81,7 @@ def in_one_step(function):
 
 def correct() -> None:
     runner.HANDLERS["copy"], query._statement, tables.forget = run_copy, run_statement, forget
+    tables._lookup = look_up
     tables.create, tables.update, tables.get = map(in_one_step, (tables.create, tables.update, tables.get))
     # The emulator cannot merge into a filtered table, and the filter TRUE hides nothing.
     predicate = row_access.predicate

@@ -185,7 +185,9 @@ class Account:
         tracking = of_each(dict.fromkeys(self._streams.values(), "ON"), "'OFF'")
         database, name = _parts(schema)
         return f"""
-            select created_on, name, {kind} as kind, {of_each(self._comments, "''")} as "comment", cluster_by, "ROWS",
+            select created_on, name, {kind} as kind, {of_each(self._comments, "''")} as "comment", cluster_by,
+              (select max(t.estimated_size) from duckdb_tables() as t
+               where (t.database_name, t.schema_name, t.table_name) = ($${database}$$, $${name}$$, name)) as "ROWS",
               bytes, {of_each(owners, "owner")} as owner, {tracking} as change_tracking
             from _fs_global._fs_information_schema._fs_show_{what}
             where database_name = $${database}$$ and schema_name = $${name}$$ and name ilike '{pattern}'

@@ -7,6 +7,7 @@ import sqlite3
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -147,8 +148,9 @@ def _running(workspace: Workspace, run_id: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, GovError):
             path = record_folder(workspace) / RUNNING / f"{run_id}.lock"
+            # It goes after its lock is released, since Windows deletes no open file.
+            stack.callback(_remove, path)
             stack.enter_context(FileLock(path))
-            stack.callback(path.unlink, missing_ok=True)
         yield
 
 
@@ -159,13 +161,19 @@ def _end_killed_runs(workspace: Workspace, instance: DagsterInstance) -> list[st
     with contextlib.suppress(GovError):
         locks = sorted((record_folder(workspace, create=True) / RUNNING).glob("*.lock"))
     for lock in locks:
-        with contextlib.suppress(Timeout, OSError), FileLock(lock, timeout=0):
-            run = instance.get_run_by_id(lock.stem)
-            if run and not run.is_finished:
-                private.mark_failed(instance, run, "The process of `gov build` was killed.")
-                killed.append(run.run_id)
-            lock.unlink(missing_ok=True)
+        with contextlib.suppress(Timeout, OSError):
+            with FileLock(lock, timeout=0):
+                run = instance.get_run_by_id(lock.stem)
+                if run and not run.is_finished:
+                    private.mark_failed(instance, run, "The process of `gov build` was killed.")
+                    killed.append(run.run_id)
+            _remove(lock)
     return killed
+
+
+def _remove(lock: Path) -> None:
+    with contextlib.suppress(OSError):
+        lock.unlink()
 
 
 def _selection(specs: Specs, node_ids: set[str]) -> AssetSelection | None:

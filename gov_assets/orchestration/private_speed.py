@@ -8,18 +8,13 @@ import contextlib
 import copy
 import functools
 import gc
-import inspect
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dagster import DagsterInstance, DagsterRun, Nothing, Out, OutputMapping
-from dagster._core.definitions.assets.job import asset_job
+from dagster import DagsterInstance, Nothing, Out, OutputMapping
 from dagster._core.definitions.output import OutputDefinition, OutputPointer
 from dagster._core.definitions.utils import check_valid_name
-from dagster._core.instance.runs.run_domain import RunDomain
-
-from gov_assets.orchestration.private import View
 
 _OF_OP = OutputDefinition(Nothing, is_required=False)
 _OF_GRAPH = OutputDefinition()
@@ -76,31 +71,6 @@ def speed_up_jobs(repository: Any) -> None:
     """Dagster resolves a repository's jobs when they are first asked for."""
     for name in ("get_job", "get_all_jobs"):
         setattr(repository, name, without_garbage_collection()(getattr(repository, name)))
-    build_node_deps = inspect.unwrap(asset_job.build_node_deps)
-
-    @functools.wraps(build_node_deps)
-    def with_fewer_checks(graph: Any) -> Any:
-        """For each input, Dagster goes through all the checks of the definition, to find one on that input."""
-        views = [
-            View(each, check_keys=[key for key in each.check_keys if key.asset_key not in each.keys])
-            for each in graph.assets_defs
-        ]
-        deps, by_handle = build_node_deps(View(graph, assets_defs=views))
-        return deps, {handle: view.behind for handle, view in by_handle.items()}
-
-    asset_job.build_node_deps = with_fewer_checks  # type: ignore[assignment]
-
-
-def speed_up_launches() -> None:
-    """Before a run starts, the process that launches it stores one event for each asset and check."""
-    log_planned_events = inspect.unwrap(RunDomain._log_asset_planned_events)
-
-    @functools.wraps(log_planned_events)
-    def on_one_connection(domain: Any, run: DagsterRun, *arguments: Any, **keywords: Any) -> None:
-        with event_log_kept_open(domain._instance, run.run_id):
-            log_planned_events(domain, run, *arguments, **keywords)
-
-    RunDomain._log_asset_planned_events = on_one_connection  # type: ignore[method-assign, assignment]
 
 
 @contextlib.contextmanager

@@ -11,18 +11,17 @@ from typing import Any
 from dagster import AssetCheckKey, AssetsDefinition, AssetSpec, ScheduleDefinition, SensorDefinition, SourceAsset
 
 from gov_assets.orchestration import private
-from gov_assets.orchestration.private_speed import speed_up_jobs, speed_up_launches, without_garbage_collection
+from gov_assets.orchestration.private_speed import speed_up_jobs, without_garbage_collection
 from gov_assets.orchestration.run_log import GOVERNED_TAG
 from gov_assets.orchestration.sources import DBT_SOURCE
 from gov_assets.orchestration.specs import TABLE_NAME, is_source_check
 
-_JOBS = ("governed_build_job", "governance_checks_job", "governance_audit", "metadata_push")
+_JOBS = ("governed_build_job", "governance_checks_job", "governance_audit", "governance_rollback", "metadata_push")
 _SCHEDULES = ("governed_build_schedule", "governance_checks_schedule", "metadata_push_schedule")
 
 
 def share_code_location() -> None:
     private.around_repository_building(_build)
-    speed_up_launches()
 
 
 @without_garbage_collection()

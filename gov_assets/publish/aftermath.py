@@ -20,6 +20,13 @@ def keep_unpublished(bench: Workbench, staged: Sequence[Increment]) -> str:
     return "" if _breaks_rule(bench) or bench.is_increment else _keep_table(bench, staged)
 
 
+def mark_undone_increment(bench: Workbench) -> None:
+    """For one that was not staged, and that the gate has refused before dbt's commit."""
+    store, kept, node = bench.store, bench.run.kept, bench.node
+    if not (bench.dbt.is_partial or store.prepare(kept.names.schema(node), bench.live._replace(table=""))):
+        saved.mark_gap(store, kept, node, ())
+
+
 def _breaks_rule(bench: Workbench) -> bool:
     """Whether the rows may hold what the model must not read, or must not hold without a tag."""
     gate = bench.run.gate
@@ -49,7 +56,7 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
     bench.give_away(*(each.table for each in staged))
     bench.drop_all()
     try:
-        table = saved.save(store, kept, node, store.strategy(bench.dbt.settings), staged)
+        table = saved.save(store, kept, node, store.strategy(bench.dbt.settings), staged, bench.may_be_live)
     except GovError as error:
         name = kept.names.shown(staged[0].table)
         message = f"An increment of {node.label} was not published, and is left in {name}: {bench.dbt.cause(error)}."

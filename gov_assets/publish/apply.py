@@ -24,6 +24,8 @@ _UNCONFIRMED = (
     "after all: then they see the whole new one, which has passed its tests."
 )
 
+_MAY_BE_LIVE = "The live table has changed all the same, so readers may see the new rows."
+
 
 class Shortcut(NamedTuple):
     """A staged table that can take the place of the one that dbt would make of it."""
@@ -83,11 +85,20 @@ class Apply:
         return result
 
     def _undo(self) -> None:
+        if not (self._store.has_transactions or self.is_live or self.what_became_of_live) and self._has_changed():
+            self.what_became_of_live, self._bench.may_be_live = _MAY_BE_LIVE, True
         if self._version and self.has_kept_version and not self.is_live:
             self.has_kept_version = False
             with contextlib.suppress(GovError):
                 self._store.rollback()
                 self._store.drop(self._version)
+
+    def _has_changed(self) -> bool:
+        """A statement may have run although its answer was lost."""
+        with contextlib.suppress(GovError):
+            now, before = self._store.look(self._live), self._bench.standing
+            return bool(now and now.kind == "table" and (before is None or now.details != before.details))
+        return False
 
     def _copy_version(self, version: KeptTable) -> None:
         try:

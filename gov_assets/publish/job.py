@@ -8,19 +8,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gov_assets.checks.publishing import max_row_loss, row_loss
+from gov_assets.checks.publishing import max_row_loss
 from gov_assets.gate.lifecycle import Phase
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
 from gov_assets.model.tags import declared_tags
 from gov_assets.publish import replay, saved
-from gov_assets.publish.aftermath import keep_unpublished
+from gov_assets.publish.aftermath import keep_unpublished, mark_undone_increment
 from gov_assets.publish.apply import Apply, Shortcut
 from gov_assets.publish.late_tests import NewRows, needs_live_name
 from gov_assets.publish.names import Role
 from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_tests_finding
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
-from gov_assets.publish.preview import make_stand_in
+from gov_assets.publish.preview import make_stand_in, show
+from gov_assets.publish.row_counts import RowCounter
 from gov_assets.publish.saved import Increment
 from gov_assets.publish.steps import Build, Send
 from gov_assets.publish.testing import EarlyTests
@@ -68,8 +69,8 @@ class Job:
         self._untested: InPlace | None = None
         self._is_previewing = False
         self._live_type: str | None = None
-        self._rows_before: int | None = None
-        self._rows_after: int | None = None
+        self._rows = RowCounter(bench)
+        self._is_built_directly = False
         self._what_became_of_live = self._where_rows_are = ""
 
     @contextlib.contextmanager
@@ -119,7 +120,7 @@ class Job:
             raise self._dbt.refusal(self._member.step_aside(obstacle))
         bench.is_staged, self._untested = is_wanted and not obstacle, obstacle
         if node.is_stored:
-            self._rows_before = bench.rows_of(bench.live, bench.standing)
+            self._rows.count_before()
         return bench.is_staged
 
     def execute(self, build: Build) -> Any:
@@ -141,7 +142,7 @@ class Job:
             after, Situation(bench.live, bench.dialect, bench.is_increment, 1, (), self._run.definitions)
         )
         bench.is_staged, self._untested = True, self.plan.in_place
-        self._rows_before = bench.rows_of(bench.live, bench.standing)
+        self._rows.count_before()
         replay.stage_saved(bench, tables, table := bench.new(Role.NEW_TABLE))
         self._staged.append(_Staged(build, table))
         return self.publish()[0]
@@ -149,6 +150,7 @@ class Job:
     def build_directly(self, build: Build, is_last: bool = True, pre_hooks: Sequence[int] | None = None) -> Any:
         """As dbt would, from the model's own query."""
         self._gate.expect_untested_rows(self.bench.node.id)
+        self._is_built_directly = True
         self.sql = build.sql and self.bench.disguises.removed_from(build.sql)
         return self._apply(build, self.sql if self.sql != build.sql else None, pre_hooks, None, is_last)
 
@@ -296,50 +298,20 @@ class Job:
 
     def _judge(self, table: Relation, rest: str | None, shortcut: Shortcut | None) -> Relation:
         """Runs the gate's checks, which cost less, and then the tests. Returns what `ref()` gives for the model."""
-        node = self.bench.node
-        tested = self._shown(table, rest)
+        node, first = self.bench.node, self._staged[0]
+        tested = show(self.bench, table, rest, is_read=bool(self.tests.ids or self._member))
         self._gate.check_candidate(node.id, table)
         self._dbt.raise_if_held(Phase.AUDITING)
         if node.is_stored and not self._dbt.is_partial:
-            self._count_rows(tested if rest else table, shortcut)
+            known = first.build.row_count if self._store.has_transactions else shortcut and shortcut.standing.row_count
+            is_staged_table = table == first.table
+            self._rows.judge(tested if rest else table, known if is_staged_table else None, self._live_type == "table")
             self._dbt.raise_if_held(Phase.AUDITING)
         tables = {**self._others, node.id: tested}
         self._dbt.read_as(tables)
         self.tests.run(self.plan or Plan(), tables)
         self._dbt.raise_if_held(Phase.AUDITING)
         return tested
-
-    def _shown(self, table: Relation, rest: str | None) -> Relation:
-        """Where no other run can want it, a view has the model's own name, since SQL may say `orders.id`."""
-        bench, kept, store = self.bench, self._run.kept, self._store
-        name = kept.names.candidate(bench.node)
-        has_name = bench.is_alone and kept.is_free(name) and bool(self.tests.ids or self._member)
-        if not (has_name or rest):
-            self._dbt.set_cached(table, "view" if bench.node.materialized == "view" else "table")
-            return table
-        view = bench.use(name, is_view=True) if has_name else bench.new(Role.PREVIEW, is_view=True)
-        query = " union all ".join(filter(None, (rest, f"select * from {store.name(table)}")))
-        store.show(KeptTable(view, True, kept.mark(bench.node)), query)
-        store.commit()
-        self._dbt.set_cached(view, "view")
-        return view
-
-    def _count_rows(self, table: Relation, shortcut: Shortcut | None) -> None:
-        bench, node, first = self.bench, self.bench.node, self._staged[0]
-        has_limit = max_row_loss(node) is not None
-        if bench.is_increment and not has_limit:
-            return
-        try:
-            known = first.build.row_count if self._store.has_transactions else shortcut and shortcut.standing.row_count
-            after = known if known is not None and table == first.table else self._store.count(table)
-            self._rows_after, before = after, self._rows_before
-            is_doubtful = before is None or (bench.standing and bench.standing.is_estimate)
-            if self._live_type == "table" and is_doubtful and (has_limit or row_loss(node, before or 0, after)):
-                before = self._rows_before = self._store.count(bench.live)
-        except GovError as error:
-            self._dbt.warn(f"The rows of {node.label} could not be counted: {self._dbt.cause(error)}")
-            return
-        self._gate.add_findings(filter(None, [row_loss(node, before or 0, after)]))
 
     def _wait_for_group(self, tested: Relation | None) -> None:
         self._dbt.read_as({})
@@ -365,7 +337,7 @@ class Job:
     ) -> Any:
         bench, kept, node = self.bench, self._run.kept, self.bench.node
         is_replaced = not (bench.is_increment or self.is_live) and self._live_type == "table"
-        is_worth_keeping = is_replaced and node.id in self._run.versions and self._rows_before != 0
+        is_worth_keeping = is_replaced and node.id in self._run.versions and self._rows.before != 0
         is_worth_keeping &= kept.names.schema(node) in self._run.schemas
         version = kept.new_version(node) if is_worth_keeping else None
         apply = self.apply = Apply(bench, self.plan or Plan(), build, shortcut, version, is_last and not self.is_live)
@@ -431,6 +403,8 @@ class Job:
                 self._where_rows_are = "The saved rows are as they were."
             elif left and not (self.is_live and len(self._staged) == 1):
                 self._where_rows_are = keep_unpublished(bench, [each.increment for each in left])
+            elif self._is_built_directly and bench.is_increment and not self.is_live and self._gate.is_held(node.id):
+                mark_undone_increment(bench)
             bench.drop_all()
             if has_failed and bench.is_staged:
                 bench.drop_what_dbt_left()
@@ -452,10 +426,7 @@ class Job:
         with contextlib.suppress(GovError):
             if not self._dbt.is_partial:
                 kept.push_out_versions(self._store, node.id, self._run.versions.get(node.id, 0))
-            if node.is_stored and self._rows_after is None:
-                standing = self._store.look(bench.live)
-                self._rows_after = bench.rows_of(bench.live, standing and standing.just_written())
-        self._gate.note_rows(node.id, self._rows_before, self._rows_after)
+        self._rows.report()
 
     def _warn_of_untested_rows(self) -> None:
         node, label = self.bench.node, self._gate.project.label

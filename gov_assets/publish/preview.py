@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
 from gov_assets.model.wording import few
+from gov_assets.publish.names import Role
 from gov_assets.publish.saved import Increment
+from gov_assets.publish.workbench import Workbench
+from gov_assets.warehouses.candidates import KeptTable
 from gov_assets.warehouses.store import Settings, Standing, Store
 
 MOST_BYTES_TO_COPY = 2**30
@@ -32,6 +35,25 @@ def make_stand_in(
         raise GovError("any of its rows may change, and it is over 1 GB, too large to copy")
     store.copy(live, standing, stand_in, parts[0] if parts else ("true",))
     return f"select * from {store.name(live)} as live where {parts[1]}" if parts else None
+
+
+def show(bench: Workbench, table: Relation, rest: str | None, is_read: bool) -> Relation:
+    """Returns what `ref()` is to give for the model: the table, or a view that adds the `rest` of the rows.
+
+    Where no other run can want that name, the view has the model's own, since SQL may say `orders.id`.
+    """
+    kept, store = bench.run.kept, bench.store
+    name = kept.names.candidate(bench.node)
+    has_name = bench.is_alone and kept.is_free(name) and is_read
+    if not (has_name or rest):
+        bench.dbt.set_cached(table, "view" if bench.node.materialized == "view" else "table")
+        return table
+    view = bench.use(name, is_view=True) if has_name else bench.new(Role.PREVIEW, is_view=True)
+    query = " union all ".join(filter(None, (rest, f"select * from {store.name(table)}")))
+    store.show(KeptTable(view, True, kept.mark(bench.node)), query)
+    store.commit()
+    bench.dbt.set_cached(view, "view")
+    return view
 
 
 def _parts(

@@ -56,7 +56,9 @@ def _take_out(store: Store, older: Relation, later: Increment, strategy: Strateg
         store.remove_equal_rows(older, later.table, columns)
 
 
-def save(store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequence[Increment]) -> KeptTable | None:
+def save(
+    store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequence[Increment], may_be_live: bool
+) -> KeptTable | None:
     """Makes one saved table of them. None if they have no rows."""
     first, *others = given
     for other in others:
@@ -67,7 +69,7 @@ def save(store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequen
         store.drop(Listed(first.table, False))
         return None
     take_out(store, kept, node, strategy, [Increment(first.table, each.window) for each in given])
-    mark = Mark(kept.names.owner, node.id, is_unpublished=True, windows=window_names(given))
+    mark = Mark(kept.names.owner, node.id, is_unpublished=True, windows=window_names(given), may_be_live=may_be_live)
     name = kept.free_name(lambda time: kept.names.saved(node, time))
     saved = kept.keep(store, KeptTable(first.table, False, mark), name)
     # Roles on a whole BigQuery project can read the candidate schema too.

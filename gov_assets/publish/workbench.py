@@ -1,17 +1,11 @@
 """What the steps of one model's build share."""
 
-import contextlib
-
-from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Relation
 from gov_assets.publish.names import Disguises, Role
 from gov_assets.publish.run import Run
 from gov_assets.publish.steps import Dbt
 from gov_assets.warehouses.candidates import KeptTable, Listed
 from gov_assets.warehouses.store import Standing, Store
-
-# Up to this size, counting a table's rows costs less than a wrong number would.
-_BYTES_WORTH_COUNTING = 64 * 2**20
 
 
 class Workbench:
@@ -27,6 +21,8 @@ class Workbench:
         # It adds to the live table, and does not replace it.
         self.is_increment = False
         self.is_staged = False
+        # Apply has failed, and may have written the rows all the same.
+        self.may_be_live = False
         # The stand-in, once dbt has tried the new rows on it.
         self.previewed: Relation | None = None
         # dbt's statements are about another table than the live one, whatever they look like to the gate.
@@ -81,12 +77,3 @@ class Workbench:
                 entry for entry in listed if self.disguises.removed_from(entry.relation.table) != entry.relation.table
             )
             self.store.drop(*(entry for entry in own if "__dbt_" in entry.relation.table.lower()))
-
-    def rows_of(self, table: Relation, standing: Standing | None) -> int | None:
-        """Exact for a small table. For a large one it may be the catalog's estimate."""
-        if standing is None or standing.kind != "table":
-            return None
-        if standing.is_estimate and standing.size < _BYTES_WORTH_COUNTING:
-            with contextlib.suppress(GovError):
-                return self.store.count(table)
-        return standing.row_count

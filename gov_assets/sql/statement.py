@@ -23,6 +23,8 @@ def word_set(text: str) -> frozenset[str]:
 CHANGING_ROWS = word_set("insert update delete merge truncate")
 _VERBS = CHANGING_ROWS | word_set("create alter drop grant revoke call execute perform analyze lock copy comment set")
 _OPEN_BLOCK = word_set("begin then else loop do")
+# As in `create stream s on table t`, which does not make that table.
+_BEFORE_OTHER_TABLE = word_set("for on add drop set as returns")
 _BEFORE_TARGET = word_set("into from only overwrite table or replace ignore if not exists")
 _BEFORE_TABLE = word_set("join using table only describe")
 _ENDS_FROM = word_set("select where group order having qualify window limit set union except intersect returning")
@@ -102,7 +104,8 @@ class Statement:
         words = self.keywords
         starts = [n for n, word in enumerate(words) if word in CHANGING_ROWS and (n == 0 or words[n - 1] in ("(", ")"))]
         if self.verb in ("create", "alter", "drop"):
-            starts += [n for n, word in enumerate(words[:6]) if word in ("table", "view")][:1]
+            first = [n for n, word in enumerate(words[:6]) if word in ("table", "view")][:1]
+            starts += [n for n in first if n == 1 or words[n - 1] not in _BEFORE_OTHER_TABLE]
         elif self.verb == "copy" and "to" not in words:
             starts.append(0)
         elif self.verb == "select" and "into" in words:

@@ -36,7 +36,7 @@ def tags(lake, table):
     }
 
 
-def test_a_healthy_project_gets_the_same_writes_tables_and_results(tmp_path, emulator):
+def test_in_place_a_healthy_project_gets_the_same_writes_tables_and_results(tmp_path, emulator):
     files = {
         "seeds/people.csv": "id,email\n1,a@example.com\n",
         "models/growing.sql": """
@@ -59,13 +59,11 @@ def test_a_healthy_project_gets_the_same_writes_tables_and_results(tmp_path, emu
             emulator,
             name,
             files,
+            {"publish": "in_place"},
             **{"on-run-start": "create table if not exists shop.log (n int64)"},
         )
         runs = [Invocation(BIN / program, project, "build") for _ in range(2)]
-        sent = [
-            [(node, sql.replace(name, "").replace("__candidate", "")) for node, sql in writes(run, "bigquery")]
-            for run in runs
-        ]
+        sent = [[(node, sql.replace(name, "")) for node, sql in writes(run, "bigquery")] for run in runs]
         seen[program] = (
             [(run.status, run.statuses) for run in runs],
             sent,

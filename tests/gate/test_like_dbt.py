@@ -87,20 +87,21 @@ def contents(project):
 
 
 @pytest.mark.parametrize("version", ["1.11", pytest.param("1.12", marks=pytest.mark.other_dbt)])
-def test_a_healthy_project_gets_the_same_writes_tables_results_and_status(tmp_path, version):
-    seen = {}
-    for program in ("dbt", "gov-dbt"):
+def test_a_healthy_project_gets_the_same_tables_results_and_status_and_in_place_the_same_writes(tmp_path, version):
+    seen, sent = [], []
+    for program, governance in (("dbt", None), ("gov-dbt", {"publish": "in_place"}), ("gov-dbt", None)):
         shutil.rmtree(tmp_path / "project", ignore_errors=True)
-        project = tiny(tmp_path / "project", HEALTHY, threads=1, **HOOKS)
+        project = tiny(tmp_path / "project", HEALTHY, governance, threads=1, **HOOKS)
         runs = [Invocation(programs(version) / program, project, "build") for _ in range(2)]
         artifacts = {path.name for path in (project.root / "target").glob("*.json")}
-        results = [(run.status, run.statuses, writes(run, "duckdb"), run.output.count("noted ")) for run in runs]
-        seen[program] = (*results, contents(project), artifacts - {"governance.json"})
+        results = [(run.status, run.statuses, run.output.count("noted ")) for run in runs]
+        seen.append((*results, contents(project), artifacts - {"governance.json"}))
+        sent.append([writes(run, "duckdb") for run in runs])
 
     assert runs[0].status == 0, runs[0].output
-    assert len(writes(runs[1], "duckdb")) > 25
-    for plain, gated in zip(seen["dbt"], seen["gov-dbt"], strict=True):
-        assert gated == plain
+    assert len(sent[0][1]) > 25
+    assert sent[1] == sent[0]
+    assert seen[2] == seen[1] == seen[0]
     assert runs[1].report["findings"] == []
 
 

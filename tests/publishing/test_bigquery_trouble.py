@@ -83,10 +83,14 @@ def test_after_a_fault_at_any_call_the_table_is_tagged_and_old_or_new_and_the_re
     untrue = {}
     for name, (_, fault) in plans.items():
         result, rows = run.results[name], shop.rows(f"shop.{name}")
-        says_new = result["status"] == "success" or re.search("Its new rows are live|It was built", result["message"])
+        says_new = result["status"] == "success" or re.search(
+            "new rows are live|It was built|may see the new", result["message"]
+        )
         says_old = re.search("Readers still see the previous table|It is held, and was not run", result["message"])
         is_true = (rows == NEW and says_new) or (rows == OLD and says_old)
-        is_outlasted = fault in ("denied", "invalid") or result["status"] == "success"
+        # dbt itself does not ask again for the result of a query.
+        is_final = fault in ("denied", "invalid") or "/queries/" in hit.get(name, "")
+        is_outlasted = is_final or result["status"] == "success"
         if not (is_true and is_outlasted and shop.tags(f"shop.{name}") == TAGS):
             untrue[name] = rows, result["message"], hit.get(name)
     assert untrue == {}, json.dumps(untrue, indent=1)

@@ -23,7 +23,7 @@ KINDS = {
     "as_table": """
         {{ config(cluster_by='n', labels={'team': 'shop'}, persist_docs={'relation': true, 'columns': true},
           grants={'roles/bigquery.dataViewer': ['user:jo@example.com']},
-          post_hook=["update {{ this }} set n = n where true; insert into raw.outbox select id, n from {{ this }}"]) }}
+          post_hook=["update {{ this }} set n = n where true", "insert into raw.outbox select id, n from {{ this }}"]) }}
     """
     + ALL,
     "as_view": "{{ config(materialized='view') }}" + PLAIN + " where n <= {{ var('n') }}",
@@ -166,7 +166,6 @@ def test_a_kept_candidate_is_tagged_and_expires_and_a_saved_increment_does_not_e
     assert bad.tags[saved] == bad.tags["shop__candidate.as_table"] == {"email": PII}
     assert bad.kept[saved].expires is None
     assert round((bad.kept["shop__candidate.as_table"].expires.timestamp() - time.time()) / 86400) == 7
-    assert saved not in builds.corrected.tables
 
 
 def test_a_table_that_somebody_else_writes_to_needs_no_special_care(builds):

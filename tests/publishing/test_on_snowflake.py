@@ -85,14 +85,15 @@ def test_the_old_rows_stay_and_the_next_good_build_catches_up(builds, name):
     (kept,) = re.findall(rf"The new rows are in (SHOP__CANDIDATE\.{name.upper()}\w*)\.", message)
     assert (None, 2) in builds.bad.tables[kept.lower()]
     assert builds.corrected.tables[f"shop.{name}"] == CORRECTED, builds.corrected.run.output
-    assert builds.corrected.run.codes(name, "warn") == set()
+    # Without a key, the corrected row is another row than the saved one.
+    assert builds.corrected.run.codes(name, "warn") == ({"unpublished-rows"} if name == "appended" else set())
 
 
 def test_nothing_is_exported_and_a_rejected_increment_is_saved(builds):
     (saved,) = (name for name in builds.bad.tables if name.startswith("shop__candidate.by_day__unpublished_"))
 
     assert (builds.bad.tables["raw.outbox"], builds.bad.tables[saved]) == (GOOD, [(None, 2)])
-    assert [name for name in builds.corrected.tables if "candidate" in name] == []
+    assert [name for name in builds.corrected.tables if "candidate" in name and "__unpublished_" not in name] == []
 
 
 def test_grants_masks_and_row_policies_are_kept_and_the_candidate_schema_is_closed(builds):

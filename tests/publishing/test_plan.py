@@ -51,6 +51,7 @@ EFFECTS = {
         "create index if not exists i on THIS (id); analyze THIS": "DEFINITION",
         "comment on column THIS.id is 'delete from x'": "DEFINITION",
         "drop index if exists shop.i": "DEFINITION",
+        "create publication p for table THIS; alter publication q add table THIS": "DEFINITION",
         "alter table THIS enable row level security; create policy p on THIS using (true)": "PROTECTION",
         "insert into raw.log select 'update THIS', count(*) from THIS": "ELSEWHERE",
         "update other_db.shop.orders set n = 1": "ELSEWHERE",

@@ -120,7 +120,10 @@ def test_a_damaged_report_is_named_and_the_rest_is_shown(built, deployment):
 
 
 def test_history_narrows_to_a_node_or_a_date(built):
-    assert [row["kind"] for row in rows_of(run(built, "history", "legacy", "--format", "csv"))] == ["waiver"]
+    assert [row["kind"] for row in rows_of(run(built, "history", "legacy", "--format", "csv"))] == [
+        "waiver",
+        "published",
+    ]
     assert "1 run since" in run(built, "history", "--since", "yesterday").stdout
     assert run(built, "history", "--since", "1 Jan 2999").stdout == "0 runs since 2999-01-01 00:00 UTC.\n"
     assert "Did you mean 'legacy'?" in run(built, "history", "legasy", status=2).stderr

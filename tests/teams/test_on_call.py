@@ -175,7 +175,7 @@ def test_gov_build_takes_sources_that_share_a_key_and_its_remedies_work(tmp_path
         "models/coded.sql": "select id from {{ source('files', 'codes') }}",
         "models/timed.sql": "select 1 as n from {{ source('raw', 'untimed') }}, {{ source('raw', 'empty') }}",
     }
-    folder = tiny(tmp_path, files, seeds={"+schema": "files"})
+    folder = tiny(tmp_path, files, seeds={"+schema": "files", "+meta": {"publish": "in_place"}})
     for table in ("a", "b", "untimed", "empty"):
         load(folder, table)
     folder.sql("update raw.untimed set loaded_at = null; delete from raw.empty")

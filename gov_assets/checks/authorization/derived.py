@@ -15,7 +15,6 @@ from gov_assets.model.finding import AUTHORIZATION, Finding, Severity, finding
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import READABLE_KINDS, Node, Project
 from gov_assets.model.tags import declared_marks, declared_tags
-from gov_assets.sql.statement import Name, statements
 from gov_assets.warehouses.candidates import CANDIDATE, candidate_of
 
 _REMEDY = "read the model with ref(). `gov unpublished` publishes saved rows, and `gov rollback` an earlier version."
@@ -33,7 +32,7 @@ class _DerivedReads:
         return {candidate_of(each).schema.lower() for each in built} - {each.schema.lower() for each in built}
 
     @cached_property
-    def _failure_tables(self) -> dict[Name, Node]:
+    def _failure_tables(self) -> dict[tuple[str, ...], Node]:
         """Of every test, since an earlier run may have had --store-failures."""
         return {(test.schema.lower(), test.relation.table.lower()): test for test in self._project.of_kind("test")}
 
@@ -54,9 +53,12 @@ class _DerivedReads:
             elif (test := self._failure_tables.get(name[-2:])) and test.id != node.id:
                 yield from self._failures_of(test, node)
 
-    def _on_search_path(self, node: Node) -> Iterator[Name]:
+    def _on_search_path(self, node: Node) -> Iterator[tuple[str, ...]]:
         """A name without a schema would then seem to be the model's."""
         for sql in (sql for sql in (*node.setup_sql, *node.hook_sql) if CANDIDATE in sql.lower()):
+            # Here, so that a check of authorization alone does not pay for sqlglot.
+            from gov_assets.sql.statement import statements
+
             for each in statements(sql, self._project.adapter):
                 if each.verb in ("set", "use") or each.says("set_config"):
                     words = re.findall(r"\w+", each.text.lower())

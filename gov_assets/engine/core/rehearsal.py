@@ -250,7 +250,12 @@ class Rehearsal:
         # A macro of the project may have taken one of these names, and reach dbt's own through `builtins`.
         context.update({name: value for name, value in muted.items() if context[name] is builtins[name]})
         context["builtins"] = builtins | muted
+        # dbt's own would take the node's transaction for ended, although nothing was sent.
+        context["adapter"].commit = self._note_commit
         return context
+
+    def _note_commit(self) -> None:
+        self._said.append("commit")
 
     def _unbuilt_parent(self, dbt_node: Any) -> str | None:
         """A look-up of a table that is not there gives no columns, and so SQL that will never run."""

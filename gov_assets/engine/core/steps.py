@@ -4,6 +4,7 @@ import copy
 import inspect
 import re
 from collections.abc import Callable, Mapping, Set
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -88,6 +89,7 @@ def restore_names(runner: Any, disguises: Disguises) -> None:
     sql = getattr(runner.node, "compiled_code", None)
     if sql and (live := disguises.removed_from(sql)) != sql:
         runner.node.compiled_code = live
+        runner.node.extra_ctes = [replace(cte, sql=disguises.removed_from(cte.sql)) for cte in runner.node.extra_ctes]
         runner.compiler._write_node(runner.node)
 
 
