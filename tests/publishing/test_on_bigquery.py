@@ -23,7 +23,8 @@ KINDS = {
     "as_table": """
         {{ config(cluster_by='n', labels={'team': 'shop'}, persist_docs={'relation': true, 'columns': true},
           grants={'roles/bigquery.dataViewer': ['user:jo@example.com']},
-          post_hook=["update {{ this }} set n = n where true", "insert into raw.outbox select id, n from {{ this }}"]) }}
+          post_hook=["update {{ this }} set n = n where true",
+            "insert into raw.outbox select id, n from {{ this }}"]) }}
     """
     + ALL,
     "as_view": "{{ config(materialized='view') }}" + PLAIN + " where n <= {{ var('n') }}",
@@ -78,7 +79,7 @@ def builds(tmp_path_factory, emulator):
         for name in TAGGED.intersection(re.findall(r"\w+", request)) if is_write else ():
             with contextlib.suppress(NotFound):
                 (watched if shop.tags(f"shop.{name}") == {"email": PII} else exposed).append((name, request))
-        exposed.extend(re.findall(r"`shop`\.`\w+__dbt_tmp", request))
+        exposed.extend(TAGGED.intersection(re.findall(r"`shop`\.`(\w+)__dbt_tmp", request)))
         return answer
 
     def build(load, n, bad=False, *arguments):
