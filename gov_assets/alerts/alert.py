@@ -40,6 +40,8 @@ class Alert(Struct, frozen=True, kw_only=True, omit_defaults=True):
     held_count: int = 0
     downstream: tuple[str, ...] = ()
     downstream_count: int = 0
+    readers_see: str = ""
+    exposures: tuple[str, ...] = ()
 
     @property
     def owners(self) -> list[str]:

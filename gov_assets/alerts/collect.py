@@ -13,8 +13,10 @@ from gov_assets.alerts.routing import Subject
 from gov_assets.model.alert_config import BUILD, RUN, RUN_CODES
 from gov_assets.model.finding import DBT_TEST, SOURCE_FRESHNESS, Finding, Severity
 from gov_assets.model.run import NodeSummary, RunReport, TestResult
+from gov_assets.model.wording import label_of
 
 _NAMES_KEPT = 5
+_EXPOSURES_KEPT = 10
 _LONGEST_CAUSE = 800
 # The one finding that ends in the error of a query over rows, which can quote them.
 _FRESHNESS_ERROR = re.compile(r"(?<=could not be measured):.*", re.DOTALL)
@@ -201,6 +203,7 @@ def _test_alert(report: RunReport, test: TestResult) -> Alert:
         test=test.name,
         column=test.column if len(nodes) == 1 else None,
         path=test.path,
+        line=test.line,
         failing_rows=rows,
         failures_query=f"select * from {test.stored_failures}" if test.stored_failures and rows is not None else None,
     )
@@ -242,11 +245,22 @@ def _alert(
         subjects=subjects,
         target=report.target,
         node=nodes[0],
+        readers_see=seen.why if (seen := report.readers_see.get(nodes[0])) else "",
+        exposures=_exposures(report, nodes[0]),
         downstream=downstream[:_NAMES_KEPT],
         # What lies below several nodes may overlap, so this is a lower bound.
         downstream_count=max(len(downstream), *(summary.downstream_count for summary in summaries)),
         **details,
     )
+
+
+def _exposures(report: RunReport, node: str) -> tuple[str, ...]:
+    """Those below the node's own table, or below a table that is stale because of it."""
+    tables = report.readers_see
+    affected = [tables[node]] if node in tables else []
+    if node.startswith("source."):
+        affected = [seen for seen in tables.values() if node in (*seen.stale_sources, *(c.node for c in seen.causes))]
+    return tuple(dict.fromkeys(label_of(key) for seen in affected for key in seen.exposures))[:_EXPOSURES_KEPT]
 
 
 def _summary(report: RunReport, node: str) -> NodeSummary:

@@ -31,6 +31,7 @@ MAX_NOTICES = 10_000
 # Longer than the sensor's interval, so that a tick with nothing to store comes between. That one can fail.
 _FIRST_WAIT = 60
 _LONGEST_WAIT = 1800
+_OVERRIDES = ("test-override", "freshness-override")
 
 
 class Outbox(Struct, omit_defaults=True):
@@ -123,6 +124,9 @@ class Memory:
             # `gov build --alert` may have taken in a later run than the sensor has.
             if fault.seen_at <= outcome.ended_at:
                 fault.alert, fault.run_id, fault.seen_at = alert, outcome.run_id, outcome.ended_at
+                if alert.code in _OVERRIDES:
+                    # Dagster's Launchpad keeps a run's tags, so the same override may be used again unawares.
+                    fault.told = {}
                 self._announce(fault, now, batch)
         self._resolve(outcome, batch)
         self._queue(Message(run_id=outcome.run_id, notices=()), batch)

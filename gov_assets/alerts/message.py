@@ -134,6 +134,10 @@ def _in_full(notice: Notice) -> Iterator[str]:
     alert = notice.alert
     yield _headline(notice)
     yield f"  {_text(alert.message)}"
+    if alert.readers_see:
+        yield f"  data: {_text(alert.readers_see)}"
+    if alert.exposures:
+        yield f"  exposures: {_text(', '.join(alert.exposures))}"
     if alert.owners:
         yield f"  owner: {_text('; '.join(alert.owners))}"
     if alert.held_count:
@@ -157,6 +161,7 @@ def _some(names: Sequence[str], count: int) -> str:
 _JSON_FIELDS = (
     *("key", "code", "severity", "target", "node", "related", "column", "path", "line", "message", "help"),
     *("test", "failing_rows", "failures_query", "owners", "held", "held_count", "downstream", "downstream_count"),
+    *("readers_see", "exposures"),
 )
 
 

@@ -1,5 +1,6 @@
 """gov audit"""
 
+import contextlib
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,9 @@ import click
 from rich.console import Console
 
 from gov_assets.cli import options
-from gov_assets.review.audit.audit import audit_workspace
+from gov_assets.dbt.project_file import read_project_file
+from gov_assets.model.errors import GovError
+from gov_assets.review.audit.audit import Audit, audit_workspace, failed_audit
 from gov_assets.review.audit.export import as_csv, as_json
 from gov_assets.review.audit.page import as_html
 from gov_assets.review.audit.text import coverage, for_terminal
@@ -39,7 +42,13 @@ def audit(
     The audit also names the safeguards that would stop nothing. It changes nothing in the warehouse, and exits with 0
     whatever it finds.
     """
-    result = audit_workspace(workspace.reloaded(variables=variables), partial(_read_past, workspace), select)
+    try:
+        result = audit_workspace(workspace.reloaded(variables=variables), partial(_read_past, workspace), select)
+    except GovError as error:
+        if output == "html":
+            # The page may be published by a job, and an empty file would tell its readers nothing.
+            click.echo(as_html(_failed(workspace, error)).encode(), nl=False)
+        raise
     if output == "json":
         click.echo(as_json(result))
     elif output == "csv":
@@ -51,6 +60,14 @@ def audit(
     else:
         console = Console(width=None if Console().is_terminal else _UNWRAPPED)
         console.print(for_terminal(result, everything=everything))
+
+
+def _failed(workspace: Workspace, error: GovError) -> Audit:
+    project, past = "the project", Past("an unknown target")
+    with contextlib.suppress(GovError):
+        project = read_project_file(workspace.root).name
+        past = _read_past(workspace, project, workspace.resolved_target_name)
+    return failed_audit(project, past, str(error))
 
 
 def _read_past(workspace: Workspace, project: str, target: str) -> Past:

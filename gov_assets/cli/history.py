@@ -1,18 +1,23 @@
 """gov history"""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from gov_assets.cli import options
 from gov_assets.dbt.project_file import read_project_file
 from gov_assets.model.errors import GovError, suggestion
+from gov_assets.model.graph import Graph
 from gov_assets.model.run import StoredRun
-from gov_assets.review.history.history import history_of, is_named, label_of, nodes_in
-from gov_assets.review.history.since import parse_since
+from gov_assets.model.wording import label_of
+from gov_assets.record.state import Present, status_of
+from gov_assets.review.history.history import history_of, is_named, nodes_in
+from gov_assets.review.history.since import parse_since, parse_until
 from gov_assets.review.history.text import as_csv, as_text, unreadable_sentence
 from gov_assets.workspace.workspace import Workspace
 
@@ -26,23 +31,38 @@ from gov_assets.workspace.workspace import Workspace
     metavar="DATE",
     help="Leave out runs before this time, in UTC: 2026-03-31, '31 March 2026', 2026-Q1 or 30d.",
 )
+@click.option(
+    "--until",
+    "end",
+    metavar="DATE",
+    help="Leave out runs after this time, written like --since. A day, a month or a quarter counts to its end.",
+)
 @options.format_option(("text", "json", "csv"), "csv and json list every event of every run.")
-def history(workspace: Workspace, name: str | None, start: str | None, output: str) -> None:
+def history(workspace: Workspace, name: str | None, start: str | None, end: str | None, output: str) -> None:
     """List what past runs held, and what waivers and overrides let through.
 
     Name a model, source or test as NODE to see only its events, and the models that were held because of it.
     """
     since = None if start is None else parse_since(start, datetime.now(UTC))
+    until = None if end is None else parse_until(end, datetime.now(UTC))
+    if since and until and until <= since:
+        raise GovError(f"the period ends before it starts: --until {end} is not after --since {start}.")
     # An auditor may have the instance and no project.
     is_instance_alone = workspace.found_root is None and os.environ.get("DAGSTER_HOME")
     project = None if is_instance_alone else read_project_file(workspace.root).name
 
-    from gov_assets.orchestration.history import stored_runs
+    from gov_assets.orchestration.history import past_runs, stored_runs
 
     stored = list(stored_runs(workspace, project, since))
     if name is not None:
         _require_known(name, stored, workspace)
-    found = history_of(stored, since, name, workspace.target_name)
+    found = history_of(stored, since, name, workspace.target_name, until)
+    if name is not None and project and stored and until is None and output != "csv":
+        # The record of a project that does not parse can still be read.
+        with contextlib.suppress(GovError):
+            graph, past = Graph(workspace.parse()), past_runs(workspace, project, workspace.resolved_target_name)
+            tables = status_of(past.ledger, graph, past.partitions.keys(), Present()).tables
+            found = replace(found, readers_see={key: seen for key, seen in tables.items() if is_named(key, name)})
     if output == "json":
         click.echo(msgspec.json.format(msgspec.json.encode(found)))
     elif output == "csv":

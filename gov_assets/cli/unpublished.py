@@ -11,9 +11,9 @@ from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project
 from gov_assets.model.run import SavedIncrement
-from gov_assets.model.wording import count
+from gov_assets.model.wording import count, label_of
 from gov_assets.report.run_table import print_run
-from gov_assets.review.history.history import is_named, label_of
+from gov_assets.review.history.history import is_named
 from gov_assets.review.rules.subjects import node_named
 from gov_assets.review.wording import plain
 from gov_assets.workspace.workspace import Workspace

@@ -100,7 +100,7 @@ class Locator:
         if item.code == "undeclared-table":
             return self._table_place(node, item.related or "")
         if item.code == "failed-test" and related:
-            return self._test_place(related)
+            return self.test_place(related)
         if item.code in _KEY_BY_CODE and not item.column:
             return self._key_place(node, _KEY_BY_CODE[item.code])
         if item.code in _IN_YAML or item.code in _KEY_BY_CODE or node.path == node.yaml_path:
@@ -127,7 +127,7 @@ class Locator:
         places = ((reader.path, text.count("\n", 0, match.end()) + 1) for match in matches if match)
         return next(places, (reader.path, 1))
 
-    def _test_place(self, test: Node) -> Place:
+    def test_place(self, test: Node) -> Place:
         from gov_assets.settings.yaml_tree import column_entry, items, line_of, node_entries
 
         settings = test.test or TestSettings()

@@ -24,6 +24,9 @@ class NodeResult(msgspec.Struct, frozen=True):
     # The gate adds these two to a test that has not passed: what readers see, and whether the run was told to pass it.
     what_is_live: str | None = None
     is_allowed_failure: bool = False
+    # As in `TestResult`.
+    unpublished: str | None = None
+    live_failures: int | None = None
 
 
 class _SourceResult(msgspec.Struct):

@@ -99,6 +99,8 @@ class Reporter:
     def _add_test(self, node: Node, result: NodeResult) -> None:
         settings, status = node.test or TestSettings(), _TEST_STATUSES.get(result.status, "error")
         is_stored = settings.stores_failures and not self._judge.withholds_rows(node.id)
+        # Values that Jinja has fetched, and may have written into the SQL, are data.
+        shows_sql = status != "pass" and not any(each.fetched for each in self._shown_on(node.id))
         test = TestResult(
             id=node.id,
             name=node.name,
@@ -110,6 +112,10 @@ class Reporter:
             path=self._locator.shown(node.path),
             what_is_live=result.what_is_live,
             allowed_because=self.allowed_tests.get(node.id) if result.is_allowed_failure else None,
+            unpublished=result.unpublished,
+            live_failures=result.live_failures,
+            line=self._locator.test_place(node)[1] if status != "pass" and node.kind == "test" else None,
+            sql=result.compiled_code if shows_sql else None,
         )
         self._tests.append(test)
         self._inspector.tested.update(test.nodes if status == "pass" else ())

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gov_assets.model.finding import Finding, Waived
 from gov_assets.model.project import BUILT_KINDS
+from gov_assets.model.table_status import ReadersSee
 
 TestStatus = Literal["pass", "warn", "fail", "error"]
 
@@ -31,6 +32,19 @@ class TestResult(Struct, frozen=True, kw_only=True):
     what_is_live: str | None = None
     # It failed, and the run was told to go on for this reason. Its status is then `warn`.
     allowed_because: str | None = None
+    # The model on whose new rows it ran, if those were not published.
+    unpublished: str | None = None
+    # If it failed on those: on how many rows the live table fails it. None where that is not known.
+    live_failures: int | None = None
+    # If it did not pass: its line in `path`, and its SQL.
+    line: int | None = None
+    sql: str | None = None
+
+    @property
+    def where_new_rows_are(self) -> str:
+        """The end of `what_is_live`, which stays true when the live table changes. Empty if no rows were kept."""
+        _, words, place = (self.what_is_live or "").partition("The new rows are in ")
+        return words + place
 
 
 class RowCounts(Struct, frozen=True):
@@ -46,6 +60,8 @@ class Rollback(Struct, frozen=True, kw_only=True):
     message: str
     rows: RowCounts = RowCounts()
     reason: str = ""
+    # When that version had been replaced.
+    live_until: datetime | None = None
 
 
 class SavedIncrement(Struct, frozen=True):
@@ -99,6 +115,10 @@ class RunReport(Struct, frozen=True, kw_only=True):
     problem: str | None = None
     # Tests that have passed in this run, and still count as failed for other partitions.
     failing_elsewhere: tuple[str, ...] = ()
+    # For the nodes that were not built: whether they have a table, where dbt knew.
+    has_table: Mapping[str, bool] = {}
+    # When the run ended: each table of the project with which something was wrong.
+    readers_see: Mapping[str, ReadersSee] = {}
 
 
 class StoredRun(Struct, frozen=True, kw_only=True):
@@ -115,6 +135,8 @@ class StoredRun(Struct, frozen=True, kw_only=True):
     problems: tuple[str, ...] = ()
     # False while it runs, and after a kill that nothing has noticed yet.
     has_ended: bool = True
+    # For a run that was killed: when it last did something. Its end may have been noticed much later.
+    last_active: datetime | None = None
 
 
 def unpublished(report: RunReport) -> set[str]:

@@ -20,7 +20,7 @@ from gov_assets.orchestration.instances import all_instances, cause_of
 from gov_assets.orchestration.memory import Failures
 from gov_assets.orchestration.partitions import Span, names_by_node
 from gov_assets.orchestration.private_speed import skip_schema_check
-from gov_assets.orchestration.run_log import GOVERNED_TAG, stored_reports
+from gov_assets.orchestration.run_log import GOVERNED_TAG, left_by_kill, stored_reports
 from gov_assets.review.history.past import Past
 from gov_assets.workspace.workspace import Workspace
 
@@ -51,14 +51,21 @@ def stored_runs(workspace: Workspace, project: str | None, since: datetime | Non
         yield from runs_in(map(stack.enter_context, all_instances(workspace)), project, since)
 
 
-def runs_in(instances: Iterable[DagsterInstance], project: str | None, since: datetime | None) -> Iterator[StoredRun]:
+def runs_in(
+    instances: Iterable[DagsterInstance],
+    project: str | None,
+    since: datetime | None,
+    limit: int | None = None,
+    leave_out: str | None = None,
+) -> Iterator[StoredRun]:
+    """Oldest first. `limit` is how many of an instance's newest runs are looked at."""
     found: dict[str, tuple[DagsterInstance, RunRecord]] = {}
     for instance in instances:
         try:
-            run_ids = instance.get_run_ids(RunsFilter(updated_after=since))
+            run_ids = instance.get_run_ids(RunsFilter(updated_after=since), limit=limit)
         except Exception as error:
             raise GovError(f"the runs in {instance.root_directory} cannot be listed: {cause_of(error)}.") from None
-        for run_id in reversed(run_ids):
+        for run_id in (key for key in reversed(run_ids) if key != leave_out):
             # Each storage raises errors of its own, and one damaged run must not hide the others.
             try:
                 if record := instance.get_run_record_by_id(run_id):
@@ -115,6 +122,7 @@ def _ended_at(record: RunRecord) -> float:
 def _stored(instance: DagsterInstance, record: RunRecord, project: str | None) -> StoredRun | None:
     """None for a run that has nothing to do with the project."""
     run, time = record.dagster_run, datetime.fromtimestamp(int(_ended_at(record)), UTC)
+    last_active = None
     try:
         if run.is_finished:
             skip_schema_check(instance, run.run_id)
@@ -125,6 +133,9 @@ def _stored(instance: DagsterInstance, record: RunRecord, project: str | None) -
                 problems = ["the run's event log is gone"]
             elif run.status in _CUT_SHORT:
                 reports = [RunReport(project=run.tags[GOVERNED_TAG], target="", complete=False)]
+        elif named and not (reports[-1].complete or reports[-1].built):
+            built, last_active = left_by_kill(instance, run.run_id, named[-1][0])
+            reports[-1] = msgspec.structs.replace(reports[-1], built=built)
     except Exception as error:
         return StoredRun(id=run.run_id, time=time, problems=(cause_of(error),))
     if not reports and not problems:
@@ -137,6 +148,7 @@ def _stored(instance: DagsterInstance, record: RunRecord, project: str | None) -
         reports=tuple(reports),
         problems=tuple(problems),
         has_ended=run.is_finished,
+        last_active=last_active,
     )
 
 

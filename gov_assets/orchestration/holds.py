@@ -1,7 +1,7 @@
 """The notice on the page of a held asset, and its check `publishing`. Both last until the hold has ended."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,23 +9,21 @@ from dagster import AssetCheckKey, AssetCheckResult, AssetKey, AssetObservation,
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gov_assets.checks import publishing
-from gov_assets.checks.freshness import how_to_pass
-from gov_assets.model.finding import PUBLISHING, SOURCE_FRESHNESS, Finding
+from gov_assets.model.finding import PUBLISHING
 from gov_assets.model.run import RunReport, unpublished
-from gov_assets.model.wording import count, few
+from gov_assets.model.table_status import Cause, ReadersSee
+from gov_assets.model.wording import few, moment
 from gov_assets.orchestration.checks import check_result
 from gov_assets.orchestration.memory import StoredSet
 from gov_assets.orchestration.partitions import RunPartitions, Span, names_of
 from gov_assets.orchestration.specs import Specs
 from gov_assets.report import markdown
-from gov_assets.report.run import held_because
 from gov_assets.report.wording import one_line
 
 # A database index takes no more than some 2,700 bytes.
 _LONGEST_TEXT = 400
-_OLD_TABLE = "Readers still see its previous table, if it has one."
-_FOUND_BY_BUILDING = {*publishing.CODES, "unpublished-partition"}
+_CAUSES_LISTED = 20
+_NAMES_LISTED = 20
 
 
 class Hold(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -34,13 +32,11 @@ class Hold(Struct, frozen=True, kw_only=True, omit_defaults=True):
     target: str
     since: datetime
     why: str
-    readers_see: str = _OLD_TABLE
+    readers_see: str = ""
     remedy: str
-    # The node or test at fault, the asset on whose page that shows, and its finding's check and code.
+    # The node or test at fault, and the asset on whose page that shows.
     cause: str
     cause_asset: tuple[str, ...] = ()
-    check: str = ""
-    code: str = ""
 
 
 class Holds:
@@ -51,6 +47,8 @@ class Holds:
         self._partitions = RunPartitions.of(context, specs)
         self._stored = StoredSet(context.instance, f"holds_v1_{specs.project.name}", Hold)
         self._holds: dict[AssetKey, list[Hold]] = {}
+        # What readers see, once the run has ended. The stored holds have only a short form of it.
+        self._seen: dict[AssetKey, ReadersSee] = {}
         self._read()
 
     def _read(self) -> None:
@@ -72,15 +70,20 @@ class Holds:
         tried = {keys[key]: key for key in sorted(unpublished(report)) if keys.get(key) in self._specs.node_by_asset}
         for node_id in report.built:
             yield from self.built(node_id) if node_id in keys else ()
-        is_gone = _Causes(report, self._partitions, builds=bool(self._specs.assets)).is_gone
-        for key in sorted(self._holds.keys() - tried.keys()):
-            standing = [hold for hold in self._holds[key] if not is_gone(hold)]
-            yield from self._set(key, standing, "No longer held: the cause is gone. It has not been built since.")
-        reasons = held_because(report, self._specs.project.label)
+        self._seen = {keys[node_id]: seen for node_id, seen in report.readers_see.items() if node_id in keys}
+        for key in sorted(self._holds.keys() & self._seen.keys() - tried.keys()):
+            seen = self._seen[key]
+            # The hold of one partition keeps its own cause.
+            standing = [
+                hold if hold.span or hold.target != report.target else self._hold(key, hold.target, hold.since)
+                for hold in self._holds[key]
+                if hold.target != report.target or seen.causes
+            ]
+            yield from self._set(key, standing, f"No longer held. {seen.why}")
         for key, node_id in tried.items():
             others = self._outside_this_run(node_id)
             since = min((hold.since for hold in self.of(key) if hold not in others), default=now)
-            hold = self._hold(report, node_id, reasons.get(node_id), since)
+            hold = self._hold(key, report.target, since)
             new = [replace(hold, span=span) for span in self._partitions.of_node(node_id)] or [hold]
             yield from self._set(key, [*others, *new], "")
 
@@ -88,11 +91,39 @@ class Holds:
         """A partition that is built passes, whatever holds the others."""
         check, holds = AssetCheckKey(key, PUBLISHING), self.of(key)
         if is_built or not holds:
-            return check_result(check, True, False, {}, markdown.escape(_heading(holds)) if holds else None)
-        hold, since = holds[-1], f"{_since(holds):%Y-%m-%d %H:%M} UTC"
-        rows = [("Why", hold.why), ("Since", since), ("Data", hold.readers_see), ("Remedy", hold.remedy)]
+            says = _heading(holds) if holds else self._seen[key].why if key in self._seen else None
+            return check_result(check, True, False, {}, says and markdown.escape(says))
+        rows = [(title, text) for title, _, text in self._notice(key)]
+        rows.insert(sum(title == "Why" for title, _ in rows), ("Since", moment(_since(holds))))
         table = markdown.table(("Held", markdown.escape(_partitions(holds))), rows)
-        return check_result(check, False, only_warns, {"held_by": _link(hold)}, table)
+        return check_result(check, False, only_warns, {"held_by": _link(holds[-1])}, table)
+
+    def _notice(self, key: AssetKey) -> Iterator[tuple[str, str, str]]:
+        """Each line with its title in the check, and its key in the observation's metadata."""
+        hold, seen, label = self.of(key)[-1], self._seen.get(key), self._specs.project.label
+        if seen is None or not seen.causes:
+            yield from (("Why", "not_built", hold.why), ("Data", "readers_see", hold.readers_see))
+            yield "Remedy", "remedy", hold.remedy
+            return
+        causes = seen.causes[:_CAUSES_LISTED]
+        yield from (("Why", "not_built", self._why(key, cause)) for cause in causes)
+        yield "Data", "readers_see", seen.why
+        for detail in dict.fromkeys(cause.detail for cause in causes if cause.detail and self._is_own(key, cause)):
+            yield "New rows", "new_rows", detail
+        if seen.holds:
+            yield "Holds", "holds", few(map(label, seen.holds), _NAMES_LISTED)
+        if seen.exposures:
+            yield "Exposures", "exposures", few(map(label, seen.exposures), _NAMES_LISTED)
+        yield from (("Remedy", "remedy", text) for text in dict.fromkeys(cause.help for cause in causes) if text)
+
+    def _is_own(self, key: AssetKey, cause: Cause) -> bool:
+        return self._specs.keys.get(cause.node) == key
+
+    def _why(self, key: AssetKey, cause: Cause) -> str:
+        if self._is_own(key, cause):
+            return f"{cause.code}. {cause.sentence}" if cause.kind == "finding" else cause.sentence
+        code = f" ({cause.code})" if cause.kind == "finding" else ""
+        return f"held by {self._specs.project.label(cause.node)}{code}. {cause.sentence}"
 
     def _outside_this_run(self, node_id: str) -> list[Hold]:
         holds = self.of(self._specs.keys[node_id]) if self._partitions.of_node(node_id) else ()
@@ -104,67 +135,32 @@ class Holds:
         if holds != list(before):
             self._stored.change(add=holds, remove=before)
             self._holds[key] = holds
-            yield AssetObservation(key, _heading(holds) if holds else if_none, _metadata(holds) if holds else {})
+            yield AssetObservation(key, _heading(holds) if holds else if_none, self._metadata(key) if holds else {})
 
-    def _hold(self, report: RunReport, node_id: str, reason: str | None, since: datetime) -> Hold:
-        cause, keys, label = report.held.get(node_id, node_id), self._specs.keys, self._specs.project.label
-        item = next((item for item in report.findings if item.node == cause and item.severity == "error"), None)
-        test = next((test for test in report.tests if test.id == cause), None)
-        readers_see, reason = _OLD_TABLE, reason or "failed in dbt"
-        if item:
-            why, remedy = f"{reason}. {item.message}", item.help
-        elif test:
-            rows = f" on {count(test.failures, 'row')}" if test.failures else ""
-            why = f"The test {test.name} on {few(map(label, test.nodes[:1]))} failed{rows}."
-            can_pass = f", or {how_to_pass('failed', test.name)}" if test.id.startswith("test.") else "."
-            remedy = f"correct the data or the model and build again{can_pass}"
-            if node_id in test.nodes and test.what_is_live:
-                readers_see = test.what_is_live
-        else:
-            why, remedy = f"{reason}.", f"correct what dbt says of {label(cause)} in the run's log, and build again."
-        shown_on = next(filter(keys.__contains__, (cause, *(test.nodes if test else ()))), None)
-        return Hold(
-            asset=tuple(keys[node_id].path),
-            target=report.target,
-            since=since,
-            why=_short(why),
-            readers_see=_short(readers_see),
-            remedy=_short(remedy),
-            cause=item.related if item and item.related and item.code == "failed-test" else cause,
-            cause_asset=tuple(keys[shown_on].path) if shown_on else (),
-            check=item.check if item else "",
-            code=item.code if item else "",
+    def _metadata(self, key: AssetKey) -> dict[str, Any]:
+        holds, lines = self.of(key), dict[str, list[str]]()
+        for _, name, text in self._notice(key):
+            lines.setdefault(name, []).append(text)
+        return (
+            {name: "\n".join(texts) for name, texts in lines.items()}
+            | {"held_by": _link(holds[-1]), "held_since": MetadataValue.timestamp(_since(holds))}
+            | ({"held_partitions": partitions} if (partitions := _partitions(holds)) else {})
         )
 
-
-class _Causes:
-    """What a run shows of the causes of earlier holds."""
-
-    def __init__(self, report: RunReport, partitions: RunPartitions, builds: bool) -> None:
-        self._report = report
-        self._partitions = partitions
-        self._builds = builds
-        self._built = set(report.built)
-        passed = {test.id for test in report.tests if test.status in ("pass", "warn") and not test.allowed_because}
-        self._passed = passed - set(report.failing_elsewhere)
-
-    def is_gone(self, hold: Hold) -> bool:
-        report = self._report
-        if hold.target != report.target or _has_code(report.findings, hold):
-            return False
-        if hold.cause in self._passed:
-            return True
-        if hold.cause in self._built:
-            is_about_code = hold.code not in ("", "unpublished-partition")
-            spans = self._partitions.of_node(hold.cause)
-            return is_about_code or not (hold.span and spans and self._partitions.rest_of(hold.span))
-        # A build judges an unselected model by its old table, and only publishing finds the faults of publishing.
-        can_tell = hold.check == SOURCE_FRESHNESS or not (self._builds or hold.code in _FOUND_BY_BUILDING)
-        return can_tell and hold.cause in report.evaluated.get(hold.check, ())
-
-
-def _has_code(findings: Iterable[Finding], hold: Hold) -> bool:
-    return any((item.node, item.code) == (hold.cause, hold.code) for item in findings)
+    def _hold(self, key: AssetKey, target: str, since: datetime) -> Hold:
+        seen = self._seen.get(key)
+        causes = seen.causes if seen else ()
+        shown_on = self._specs.keys.get(causes[0].node) if causes else key
+        return Hold(
+            asset=tuple(key.path),
+            target=target,
+            since=since,
+            why=_short(" ".join(self._why(key, cause) for cause in causes) or "The run's log says why."),
+            readers_see=_short(seen.why if seen else ""),
+            remedy=_short(causes[0].help if causes else ""),
+            cause=causes[0].id if causes else "",
+            cause_asset=tuple(shown_on.path) if shown_on else (),
+        )
 
 
 def _short(text: str) -> str:
@@ -186,14 +182,3 @@ def _partitions(holds: Sequence[Hold]) -> str:
 def _heading(holds: Sequence[Hold]) -> str:
     partitions = _partitions(holds)
     return f"Held{f' for {partitions}' if partitions else ''}: {holds[-1].why}"
-
-
-def _metadata(holds: Sequence[Hold]) -> dict[str, Any]:
-    hold, partitions = holds[-1], _partitions(holds)
-    return {
-        "not_built": hold.why,
-        "held_by": _link(hold),
-        "held_since": MetadataValue.timestamp(_since(holds)),
-        "readers_see": hold.readers_see,
-        "remedy": hold.remedy,
-    } | ({"held_partitions": partitions} if partitions else {})

@@ -140,6 +140,7 @@ def _together(reports: Sequence[RunReport]) -> RunReport:
         held={key: cause for each in reports for key, cause in each.held.items() if key not in built},
         failed={key: text for each in reports for key, text in each.failed.items() if key not in built},
         failing_elsewhere=tuple(key for each in reports for key in each.failing_elsewhere),
+        readers_see=reports[-1].readers_see,
         evaluated={check: nodes for each in reports for check, nodes in each.evaluated.items()},
         would_hold={key: cause for each in reports for key, cause in each.would_hold.items()},
     )

@@ -26,7 +26,7 @@ from gov_assets.orchestration.holds import Holds
 from gov_assets.orchestration.outlet import Outlet
 from gov_assets.orchestration.specs import Specs
 from gov_assets.report import markdown, text
-from gov_assets.report.run import Labeller, failure_summary, faults, held_because, warn_mode_summary
+from gov_assets.report.run import Labeller, cause_rows, failure_summary, faults, held_because, warn_mode_summary
 
 Checks = Mapping[AssetCheckKey, Sequence[str]]
 
@@ -80,6 +80,8 @@ class Results:
             metadata["dagster_dbt/failed_row_count"] = test.failures
         if test.stored_failures and test.status != "pass":
             metadata["stored_failures"] = f"select * from {test.stored_failures}"
+        if test.sql:
+            metadata["sql"] = MetadataValue.md(markdown.code_block(test.sql, "sql"))
         if test.allowed_because:
             metadata["allowed_because"] = test.allowed_because
         if key := self._specs.check_by_test.get(test.id):
@@ -197,4 +199,6 @@ def failure_of(report: RunReport, label: Labeller) -> Failure | None:
         return None
     errors = [item for item in report.findings if item.severity == "error"]
     table = {"findings": MetadataValue.md(markdown.findings_table(errors))} if errors else {}
-    return Failure(summary, metadata=table, allow_retries=bool(report.failed) and not errors)
+    causes = markdown.table(("Cause", "What is wrong", "What readers see", "Holds"), cause_rows(report, label))
+    metadata = {"causes": MetadataValue.md(causes), **table}
+    return Failure(summary, metadata=metadata, allow_retries=bool(report.failed) and not errors)

@@ -1,6 +1,7 @@
 """Reports in a run's event log."""
 
 from collections.abc import Iterator, Set
+from datetime import UTC, datetime
 
 from dagster import AssetKey, DagsterEventType, DagsterInstance, DagsterRun, MetadataValue, OpExecutionContext
 
@@ -26,7 +27,7 @@ def record_report(context: OpExecutionContext, report: RunReport) -> None:
 
 def record_progress(context: OpExecutionContext, found: RunReport) -> None:
     """What has just been found. These pieces stand in for the report of a step that is killed."""
-    _record(context, "Recorded new findings.", _PROGRESS, found)
+    _record(context, "Recorded the progress of the build.", _PROGRESS, found)
 
 
 def _record(context: OpExecutionContext, message: str, key: str, report: RunReport) -> None:
@@ -80,6 +81,15 @@ def stored_reports(
     reports = [(build, report) for build, texts in whole for report in readable(texts)]
     reports += [(build, merged(told)) for build, texts in pieces.items() if (told := list(readable(texts)))]
     return reports, problems
+
+
+def left_by_kill(instance: DagsterInstance, run_id: str, build: str) -> tuple[tuple[str, ...], datetime | None]:
+    """What a killed step had published, and when it last did something. Only Dagster's own events tell."""
+    kinds = {DagsterEventType.ASSET_MATERIALIZATION, DagsterEventType.ENGINE_EVENT}
+    entries = [entry for entry in instance.all_logs(run_id, kinds) if _build(entry.step_key) == build]
+    tables = (entry.asset_materialization.metadata for entry in entries if entry.asset_materialization)
+    built = dict.fromkeys(str(metadata["unique_id"].value) for metadata in tables if "unique_id" in metadata)
+    return tuple(built), datetime.fromtimestamp(int(entries[-1].timestamp), UTC) if entries else None
 
 
 def planned_builds(instance: DagsterInstance, run: DagsterRun, project: str, asset_keys: Set[AssetKey]) -> set[str]:

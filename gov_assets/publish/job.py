@@ -467,11 +467,12 @@ class Job:
         nodes = self._gate.project.nodes
         self.tests.forget([key for key in self.tests.ids if (test := nodes[key].test) and test.stores_as_view])
 
-    def what_readers_see(self) -> str:
+    def what_readers_see(self, bad_rows: str = "") -> str:
+        """`bad_rows` says which tests the live table fails, if any."""
         seen = {
             None: "It does not exist for readers yet.",
             "view": "Readers still see the previous view, which shows whatever its tables hold now.",
         }.get(self._live_type, "Readers still see the previous table.")
         is_alone = self._live_type == "view" and self.tests.failed() and not self._member
         advice = " With `meta: {publish: together}` on the view, those would wait for its tests." * bool(is_alone)
-        return f"{self._what_became_of_live or seen}{advice} {self._where_rows_are}".strip()
+        return f"{self._what_became_of_live or bad_rows or seen}{advice} {self._where_rows_are}".strip()

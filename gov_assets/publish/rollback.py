@@ -42,7 +42,8 @@ def roll_back(
             with contextlib.suppress(GovError):
                 store.rollback()
             raise GovError(f"the rollback of {node.label} did not finish: {error}") from None
-        yield node.id, Rollback(message=_message(project, node, version, rows, versions.keys()), rows=rows)
+        message = _message(project, node, version, rows, versions.keys())
+        yield node.id, Rollback(message=message, rows=rows, live_until=_replaced_at(version))
 
 
 def version_at(node: Node, versions: Sequence[KeptTable], time: datetime | None) -> KeptTable:

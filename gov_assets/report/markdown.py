@@ -10,8 +10,9 @@ from gov_assets.report.wording import entries, one_line, place, skipped_sentence
 _MAX_ROWS = 100
 _MAX_TABLES = 10
 _MARKUP = re.compile(r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])|:(?=[\w+-]+:|//)|(?<=www)\.")
-# A word joiner keeps `@team` from notifying anybody.
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u2060"})
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+# Any @ but the one in an e-mail address, which notifies nobody and has to stay fit for copying.
+_MENTION = re.compile(r"(?<![^\W_])@|@(?![\w-]+\\?\.\w)")
 
 
 def render(report: Report) -> str:
@@ -55,4 +56,11 @@ def _more(left_out: int) -> str:
 
 
 def escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", one_line(text)).translate(_ENTITIES)
+    escaped = _MARKUP.sub(r"\\\g<0>", one_line(text)).translate(_ENTITIES)
+    return _MENTION.sub("@\N{WORD JOINER}", escaped)
+
+
+def code_block(text: str, language: str) -> str:
+    """Its fence is longer than any in the text."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"

@@ -1,16 +1,17 @@
 """A run in words: what was held, and why."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from gov_assets.model.project import Project
-from gov_assets.model.run import RunReport
+from gov_assets.model.project import Node, Project
+from gov_assets.model.run import RunReport, TestResult
 from gov_assets.model.wording import count, few
 from gov_assets.report.wording import one_line
 
 Labeller = Callable[[str], str]
 
 _LISTED = 20
+_PER_NODE = 5
 
 
 def faults(report: RunReport) -> dict[str, str]:
@@ -30,15 +31,45 @@ def bad_rows_are_live(project: Project, test_id: str) -> str | None:
     tables = [
         node for node in map(project.nodes.get, [attached] if attached else test.parents) if node and node.is_buildable
     ]
-    if not tables:
-        return None
+    return f"The bad rows are live in {few(node.label for node in tables)}. {how_to_remove(tables)}" if tables else None
+
+
+def how_to_remove(tables: Sequence[Node]) -> str:
+    """How to get bad rows out of these live tables."""
     if any(node.kind == "snapshot" for node in tables):
-        remedy = "A snapshot keeps its history, so correct the data and delete those rows from it."
-    elif any(node.materialized == "incremental" for node in tables):
-        remedy = "Correct the data, then delete those rows or do a full refresh."
-    else:
-        remedy = "Correct the data, and build again."
-    return f"The bad rows are live in {few(node.label for node in tables)}. {remedy}"
+        return "A snapshot keeps its history, so correct the data and delete those rows from it."
+    if any(node.materialized == "incremental" for node in tables):
+        return "Correct the data, then delete those rows or do a full refresh."
+    if all(node.materialized == "view" for node in tables):
+        return "Correct the data, and build the tables that it reads."
+    return "Correct the data, and build again."
+
+
+def node_of_test(test: TestResult) -> str:
+    """The node on which a test's result is listed."""
+    return test.unpublished or next(iter(test.nodes), test.id)
+
+
+def outcomes(report: RunReport) -> dict[str, str]:
+    """`built`, `held` or `failed`, once for each node. A table that went live and is at fault has failed."""
+    tests = {test.id: test for test in report.tests}
+    failed = (node_of_test(tests[key]) if key in tests else key for key in faults(report))
+    return dict.fromkeys(report.built, "built") | dict.fromkeys(failed, "failed") | dict.fromkeys(report.held, "held")
+
+
+def result_in_words(test: TestResult) -> str:
+    rows = f" on {count(test.failures, 'row')}" if test.failures else ""
+    place = f" ({test.path}:{test.line})" if test.path and test.line else ""
+    stored = f" They are stored in {test.stored_failures}." if test.stored_failures and test.failures else ""
+    return f"The test {test.name} {'could not run' if test.status == 'error' else f'failed{rows}'}{place}.{stored}"
+
+
+def what_readers_see(report: RunReport, node_id: str) -> str:
+    """What the record says of the table, and where its failed tests have left the new rows."""
+    tests = [test for test in report.tests if test.what_is_live and node_of_test(test) == node_id]
+    if node_id not in report.readers_see:
+        return " ".join(dict.fromkeys(test.what_is_live or "" for test in tests))
+    return " ".join((report.readers_see[node_id].why, *(test.where_new_rows_are for test in tests[:1]))).rstrip()
 
 
 def held_because(report: RunReport, label: Labeller) -> dict[str, str]:
@@ -49,25 +80,46 @@ def held_because(report: RunReport, label: Labeller) -> dict[str, str]:
     }
 
 
-def failure_summary(report: RunReport, label: Labeller) -> str | None:
-    """None for a run that succeeded."""
-    found = faults(report)
-    if not found and not report.held:
-        return None
-    messages = {item.node: item.message for item in reversed(report.findings)} | dict(report.failed)
-    messages |= {test.id: test.what_is_live for test in report.tests if test.what_is_live}
+def cause_rows(report: RunReport, label: Labeller) -> list[tuple[str, str, str, str]]:
+    """For each node at fault: its name, what is wrong, what readers see, and the other nodes that it holds."""
+    tests = {test.id: test for test in report.tests}
+    wrong: dict[str, list[str]] = {}
+    for item in report.findings:
+        if item.severity == "error":
+            wrong.setdefault(item.node, []).append(f"{item.code}. {one_line(item.message)}")
+    for test in tests.values():
+        if test.status in ("fail", "error"):
+            wrong.setdefault(node_of_test(test), []).append(result_in_words(test))
+    for node_id in (key for key in report.failed if key not in tests):
+        wrong.setdefault(node_id, []).append(f"failed in dbt. {one_line(report.failed[node_id])}")
     held: dict[str, list[str]] = {}
     for node_id, cause in report.held.items():
-        held.setdefault(cause, []).append(label(node_id))
-    lines = [f"Built {len(report.built)}, held {len(report.held)}, failed {len(report.failed)}."]
-    for cause, why in list(found.items())[:_LISTED]:
-        below = held.get(cause, [])
-        more = f" and {len(below) - _LISTED} more" if len(below) > _LISTED else ""
-        holds = f" Held: {', '.join(below[:_LISTED])}{more}." if below else ""
-        lines.append(f"{label(cause)}: {why}. {one_line(messages.get(cause, ''))}".rstrip() + holds)
-    if len(found) > _LISTED:
-        lines.append(f"And {count(len(found) - _LISTED, 'more fault')}.")
-    return "\n".join(lines)
+        root = node_of_test(tests[cause]) if cause in tests else cause
+        wrong.setdefault(root, ["at fault."])
+        if root != node_id:
+            held.setdefault(root, []).append(label(node_id))
+    return [
+        (label(key), _first_few(wrong[key]), what_readers_see(report, key), few(held.get(key, ()), _LISTED))
+        for key in sorted(wrong, key=lambda key: -len(held.get(key, ())))
+    ]
+
+
+def _first_few(sentences: Sequence[str]) -> str:
+    more = f" And {count(len(sentences) - _PER_NODE, 'more fault')}." if len(sentences) > _PER_NODE else ""
+    return " ".join(sentences[:_PER_NODE]) + more
+
+
+def failure_summary(report: RunReport, label: Labeller) -> str | None:
+    """The causes, those that hold most first, and then the totals. None for a run that succeeded."""
+    rows, lines = cause_rows(report, label), list[str]()
+    if not rows:
+        return None
+    for name, wrong, seen, held in rows[:_LISTED]:
+        lines += filter(None, (f"{name}: {wrong}", seen and f"  {seen}", held and f"  It holds: {held}."))
+    if len(rows) > _LISTED:
+        lines.append(f"And {count(len(rows) - _LISTED, 'more cause')}.")
+    totals = Counter(outcomes(report).values())
+    return "\n".join([*lines, f"Built {totals['built']}, held {totals['held']}, failed {totals['failed']}."])
 
 
 def warn_mode_summary(report: RunReport, label: Labeller) -> str | None:

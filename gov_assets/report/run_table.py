@@ -1,6 +1,7 @@
 """The end of `gov build`: the findings, then a table of what was built and held."""
 
 import shutil
+from collections import Counter
 
 from rich import box
 from rich.console import Console
@@ -8,13 +9,23 @@ from rich.table import Table
 from rich.text import Text
 
 from gov_assets.model.run import RunReport
-from gov_assets.model.wording import count
+from gov_assets.model.wording import count, few
 from gov_assets.report import text
-from gov_assets.report.run import Labeller, held_because, totals_of_tests, warn_mode_summary
+from gov_assets.report.run import (
+    Labeller,
+    held_because,
+    node_of_test,
+    outcomes,
+    result_in_words,
+    totals_of_tests,
+    warn_mode_summary,
+    what_readers_see,
+)
 from gov_assets.report.wording import one_line
 
 _STYLES = {"built": "green", "held": "red", "failed": "red", "warning": "yellow", "waived": "dim"}
 _BUILT_LISTED = 40
+_EXPOSURES_LISTED = 10
 
 
 def print_run(report: RunReport, label: Labeller) -> None:
@@ -24,33 +35,63 @@ def print_run(report: RunReport, label: Labeller) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in ("Result", "Node", "Why"):
         table.add_column(heading, overflow="fold", min_width=7)
-    rows = _rows(report, label)
-    for result, node, why in rows:
-        table.add_row(Text(result, _STYLES[result]), Text(one_line(node)), Text(one_line(why)))
+    results = outcomes(report)
+    for result, node, why in _rows(report, results, label):
+        table.add_row(Text(result, _STYLES[result]), Text(one_line(node)), Text("\n".join(map(one_line, why))))
     console.print(table)
-    warnings = count(sum(result == "warning" for result, _, _ in rows), "warning")
-    totals = f"{len(report.built)} built, {len(report.held)} held, {len(report.failed)} failed, {warnings}"
+    warnings = sum(item.severity == "warn" for item in report.findings)
+    warnings += sum(test.status == "warn" for test in report.tests)
+    numbers = Counter(results.values())
+    totals = (
+        f"{numbers['built']} built, {numbers['held']} held, {numbers['failed']} failed, {count(warnings, 'warning')}"
+    )
     console.print(Text(f"\n{totals}. dbt tests: {totals_of_tests(report)}."), soft_wrap=True)
+    told = (seen for key, seen in report.readers_see.items() if key in results)
+    if exposures := few((label(key) for seen in told for key in seen.exposures), _EXPOSURES_LISTED):
+        console.print(Text(one_line(f"Affected exposures: {exposures}.")), soft_wrap=True)
+    if with_sql := [test.name for test in report.tests if test.sql and test.status != "warn"]:
+        hint = f"`gov history {with_sql[0]}` shows the SQL of that test."
+        console.print(Text(one_line(hint)), soft_wrap=True)
     if summary := warn_mode_summary(report, label):
         console.print(Text(summary), soft_wrap=True)
 
 
-def _rows(report: RunReport, label: Labeller) -> list[tuple[str, str, str]]:
-    built = [("built", label(node_id), "") for node_id in report.built]
-    rows = built if len(built) <= _BUILT_LISTED else [("built", count(len(built), "node"), "")]
-    rows += [("held", label(node_id), why) for node_id, why in held_because(report, label).items()]
-    rows += [("failed", label(node_id), message) for node_id, message in report.failed.items()]
-    for item in report.findings:
-        if item.severity == "warn" or item.node not in report.held:
-            rows.append(("warning" if item.severity == "warn" else "failed", label(item.node), item.code))
-    for test in report.tests:
-        if test.status != "pass":
-            rows_found = f": {count(test.failures, 'row')}" if test.failures else ""
-            stored = f", stored in {test.stored_failures}" if test.stored_failures and test.failures else ""
-            why = f"test {test.name}{' could not run' if test.status == 'error' else rows_found}{stored}"
-            allowed = test.allowed_because and f"Allowed to fail: {test.allowed_because}"
-            why = ". ".join(filter(None, (why, test.what_is_live and test.what_is_live.rstrip("."), allowed)))
-            rows.append(("warning" if test.status == "warn" else "failed", ", ".join(map(label, test.nodes)), why))
-    return rows + [
-        ("waived", label(item.node), f"{item.code}: {item.reason}") for item in report.waived[:_BUILT_LISTED]
+def _rows(report: RunReport, results: dict[str, str], label: Labeller) -> list[tuple[str, str, list[str]]]:
+    """One for each node, with all that there is to say of it."""
+    why, warned = _reasons(report, label), [item.node for item in report.findings]
+    warned += (node_of_test(test) for test in report.tests if test.status == "warn")
+    shown = dict.fromkeys(why, "waived") | dict.fromkeys(warned, "warning") | results
+    plain = [key for key, result in results.items() if result == "built" and key not in why]
+    folded = set(plain if len(plain) > _BUILT_LISTED else ())
+    rows = [("built", count(len(folded), "node"), list[str]())] if folded else []
+    rows += [(shown[key], label(key), why.get(key, [])) for key in {**results, **shown} if key not in folded]
+    return sorted(rows, key=lambda row: list(_STYLES).index(row[0]))
+
+
+def _reasons(report: RunReport, label: Labeller) -> dict[str, list[str]]:
+    tests = {test.id: test for test in report.tests}
+    lines = [
+        (node_id, why)
+        for node_id, why in held_because(report, label).items()
+        if (cause := report.held[node_id]) != node_id and not (cause in tests and node_of_test(tests[cause]) == node_id)
     ]
+    lines += [(key, message) for key, message in report.failed.items() if key not in tests]
+    lines += [(item.node, "warning: " * (item.severity == "warn") + item.code) for item in report.findings]
+    for test in (test for test in tests.values() if test.status != "pass"):
+        allowed = f" Allowed to fail: {test.allowed_because}" if test.allowed_because else ""
+        error = f" {report.failed[test.id]}" if test.id in report.failed else ""
+        lines.append(
+            (node_of_test(test), "warning: " * (test.status == "warn") + result_in_words(test) + allowed + error)
+        )
+    troubled = dict.fromkeys((*(key for key, _ in lines), *(key for key in report.built if key in report.readers_see)))
+    for node_id in troubled:
+        seen = report.readers_see.get(node_id)
+        # A table that only waits for another says nothing new.
+        if not (seen and seen.state in ("held", "missing") and all(each.node != node_id for each in seen.causes)):
+            lines.append((node_id, what_readers_see(report, node_id)))
+    lines += [(item.node, f"waived {item.code}: {item.reason}") for item in report.waived[:_BUILT_LISTED]]
+    reasons: dict[str, list[str]] = {}
+    for node_id, line in dict.fromkeys(lines):
+        if line:
+            reasons.setdefault(node_id, []).append(line)
+    return reasons

@@ -1,7 +1,5 @@
 """Phrases that the review commands share."""
 
-from datetime import datetime
-
 from gov_assets.model.project import Project
 from gov_assets.report.text import inert
 from gov_assets.report.wording import printable
@@ -18,10 +16,6 @@ def full_label(project: Project, node_id: str) -> str:
         return project.label(node_id)
     label = f"{node.package}.{node.label}"
     return node.id if f"source.{project.name}.{label}" in project.nodes else label
-
-
-def moment(time: datetime) -> str:
-    return f"{time:%Y-%m-%d %H:%M} UTC"
 
 
 def plain(line: str) -> str:

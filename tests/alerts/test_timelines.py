@@ -81,6 +81,12 @@ def test_only_a_run_that_evaluated_the_fault_resolves_it(fault, unrelated, cure)
     assert [time.at(0, fault), time.at(1, unrelated), time.at(2, cure)] == [["team: new"], [], ["team: resolved"]]
 
 
+@pytest.mark.parametrize("passed", [RAW, "test.shop.unique_id"])
+def test_every_use_of_an_override_is_sent(passed):
+    time, run = Timeline(), report(overrides={passed: "the same reason"})
+    assert [time.at(0, run), time.at(1, run), time.at(2)] == [["team: new"], ["team: new"], []]
+
+
 def test_an_older_run_that_is_read_late_resolves_nothing():
     time = Timeline()
     time.at(5, WARN)

@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 from gov_assets.checks.catalog import CODES
 from gov_assets.model.finding import Finding, Report, Skipped, Waived
 from gov_assets.report.formats import FORMATS, render
+from gov_assets.report.markdown import escape
 
 HOSTILE = "a|b *c* __d__ <img src=x> [e](http://f.example) `g` @team {0}\n"
 HOSTILE += "::error::h\r\n  ::stop-commands::i ##[j]\x1b[2J 50%0A"
@@ -64,6 +65,11 @@ def test_hostile_text_stays_text_in_markdown():
     assert sum(token.type == "td_open" for token in tokens) == 8
     assert any(child.content.startswith("a|b *c* __d__ <img src=x> [e](http://f.example) `g`") for child in inline)
     assert not any("@team" in child.content for child in inline)
+
+
+@pytest.mark.parametrize("address", ["ann_lee+dbt@shop.example", "a@www.shop.example"])
+def test_an_address_can_be_copied_from_markdown(address):
+    assert MarkdownIt("commonmark").renderInline(escape(f"ask {address}.")) == f"ask {address}."
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -108,14 +108,14 @@ def test_a_search_finds_renamed_copies_and_is_kept_in_the_address(opened, shop):
     page.reload()
     expect(page.get_by_label("Search")).to_have_value("Address")
     expect(page.get_by_label("Tag")).to_have_value("pii")
-    assert found() == copies - {"raw.users.email"}
+    assert found() == copies
 
 
 def test_a_column_shows_every_input_and_every_tag(opened, shop):
     page = opened(shop, "#view=tags")
     page.get_by_role("link", name="people.mixed").first.click()
 
-    expect(page.locator("section tbody td:first-child")).to_have_text(["pii", "secret"])
+    expect(page.locator("section").first.locator("tbody td:first-child")).to_have_text(["pii", "secret"])
     expect(page.locator(".chain")).to_have_text(
         [
             "raw.users.email → staged.address → people.mixed",
@@ -129,7 +129,7 @@ def test_a_declassified_column_has_its_reason_and_a_python_model_is_unknown(open
     page = opened(shop, "#view=tags")
 
     expect(row(page, "people.digest")).to_contain_text("Declassified: It is salted.")
-    expect(row(page, "scores").locator(".pill")).to_have_text(["unknown", "unknown"])
+    expect(row(page, "scores").locator(".pill")).to_have_text(["unknown"])
     row(page, "scores").get_by_role("link", name="scores").first.click()
     expect(page.locator("aside")).to_contain_text("Any of its columns may hold the value")
 
@@ -488,7 +488,9 @@ def test_a_search_finds_a_column_by_its_table_and_an_earlier_name(opened, query)
     page = opened(audited(USERS, staged, customers), "#view=tags")
 
     page.get_by_label("Search").fill(query)
-    expect(page.locator("tbody td:first-child")).to_have_text(["dim_customers.contact"])
+    expect(page.locator("tbody td:first-child")).to_have_text(
+        ["dim_customers.contact", "staged.address", "raw.users.email"]
+    )
     tab(page, "Graph")
     page.get_by_label("Find a table").fill(query)
     page.keyboard.press("Enter")
@@ -509,7 +511,7 @@ def test_a_value_is_followed_into_a_hooks_copy_an_exposure_and_a_table_outside_d
     assert set(page.locator("tbody td:first-child").all_text_contents()) == found
     page.get_by_role("link", name="raw.users.email").first.click()
     expect(row(page, "db.backup.mails")).to_contain_text("A waiver allows it: for the auditors (until 2999-03-31).")
-    assert set(page.locator("svg a title").all_text_contents()) == found - {"db.main.old.email"}
+    assert set(page.locator("svg a title").all_text_contents()) == found
     stopped = row(opened(audited(*nodes), "#view=tags"), "db.backup.mails")
     expect(stopped).to_contain_text("would copy the value here. The build is stopped.")
 

@@ -8,7 +8,7 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.finding import finding
 from gov_assets.model.run import RunReport, StoredRun, TestResult
 from gov_assets.review.history.history import history_of
-from gov_assets.review.history.since import parse_since
+from gov_assets.review.history.since import parse_since, parse_until
 from gov_assets.review.history.text import as_text
 from tests.review.audits import HOSTILE
 
@@ -40,6 +40,29 @@ def test_since_refuses_an_ambiguous_date():
 def test_since_refuses_what_is_no_date(text):
     with pytest.raises(GovError, match="is no date"):
         parse_since(text, NOW)
+
+
+@pytest.mark.parametrize(
+    ("text", "end"),
+    [
+        ("31 March 2026", "2026-04-01"),
+        ("20260331", "2026-04-01"),
+        ("2026-Q4", "2027-01-01"),
+        ("February 2026", "2026-03-01"),
+        ("2026", "2027-01-01"),
+        ("yesterday", "2026-06-15"),
+        ("2026-03-31 00:00", "2026-03-31"),
+        ("14d", "2026-06-01T12:00"),
+    ],
+)
+def test_until_counts_a_period_to_its_end(text, end):
+    assert parse_until(text, NOW) == datetime.fromisoformat(end).replace(tzinfo=UTC)
+
+
+def test_until_leaves_out_later_runs():
+    history = history_of([stored(day) for day in (1, 2, 3)], None, None, None, parse_until("2026-06-02", NOW))
+
+    assert [run.id for run in history.runs] == ["run1", "run2"]
 
 
 def stored(day=1, target="prod", **fields):

@@ -43,7 +43,7 @@ def audit_after(*reports, **options):
         ([BAD, GOOD], "healthy", (), "The latest run succeeded"),
         ([BAD, {"built": (OTHER,)}, {"job": "checks"}], "broken", (A, B), "1 test failed. 2 tables are held."),
         ([BAD, GOOD | {"target": "prod"}], "broken", (A, B), "1 test failed."),
-        ([BAD, {"built": (A,), "tests": PASSED}], "warning", (B,), "1 table is held."),
+        ([BAD, {"built": (A,), "tests": PASSED}], "warning", (B,), "1 table waits for a build."),
         ([GOOD | {"tests": FAILED}], "broken", (), "1 test failed."),
         ([GOOD | {"tests": (result_of(UNIQUE, "warn", allowed_because="known"),)}], "warning", (), "The latest run"),
         ([GOOD, {"failed": {A: "?"}, "held": {B: A}}], "broken", (B,), "dbt failed to build 1 model. 1 table is held."),
@@ -69,7 +69,7 @@ def test_a_held_table_has_its_age_its_cause_and_its_dashboards():
     production = audit_after(GOOD, BAD, BAD).production
     [incident], (_, second, first) = production.incidents, production.runs
 
-    assert (incident.node, incident.why) == (A, "The test unique_id failed on 3 rows.")
+    assert (incident.node, incident.why) == (A, "The test unique_id on a failed on 3 rows.")
     assert [(item.node, item.reads, item.since) for item in incident.stopped] == [
         (A, None, second.time),
         (B, A, second.time),

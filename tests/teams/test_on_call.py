@@ -83,7 +83,7 @@ def test_a_hold_shows_on_the_asset_until_its_cause_is_gone(tmp_path):
     finding = alone.findings["failed-test", "orders"]
     assert (finding.path, finding.line, "child" in folder.tables()) == ("models/orders.yml", 8, False)
     assert not alone.publishing["child"].passed
-    assert "failed or never finished" in alone.publishing["child"].description
+    assert "unique_orders_id on orders failed on 1 row (models/orders.yml:8)" in alone.publishing["child"].description
     errors = [
         {alert.key for alert in collect(each.reports)[0] if alert.severity == "error"} for each in (failed, alone)
     ]

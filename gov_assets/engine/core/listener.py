@@ -15,10 +15,10 @@ from gov_assets.engine.core.compile_guard import CompileGuard
 from gov_assets.engine.core.guard import StatementGuard
 from gov_assets.engine.core.publishing import Publishing, order_of
 from gov_assets.engine.core.renderer import DbtRenderer
-from gov_assets.engine.core.results import ResultReader, table_facts
+from gov_assets.engine.core.results import ResultReader, table_facts, with_tables_found
 from gov_assets.engine.core.session import Refusal, Session
 from gov_assets.engine.protocol import Answer, Caller, Hello, Order, Problem
-from gov_assets.gate.events import BuildEvent, NodeRan
+from gov_assets.gate.events import BuildEnded, BuildEvent, NodeRan
 from gov_assets.gate.gate import Gate
 from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
@@ -243,6 +243,8 @@ class TaskListener:
     def _tell(self, event: BuildEvent) -> None:
         if isinstance(event, NodeRan) and not event.test and self._order and self._order.table_facts:
             event = replace(event, **table_facts(self._session, event, self._order.table_facts))
+        if isinstance(event, BuildEnded) and self._caller:
+            event = replace(event, report=with_tables_found(self._session, event.report))
         if self._caller:
             self._caller.tell(event)
 

@@ -1,17 +1,21 @@
 """Passes dbt's results on to the gate, and adds to them what readers now see."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from dbt.artifacts.schemas.results import TestStatus
+from msgspec.structs import replace
 
 from gov_assets.dbt.results import NodeResult
 from gov_assets.engine.core.publishing import Publishing
 from gov_assets.engine.core.session import Send, Session
 from gov_assets.gate.events import NodeRan
 from gov_assets.gate.gate import Gate
-from gov_assets.model.wording import count
-from gov_assets.report.run import bad_rows_are_live
+from gov_assets.model.run import RunReport, unpublished
+from gov_assets.model.wording import count, few
+from gov_assets.publish.job import Job
+from gov_assets.report.run import bad_rows_are_live, how_to_remove
 
 _NOT_PASSED = ("fail", "error")
 
@@ -21,6 +25,8 @@ class ResultReader:
         self._session = session
         self._gate = gate
         self._publishing = publishing
+        # By test that has rejected new rows: on how many rows the live table fails it.
+        self._live_failures: dict[str, int | None] = {}
 
     def finished(self, result: Any) -> None:
         """Changes dbt's result, which dbt has not logged yet."""
@@ -46,21 +52,90 @@ class ResultReader:
         elif has_failed and gate.state.of(node_id).is_live:
             result.message = f"{result.message}\n  Its new rows are live."
         elif has_failed and job:
-            result.message = f"{result.message}{' ' if job.tests.failed() else chr(10) + '  '}{job.what_readers_see()}"
+            result.message = f"{result.message}{' ' if job.tests.failed() else chr(10) + '  '}{self._seen(job)}"
         status, message = str(result.status).lower(), result.message and self._session.scrubbed(str(result.message))
+        rejected = self._rejected_by(node_id)
         gate.finished(
-            NodeResult(node_id, status, message, result.failures, result.execution_time, None, what_is_live, is_allowed)
+            NodeResult(
+                node_id,
+                status,
+                message,
+                result.failures,
+                result.execution_time,
+                compiled_code=self._sql_to_open(result, rejected) if node_id.startswith("test.") else None,
+                what_is_live=what_is_live,
+                is_allowed_failure=is_allowed,
+                unpublished=rejected.bench.node.id if rejected else None,
+                live_failures=self._live_failures.get(node_id),
+            )
         )
         # Their turn in dbt's queue may be a long way off, and a kill until then must not lose a failure.
         for early in job.tests.outcomes.values() if job else ():
             self.finished(early.result)
 
+    def _rejected_by(self, test_id: str) -> Job | None:
+        """The job on whose new rows the test has run, if those did not go live."""
+        job = self._publishing.jobs.get(self._gate.plan.gated_model.get(test_id, ""))
+        return job if job and test_id in job.tests.outcomes and not job.is_live else None
+
     def _after_failed_test(self, test_id: str, status: str) -> str | None:
-        gate = self._gate
-        job = self._publishing.jobs.get(gate.plan.gated_model.get(test_id, ""))
-        if job and test_id in job.tests.outcomes and not job.is_live:
-            return f"{job.bench.node.label} was not published. {job.what_readers_see()}"
-        return bad_rows_are_live(gate.project, test_id) if status == "fail" else None
+        if job := self._rejected_by(test_id):
+            seen, node = self._seen(job), job.bench.node
+            # A view has no rows of its own to keep back.
+            if node.materialized == "view" and self._live_failures.get(test_id):
+                return seen.partition(" The new rows are in ")[0]
+            return f"{node.label} was not published. {seen}"
+        return bad_rows_are_live(self._gate.project, test_id) if status == "fail" else None
+
+    def _seen(self, job: Job) -> str:
+        """The bad rows need not be new ones, so each test that has failed is also tried on the live table."""
+        node, label = job.bench.node, self._gate.project.label
+        failed = [key for key in job.tests.failed() if job.tests.outcomes[key].status == "fail"]
+        for test_id in failed:
+            if test_id not in self._live_failures:
+                self._live_failures[test_id] = self._count_live(job, job.tests.outcomes[test_id].result.node)
+        found = [f"{label(key)} on {count(rows, 'row')}" for key in failed if (rows := self._live_failures[key])]
+        bad_rows = f"Readers see bad rows: the live {node.label} fails {few(found)}. {how_to_remove([node])}"
+        return job.what_readers_see(bad_rows if found else "")
+
+    def _count_live(self, job: Job, test: Any) -> int | None:
+        """0 if the live table passes. None if there is none, or if the test cannot run on it, as for a new column."""
+        session, config = self._session, test.config
+
+        def ask(sql: str) -> int | None:
+            with session.guarded_by(_Unjudged()):
+                if not session.cached_type(job.bench.node.relation):
+                    return None
+                failures, is_error = session.adapter.execute(sql, fetch=True)[1][0]
+            return int(failures) if is_error else 0
+
+        # The gate has judged the test's SQL under these very names.
+        rows = job.bench.disguises.removed_from(test.compiled_code or "")
+        limit = "" if config.limit is None else f"limit {config.limit}"
+        columns = f"{config.fail_calc} as failures, {config.fail_calc} {config.error_if} as should_error"
+        with contextlib.suppress(Exception):
+            return session.in_parallel(ask, [f"select {columns} from (\n{rows}\n{limit}) dbt_internal_test"])[0]
+        return None
+
+    def _sql_to_open(self, result: Any, rejected: Job | None) -> str | None:
+        """dbt's own file goes with its target folder. Of an increment's preview, only the live rows are left."""
+        sql = getattr(result.node, "compiled_code", None)
+        if not sql or str(result.status).lower() == "pass":
+            return None
+        if rejected and (rejected.bench.is_increment or self._live_failures.get(result.node.unique_id)):
+            sql = rejected.bench.disguises.removed_from(sql)
+        return self._session.scrubbed(sql).strip()
+
+
+def with_tables_found(session: Session, report: RunReport) -> RunReport:
+    """Says which of the nodes that were not built have a table. dbt has listed their schemas, so nothing is sent."""
+    nodes, cache = session.manifest.nodes, session.adapter.cache
+    found = {}
+    for node in (nodes[key] for key in sorted(unpublished(report)) if key in nodes):
+        if (node.database, node.schema) in cache:
+            names = {str(each.identifier).lower() for each in cache.get_relations(node.database, node.schema)}
+            found[node.unique_id] = node.alias.lower() in names
+    return replace(report, has_table=found)
 
 
 class _Unjudged:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace as replace_fields
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -19,11 +20,13 @@ from gov_assets.dbt.layers import Layers
 from gov_assets.dbt.locate import Locator
 from gov_assets.gate.judge import add_hidden_reads, judge
 from gov_assets.lineage.result import Lineage
-from gov_assets.model.finding import Report, Skipped
+from gov_assets.model.finding import CONTRACT_DRIFT, SOURCE_FRESHNESS, Report, Skipped
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import READABLE_KINDS, Node, Project
+from gov_assets.model.table_status import ReadersSee
 from gov_assets.model.tags import declared_marks, declared_tags, tag_label
 from gov_assets.model.wording import count
+from gov_assets.record.state import Present, status_of
 from gov_assets.review.access.people import people_by_node
 from gov_assets.review.audience import Audiences
 from gov_assets.review.audit.inventory import Holding, Inventory
@@ -31,7 +34,15 @@ from gov_assets.review.audit.labels import Labels
 from gov_assets.review.audit.live import LiveFacts, ask_warehouse
 from gov_assets.review.audit.nodes import GraphNode, NodeDescriber
 from gov_assets.review.audit.paths import Paths, paths_through
-from gov_assets.review.audit.problems import Problem, WayDown, held_by, not_evaluated, problems_of, verdict_of
+from gov_assets.review.audit.problems import (
+    Problem,
+    WayDown,
+    held_by,
+    not_evaluated,
+    present_causes,
+    problems_of,
+    verdict_of,
+)
 from gov_assets.review.audit.production import LastRun, Production, production_of
 from gov_assets.review.audit.timeline import Timeline, timeline_of
 from gov_assets.review.audit.unmanaged import UnmanagedTable, unmanaged_tables
@@ -73,6 +84,8 @@ class Audit(Struct, frozen=True, kw_only=True):
     summary: Summary
     last_run: LastRun | None
     production: Production
+    # By the id of each model, seed and snapshot.
+    readers_see: Mapping[str, ReadersSee]
     problems: tuple[Problem, ...]
     # What a full build would not build now.
     held: tuple[str, ...]
@@ -92,6 +105,8 @@ class Audit(Struct, frozen=True, kw_only=True):
     # For the page alone.
     paths: Paths
     timeline: Timeline
+    # Why the project could not be read. Nothing but the timeline is known then.
+    problem: str | None = None
 
     @property
     def denied(self) -> list[Edge]:
@@ -139,9 +154,16 @@ def audit_project(
     graph, past = Graph(project, lineage.twins), live.past or Past(facts.target)
     add_hidden_reads(graph, lineage, lineage.scope)
     covered = {*facts.scope, *chosen}
-    production = production_of(past, graph, graph.above(chosen))
     problems = problems_of(project, facts, report, facts.baseline)
     held = held_by(problems, graph, chosen)
+    skipped = (
+        *not_evaluated(project, replace_fields(facts, scope=covered), live.why_not_asked, past.tests_run),
+        *report.skipped,
+    )
+    made_at = datetime.now(UTC).replace(microsecond=0)
+    present = Present(present_causes(problems), partial(_was_judged, facts, report), live.has_table)
+    status = status_of(past.ledger, graph, past.partitions.keys(), present)
+    production = production_of(past, status, graph, graph.above(chosen), made_at)
 
     authorizer, locator = Authorizer(project, facts.config), Locator(project)
     scope = sorted((project.nodes[node_id] for node_id in chosen), key=lambda node: (node.label, node.id))
@@ -172,14 +194,10 @@ def audit_project(
     ]
     flags.sort(key=lambda flag: list(FLAGS).index(flag.code))
 
-    have_run = past.last_good.keys() | past.bad_tests.keys()
-    skipped = (
-        *not_evaluated(project, replace_fields(facts, scope=covered), live.why_not_asked, have_run),
-        *report.skipped,
-    )
     if isinstance(live.unmanaged, str):
         skipped += (Skipped(check="audit", what="the tables that no node makes", reason=live.unmanaged),)
     bare = {(item.node, item.column) for item in holdings if item.is_unprotected}
+    bare |= {(f"{o.node} {o.place}", o.column) for o in outlets if o.protected == "no" and not o.is_stopped}
     verdict = verdict_of(problems, len(held), bool(skipped), production.health == "broken")
     headline = f"{production.verdict} {verdict}".strip() if production.runs else verdict
 
@@ -205,11 +223,12 @@ def audit_project(
     return Audit(
         project=project.name,
         target=facts.target,
-        made_at=datetime.now(UTC).replace(microsecond=0),
+        made_at=made_at,
         selection=(),
         summary=_summary(headline, len(bare), safeguards, flags),
         last_run=production.last_run(),
         production=production,
+        readers_see={key: seen for key, seen in sorted(status.tables.items()) if key in chosen},
         problems=tuple(problems),
         held=tuple(held),
         held_because=held,
@@ -226,6 +245,23 @@ def audit_project(
         paths=paths,
         timeline=timeline_of(past, covered if is_partial else None),
     )
+
+
+def _was_judged(facts: Facts, report: Report, check: str, node_id: str) -> bool:
+    """Whether a fault that a run has found would show now, if it were still there."""
+    if check == SOURCE_FRESHNESS:
+        return node_id in (facts.freshness or {})
+    if check == CONTRACT_DRIFT and node_id not in facts.dry_run_columns and node_id not in facts.tables:
+        return False
+    gaps = (entry for entry in report.skipped if entry.check == check)
+    return node_id in facts.scope and not any(node_id in entry.nodes for entry in gaps)
+
+
+def failed_audit(project: str, past: Past, problem: str) -> Audit:
+    """For a project that cannot be read. Without its graph nothing can be said of any table."""
+    empty, headline = Project(name=project, adapter="", nodes={}), "The project cannot be read, so nothing was audited."
+    audit = audit_project(empty, Facts(set(), target=past.target), Report(), Path(), {}, live=LiveFacts(past))
+    return replace(audit, summary=Summary(headline, headline, {}, {}), problem=problem)
 
 
 def _tags_by_name(tags: Tagged, project: Project, facts: Facts) -> dict[str, set[str]]:

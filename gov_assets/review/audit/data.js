@@ -52,8 +52,18 @@ const isUnprotected = (holding) => holding.protected === "no" && holding.state !
 
 // The names that a value has had on its way here, so that "customers email" finds customers.contact.
 function namesOf(holding) {
-  const givers = (item) => item.inputs.map((input) => holdingAt(fieldAt(input), holding.tag)).filter(Boolean);
-  return holding.names ??= [...new Set([...reachable([holding], givers), ...holding.origins].map((item) => item.column))].join(" ");
+  return holding.names ??= [...new Set([...reachable([holding], giversOf), ...holding.origins].map((item) => item.column))].join(" ");
+}
+
+const giversOf = (holding) => holding.inputs.map((input) => holdingAt(fieldAt(input), holding.tag)).filter(Boolean);
+
+function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    (groups.get(key) ?? groups.set(key, []).get(key)).push(item);
+  }
+  return groups;
 }
 
 function holdingAt(field, tag) {

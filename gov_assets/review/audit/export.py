@@ -12,7 +12,7 @@ from gov_assets.review.audit.inventory import Holding
 from gov_assets.review.columns import Field
 
 _HEADER = ("node", "column", "tag", "state", "protected", "why", "origin", "owner", "table", "node_id")
-_FOR_THE_PAGE = ("paths", "timeline")
+_FOR_THE_PAGE = ("paths", "timeline", "problem")
 _ANY_COLUMN = "<any column>"
 
 

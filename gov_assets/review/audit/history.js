@@ -5,13 +5,14 @@ const timeline = audit.timeline;
 const EVENT_KINDS = {
   held: ["held", "nothing", "holds"], "would-hold": ["would have been held", "alerts", "holds"],
   waiver: ["waiver", "alerts", "waivers"], baseline: ["baseline", "soft", "baseline"], override: ["override", "alerts", "overrides"],
-  rollback: ["rollback", "alerts", "overrides"],
+  warning: ["warning", "alerts", "warnings"], rollback: ["rollback", "alerts", "overrides"],
   failed: ["failed", "nothing", "failures"], error: ["error", "nothing", "failures"], unfinished: ["unfinished", "nothing", "failures"],
 };
 const EVENT_FILTERS = [["", "Everything but the baseline"], ["holds", "Holds"], ["waivers", "Waivers"], ["overrides", "Overrides"],
-  ["failures", "Errors and failures"], ["baseline", "Let through by the baseline"]];
+  ["failures", "Errors and failures"], ["warnings", "Warnings"], ["baseline", "Let through by the baseline"]];
 
 const dayOf = (time) => new Date(time).toISOString().slice(0, 10);
+const isWithin = (period, time) => time.slice(0, 10) >= (period.from || "0") && time.slice(0, 10) <= (period.to || "9");
 
 // The periods that auditors ask for, as first and last day.
 function periods() {
@@ -62,7 +63,7 @@ function historyCells({ entry, runs }) {
 function historyView(state) {
   const extent = h("p", { id: "extent" });
   const find = (query) => {
-    const isInPeriod = timeline.runs.map(({ time }) => time.slice(0, 10) >= (state.from || "0") && time.slice(0, 10) <= (state.to || "9"));
+    const isInPeriod = timeline.runs.map(({ time }) => isWithin(state, time));
     extent.textContent = !timeline.runs.length ? production.verdict
       : state.from && state.to && state.from > state.to ? "The period ends before it starts."
         : `${counted(isInPeriod.filter(Boolean).length, "run")} in this period. The record starts on ${moment(timeline.runs[0].time)}.`;
@@ -82,8 +83,8 @@ function historyView(state) {
     titles: ["When", "What", "On", "Run started by", "Why"],
     cells: historyCells,
     find,
-    controls: (refresh) => [choice(state, "kind", "Kind of event", EVENT_FILTERS), periodControls(state, refresh)],
-    note: [extent, timeline.unreadable > 0 && h("p", { class: "partial" }, `This is incomplete: ${counted(timeline.unreadable, "run report")} cannot be read.`),
+    controls: (refresh) => [choice(state, "kind", "Kind of event", EVENT_FILTERS), periodControls(state, refresh), downloadButton(state)],
+    note: [extent, timeline.unreadable.length > 0 && h("p", { class: "partial" }, `This is incomplete: ${counted(timeline.unreadable.length, "run report")} cannot be read.`),
       h("p", { class: "soft" }, "An event that several runs had is listed once. Who wrote a waiver is in the git history of governance.yml.")],
   });
 }

@@ -25,6 +25,8 @@ class LiveFacts:
     readers: Mapping[str, ReadersState] = field(default_factory=dict)
     # The tables that no node makes, or why the warehouse did not list them.
     unmanaged: Mapping[Relation, TableState] | str | None = None
+    # Whether each model in the scope has a table, if the warehouse listed its tables.
+    has_table: Mapping[str, bool] = field(default_factory=dict)
 
 
 def ask_warehouse(workspace: Workspace, project: Project, facts: Facts, scope: Set[str]) -> LiveFacts:
@@ -38,8 +40,10 @@ def ask_warehouse(workspace: Workspace, project: Project, facts: Facts, scope: S
         unasked = [node for node in nodes if node.has_table and node.id not in facts.access.readers]
         readers = warehouse.read_readers(unasked, Declared(project, facts.config).named)
     settings = workspace.target.settings
+    # A profile may name no schema only where the database has one called `main`.
+    default = str(settings.get("schema") or settings.get("dataset") or "main")
     try:
-        found = read_unmanaged(warehouse, project, scope, str(settings.get("schema") or settings.get("dataset") or ""))
+        found, has_table = read_unmanaged(warehouse, project, scope, default)
     except GovError as error:
         return LiveFacts(tables=tables, readers=readers, unmanaged=workspace.dbt.scrubbed(str(error)).rstrip("."))
-    return LiveFacts(tables=tables, readers=readers, unmanaged=found)
+    return LiveFacts(tables=tables, readers=readers, unmanaged=found, has_table=has_table)

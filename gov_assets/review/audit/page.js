@@ -6,6 +6,8 @@ const VIEWS = new Map([
   ["unmanaged", ["Tables outside dbt", unmanagedView]], ["safeguards", ["Safeguards", safeguardsView]],
   ["flags", ["Weak spots", flagsView]], ["graph", ["Graph", graphView]],
 ]);
+// Of a project that cannot be read, an empty list would pass for a clean one.
+if (audit.problem) for (const view of VIEWS.keys()) if (view !== "summary" && view !== "history") VIEWS.delete(view);
 const VISITS_KEPT = 30;
 const main = document.querySelector("main");
 const tabs = new Map([...VIEWS].map(([view, [title]]) => [view, link(title, view)]));
@@ -13,15 +15,20 @@ const tabs = new Map([...VIEWS].map(([view, [title]]) => [view, link(title, view
 const visits = new Map();
 let current;
 
+function addressed() {
+  const state = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  return state.view === "column" || VIEWS.has(state.view) ? state : { ...state, view: "summary" };
+}
+
+const contentOf = (state) => h("div", {}, (state.view === "column" ? columnView : VIEWS.get(state.view)[1])(state));
+
 // Returns the visit if the reader has been here before.
 function render() {
-  const state = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-  const isColumn = state.view === "column";
-  if (!isColumn && !VIEWS.has(state.view)) state.view = "summary";
+  const state = addressed(), isColumn = state.view === "column";
   for (const [view, tab] of tabs) tab.ariaCurrent = view === (isColumn ? "tags" : state.view) ? "page" : null;
   if (!history.state?.key) history.replaceState({ key: `${Date.now()} ${Math.random()}` }, "");
   const earlier = visits.get(history.state.key);
-  current = earlier ?? { content: h("div", {}, (isColumn ? columnView : VIEWS.get(state.view)[1])(state)) };
+  current = earlier ?? { content: contentOf(state) };
   visits.delete(history.state.key);
   visits.set(history.state.key, current);
   if (visits.size > VISITS_KEPT) visits.delete(visits.keys().next().value);
@@ -47,6 +54,17 @@ window.onhashchange = () => {
     if (!control) scrollTo(0, 0);
   }
 };
+
+// A printout is the same view, made again in full. Browsers differ in which of these events they send.
+function showForPrinter(isOn) {
+  if (isOn === isPrinting) return;
+  isPrinting = isOn;
+  main.replaceChildren(isOn ? contentOf(addressed()) : current.content);
+}
+window.onbeforeprint = () => showForPrinter(true);
+window.onafterprint = () => showForPrinter(false);
+const printMedia = matchMedia("print");
+printMedia.onchange = () => showForPrinter(printMedia.matches);
 
 document.querySelector("nav").append(...tabs.values());
 document.body.append(h("datalist", { id: "names" }, audit.nodes.map((node) => h("option", { value: node.label }))));

@@ -8,9 +8,9 @@ from importlib.resources import files
 import msgspec
 from msgspec.structs import replace
 
+from gov_assets.model.wording import moment
 from gov_assets.review.audit.audit import Audit
 from gov_assets.review.audit.text import coverage
-from gov_assets.review.wording import moment
 
 _SCRIPTS = (
     "layout.js",
@@ -20,6 +20,7 @@ _SCRIPTS = (
     "summary.js",
     "production.js",
     "history.js",
+    "download.js",
     "lists.js",
     "columns.js",
     "tables.js",
@@ -47,18 +48,24 @@ _PAGE = """<!doctype html>
 
 def as_html(audit: Audit) -> str:
     style, script = _asset("page.css"), "".join(map(_asset, _SCRIPTS))
+    # The page has the causes elsewhere, and the age of every table.
+    troubled = {
+        key: replace(seen, causes=(), holds=(), exposures=())
+        for key, seen in audit.readers_see.items()
+        if seen.state not in ("current", "unknown") or seen.stale_sources
+    }
     partial = "Partial audit" if audit.selection else "Audit"
     return _PAGE.format(
         title=escape(f"{partial} of {audit.project} on {audit.target}"),
         scope_class="partial" if audit.selection else "soft",
         made_at=moment(audit.made_at),
-        coverage=escape(coverage(audit)),
+        coverage="" if audit.problem else escape(coverage(audit)),
         style=style,
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
         # Without a `<`, no text in it can end the script element.
-        data=msgspec.json.encode(replace(audit, tagged=())).decode().replace("<", "\\u003c"),
+        data=msgspec.json.encode(replace(audit, tagged=(), readers_see=troubled)).decode().replace("<", "\\u003c"),
     )
 
 

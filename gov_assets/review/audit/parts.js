@@ -6,6 +6,9 @@ const READ_STATES = { denied: "blocked", warned: "only a warning", waived: "let 
 const FILLERS = new Set(["the", "a", "an", "of", "in", "from", "for"]);
 const PROTECTION = { no: "not protected", unknown: "unknown", yes: "protected" };
 
+// While this is set, a view is made with nothing folded and nothing cut.
+let isPrinting = false;
+
 function h(name, attributes, ...children) {
   const element = document.createElement(name);
   for (const [key, value] of Object.entries(attributes)) {
@@ -27,6 +30,7 @@ const link = (text, view, state) => h("a", { href: address(view, state) }, text)
 const soft = (...children) => h("div", { class: "soft" }, children);
 const card = (title, ...content) => h("section", { class: "card" }, h("h2", {}, title), content);
 const bullets = (items) => h("ul", {}, items.map((item) => h("li", {}, item)));
+const firstOf = (items, count) => isPrinting ? items : items.slice(0, count);
 const joined = (items, separator = ", ") => items.map((item, index) => [index > 0 && separator, item]);
 const place = (item) => item.path && soft(item.path, item.line && `:${item.line}`);
 const withCode = (text) => text.split("`").map((part, index) => index % 2 ? h("code", {}, part) : part);
@@ -52,6 +56,7 @@ function ownerLine(id) {
 function protectionPill(holding) {
   if (holding.state === "declassified") return pill("declassified", "soft");
   if (holding.is_planned) return pill("would be copied", "alerts");
+  if (holding.state === "kept") return pill("kept copy", "alerts");
   if (holding.state === "exposure") return pill("exposure", "tag");
   if (holding.state === "missing" && holding.protected === "no") return pill("tag missing", "nothing");
   return pill(PROTECTION[holding.protected], holding.protected === "yes" ? "blocks" : "alerts");
@@ -59,6 +64,7 @@ function protectionPill(holding) {
 
 // Its content is made when it is first opened.
 function onRequest(summary, content) {
+  if (isPrinting) return h("div", {}, summary, ": ", content());
   const ontoggle = () => {
     if (box.childNodes.length === 1) box.append(h("div", {}, content()));
   };
@@ -69,7 +75,7 @@ function onRequest(summary, content) {
 // The first few, and the rest on request, since a list can have thousands.
 function several(items, show, shown = 5, separator = ", ") {
   const all = (some) => joined(some.map((item) => show(item)), separator);
-  if (items.length <= shown + 1) return all(items);
+  if (isPrinting || items.length <= shown + 1) return all(items);
   return [all(items.slice(0, shown)), onRequest(`and ${number(items.length - shown)} more`, () => all(items.slice(shown)))];
 }
 
@@ -110,8 +116,8 @@ function listing(state, { titles, cells, find, controls = [], note = "" }) {
   const count = h("span", { class: "soft", role: "status" });
   let found;
   const extend = () => {
-    const rows = found.slice(body.rows.length, body.rows.length + PAGE_SIZE).map((item) => row(titles, cells(item)));
-    body.append(...rows);
+    const rows = found.slice(body.rows.length, isPrinting ? found.length : body.rows.length + PAGE_SIZE).map((item) => row(titles, cells(item)));
+    for (const each of rows) body.append(each);
     count.textContent = `${number(body.rows.length)} of ${number(found.length)} shown`;
     more.hidden = body.rows.length === found.length;
     return rows;

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from gov_assets.checks.facts import Facts
 from gov_assets.dbt.introspection import data_dependent
+from gov_assets.dbt.locate import Locator
 from gov_assets.gate.judge import judge
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.baseline import Baseline
@@ -25,8 +26,10 @@ from gov_assets.model.finding import (
 )
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Project
+from gov_assets.model.table_status import Cause
 from gov_assets.model.wording import count
 from gov_assets.report.wording import waived_because
+from gov_assets.review.audit.syntax import line_of_syntax_error
 from gov_assets.review.history.failures import failure_in_words, without_warehouse_error
 
 _T = TypeVar("_T")
@@ -80,7 +83,8 @@ def problems_of(project: Project, facts: Facts, report: Report, baseline: Baseli
     """Those that hold something come first."""
     broken = list(_compile_errors(project, facts.broken))
     holding = {item.identity for item in broken} | _errors_of_a_rebuild(project, facts, report, baseline)
-    problems = [_problem(item, item.identity in holding) for item in (*broken, *report.findings, *report.waived)]
+    found = (*broken, *report.findings, *report.waived)
+    problems = [_as_syntax_error(_problem(item, item.identity in holding), project) for item in found]
     return sorted(problems, key=lambda problem: not problem.holds)
 
 
@@ -120,6 +124,42 @@ def _problem(item: Finding, holds: bool) -> Problem:
         reason=waived_because(item) if isinstance(item, Waived) else None,
         holds=holds,
     )
+
+
+def _as_syntax_error(problem: Problem, project: Project) -> Problem:
+    """The gate reports SQL that does not parse as a gap in the flow of tags, but a slip is the likelier cause."""
+    _, words, near = problem.message.partition("its SQL does not parse")
+    if problem.code != "unresolved-lineage" or not words or problem.node not in project.nodes:
+        return problem
+    node = project.nodes[problem.node]
+    line = line_of_syntax_error(node, project)
+    place = f", at or before line {line}" if line else ""
+    return structs.replace(
+        problem,
+        title="A model's SQL does not parse",
+        message=f"The SQL of {node.label} does not parse{near.rstrip('.')}{place}.",
+        help=f"correct the SQL. If the warehouse accepts it as it is, {problem.help}",
+        path=Locator(project).shown(node.path),
+        line=line,
+    )
+
+
+def present_causes(problems: Iterable[Problem]) -> list[Cause]:
+    """The problems that would hold a build now."""
+    return [
+        Cause(
+            kind="finding",
+            id=item.node,
+            node=item.node,
+            code=item.code,
+            message=item.message,
+            help=item.help,
+            path=item.path,
+            line=item.line,
+        )
+        for item in problems
+        if item.holds
+    ]
 
 
 def ways_down(graph: Graph, at_fault: Iterable[str]) -> dict[str, WayDown]:

@@ -19,10 +19,25 @@ function age(time) {
 
 function lastPublished(id) {
   const time = production.published[id];
-  return time ? `Last published ${age(time)} ago, on ${moment(time)}.` : "No known run has published it.";
+  const words = audit.readers_see[id]?.state === "rolled-back" ? "Its live version was built" : "Last published";
+  return time ? `${words} ${age(time)} ago, on ${moment(time)}.` : "No known run has published it.";
 }
 
-const stopPill = (stop) => pill(stop.state, stop.incident.level === "cured" ? "alerts" : "nothing");
+const STATE_COLOURS = { held: "nothing", failing: "nothing", missing: "nothing", current: "blocks" };
+const statePill = ({ state }) => pill(state.replace("-", " "), STATE_COLOURS[state] ?? "alerts");
+
+// Only a table with which something is wrong has such a line.
+function readersLine(id) {
+  const seen = audit.readers_see[id];
+  return seen && h("p", { class: "readers" }, statePill(seen), " ", seen.why);
+}
+
+function stopPill(stop) {
+  const seen = audit.readers_see[stop.node];
+  const also = seen && !["held", "waiting", "current"].includes(seen.state) && [" ", statePill(seen)];
+  return [stop.incident.level === "cured" ? pill("waiting", "alerts") : pill(stop.state, "nothing"), also];
+}
+
 const hasTable = (id) => Boolean(nodes.get(id)?.relation);
 
 function stoppedLine(stop) {
@@ -33,7 +48,7 @@ function stoppedLine(stop) {
 function incidentCells(incident) {
   return [
     [nodeLink(incident), " ", pill(...INCIDENT_LEVELS[incident.level]), ownerLine(incident.node)],
-    [messageOf(incident.why), incident.detail && soft(withCode(incident.detail))],
+    [h("div", { class: "message" }, incident.why), incident.detail && soft(withCode(incident.detail))],
     incident.stopped.length ? several(incident.stopped.map((stop) => stops.get(stop.node)), stoppedLine, 6, "") : soft("None"),
   ];
 }
@@ -41,7 +56,9 @@ function incidentCells(incident) {
 const INCIDENT_TITLES = ["Where", "What happened", "Stopped tables"];
 
 function affectedExposures() {
-  const line = (item) => h("div", { class: "stopped" }, nodeLink(item), " depends on ", tableLinks(item.tables), ownerLine(item.node));
+  const line = (item) => h("div", { class: "stopped" }, nodeLink(item), " depends on ", tableLinks(item.tables),
+    item.built_at && soft(`The oldest table that it shows was built ${age(item.built_at)} ago, on ${moment(item.built_at)}.`),
+    item.stale.map((text) => soft(text)), ownerLine(item.node));
   if (production.exposures.length) return [h("p", { class: "label" }, "Affected dashboards and other exposures"), h("div", { id: "affected" }, several(production.exposures, line, 6, ""))];
   return stops.size > 0 && h("p", { class: "soft" }, "No dashboard or other exposure in dbt depends on these tables.");
 }
@@ -54,8 +71,8 @@ function productionPart() {
       ? `The latest run was ${age(latest.time)} ago, on ${moment(latest.time)}. It published ${counted(latest.published, "table")}, held ${number(latest.held)} and failed on ${number(latest.failed)}.`
       : h("b", {}, production.verdict)),
     production.notes.map((note) => h("p", { class: "soft" }, withCode(note))),
-    incidents.length > 0 && table(INCIDENT_TITLES, incidents.slice(0, INCIDENTS_ON_TOP).map(incidentCells), "stacked incidents"),
-    incidents.length > INCIDENTS_ON_TOP && h("p", {}, link(`See all ${number(incidents.length)} faults of past runs`, "problems")),
+    incidents.length > 0 && table(INCIDENT_TITLES, firstOf(incidents, INCIDENTS_ON_TOP).map(incidentCells), "stacked incidents"),
+    !isPrinting && incidents.length > INCIDENTS_ON_TOP && h("p", {}, link(`See all ${number(incidents.length)} faults of past runs`, "problems")),
     affectedExposures(),
   ];
 }

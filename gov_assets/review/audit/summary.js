@@ -10,7 +10,7 @@ function problemPill(problem) {
 
 // After its first sentence, a long message goes on to the rules and their patterns.
 function messageOf(text) {
-  const end = text.length > LONG_MESSAGE ? text.search(/(?<=\.)\s/) : -1;
+  const end = text.length > LONG_MESSAGE && !isPrinting ? text.search(/(?<=\.)\s/) : -1;
   return h("div", { class: "message" }, end < 0 ? text
     : [text.slice(0, end), h("details", {}, h("summary", {}, "Details"), text.slice(end + 1))]);
 }
@@ -32,7 +32,7 @@ function verdictCard() {
   const isBad = production.health === "broken" || open.some((problem) => problem.level === "error");
   const kind = isBad ? "bad" : open.length || production.health === "warning" ? "mixed" : production.health === "healthy" ? "good" : "";
   const { headline, verdict } = audit.summary;
-  const onTop = open.slice(0, PROBLEMS_ON_TOP);
+  const onTop = firstOf(open, PROBLEMS_ON_TOP);
   return h("section", { class: `card verdict ${kind}` }, h("h2", {}, headline), productionPart(),
     onTop.length > 0 && h("p", { class: "label" }, "What the rules find now"),
     held.size > 0 && h("div", {}, "The next run would not build: ", tableLinks(audit.held)),
@@ -47,11 +47,7 @@ function notEvaluatedCard() {
 }
 
 function idleCard() {
-  const groups = new Map();
-  for (const item of audit.safeguards.filter((entry) => entry.outcome === "nothing")) {
-    const key = `${item.kind} ${item.remedy}`;
-    (groups.get(key) ?? groups.set(key, []).get(key)).push(item);
-  }
+  const groups = grouped(audit.safeguards.filter((item) => item.outcome === "nothing"), (item) => `${item.kind} ${item.remedy}`);
   const rows = [...groups.values()].map((items) => {
     const { kind, detail, remedy } = items[0];
     const isAlike = items.every((item) => item.detail === detail);
@@ -61,19 +57,25 @@ function idleCard() {
   return rows.length > 0 && card("Safeguards that do nothing", table(["Safeguard", "Why"], rows));
 }
 
+function unreadProjectView() {
+  return [h("section", { class: "card verdict bad" }, h("h2", {}, audit.summary.headline), h("pre", { id: "problem" }, audit.problem),
+    soft("Until this is corrected, no run can build the project as it is now. Write this page again afterwards.")), latestRunsCard()];
+}
+
 function summaryView() {
+  if (audit.problem) return unreadProjectView();
   const { safeguards, flags } = audit.summary;
   const total = (outcome) => Object.values(safeguards).reduce((sum, counts) => sum + counts[outcome], 0);
-  const columns = (wanted) => new Set(holdings.filter((item) => item.state !== "declassified" && wanted(item)).map(fieldName)).size;
+  const columns = (only) => byColumn(everyHolding.filter(COLUMN_FILTERS.get(only)[1])).length;
   const tile = (count, text, kind, view, state) =>
     h("a", { class: "card", href: address(view, state) }, h("b", { class: count ? kind : "" }, number(count)), text);
   const cell = (count, state) => count ? link(number(count), "safeguards", state) : h("span", { class: "soft" }, "–");
   return [
     verdictCard(), latestRunsCard(), notEvaluatedCard(),
     h("div", { class: "tiles" },
-      tile(columns((item) => item.column), "Sensitive columns", "tag", "tags"),
-      tile(columns(isUnprotected), "Of those, not protected", "alerts", "tags", { only: "no" }),
-      tile(columns((item) => !item.column), "Tables that may hold more", "alerts", "tags", { only: "untraced" }),
+      tile(columns("sensitive"), "Sensitive columns", "tag", "tags", { only: "sensitive" }),
+      tile(columns("no"), "Of those, not protected", "alerts", "tags", { only: "no" }),
+      tile(columns("untraced"), "Tables that may hold more", "alerts", "tags", { only: "untraced" }),
       audit.unmanaged && tile(unmanaged.length, "Tables outside dbt", "alerts", "unmanaged"),
       tile(denied.length, "Reads without permission", "nothing", "denied"),
       tile(total("blocks"), "Safeguards that block", "blocks", "safeguards", { outcome: "blocks" }),

@@ -1,6 +1,8 @@
 // The graph of tables, and all that is known about one of them.
 
 const NEIGHBOURS_SHOWN = 60;
+// By name: the tables and files outside the project that the flow of a tag reaches.
+const outsideBoxes = new Map();
 
 function edgesShown(show) {
   if (show.startsWith("tag:")) {
@@ -12,6 +14,11 @@ function edgesShown(show) {
     }
     for (const { node, sources } of outletHoldings.filter((entry) => entry.tag === show.slice(4) && entry.kind === "exposure")) {
       pairs.set(`${sources[0].node} ${node}`, { from: nodes.get(sources[0].node), to: nodes.get(node), kind: "outlet" });
+    }
+    for (const holding of [...outletHoldings, ...unmanagedHoldings].filter((entry) => entry.tag === show.slice(4) && entry.kind !== "exposure")) {
+      const name = holding.table ?? holding.place;
+      if (!outsideBoxes.has(name)) outsideBoxes.set(name, { id: name, label: name, kind: "outside", href: holdingAddress(holding) });
+      for (const { node } of holding.inputs) pairs.set(`${node} ${name}`, { from: nodes.get(node), to: outsideBoxes.get(name), kind: "outlet" });
     }
     return [...pairs.values()].filter((edge) => edge.from && edge.to);
   }
@@ -43,14 +50,15 @@ function details(node) {
     soft([node.kind, node.group && `group ${node.group}`, node.relation].filter(Boolean).join(" · ")), place(node),
     h("p", {}, `Owner: ${node.owner ?? "none"}`), h("p", { class: "message" }, node.description),
     production.runs.length > 0 && node.kind !== "source" && node.relation && h("p", {}, lastPublished(node.id)),
+    readersLine(node.id),
     (held.has(node.id) || stops.has(node.id)) && [whyNotBuilt(node.id), h("p", {}, link("See why", "problems", { node: node.id }))],
     section("Affected by", (production.exposures.find((item) => item.node === node.id)?.tables ?? []).map((id) =>
-      stops.has(id) ? stoppedLine(stops.get(id)) : [nodeLink({ node: id }), ", which has a fault"])),
+      stops.has(id) ? stoppedLine(stops.get(id)) : [nodeLink({ node: id }), readersLine(id) ?? ", which has a fault"])),
     section("What past runs have left", own(production.incidents).filter((item) => item !== stops.get(node.id)?.incident).map((item) =>
       [pill(...INCIDENT_LEVELS[item.level]), messageOf(item.why), soft(withCode(item.detail))])),
     section("What is wrong", own(audit.problems).map((problem) => [problemPill(problem), problemText(problem)])),
     isReadable && section("Who may read it", [readersOf(node),
-      h("details", {}, h("summary", {}, "The rules as they are written"), bullets(node.rules))]),
+      onRequest("The rules as they are written", () => bullets(node.rules))]),
     isReadable && section("People who can query it", [knowsPeople ? peopleOf(node) : soft(NO_PEOPLE)]),
     section("Sensitive columns", own(holdings).map((holding) =>
       [protectionPill(holding), " ", holding.column ? fieldLink(holding) : "any column", holding.tag && `: ${holding.tag}`, soft(holding.why)])),
@@ -86,7 +94,7 @@ function graphView(state) {
   const shown = chosen ? around(chosen, candidates) : new Set(everything);
   const arrows = candidates.filter((edge) => shown.has(edge.from) && shown.has(edge.to));
   const { svg, buttons } = drawing("The project's graph", [...shown], arrows, (node) => ({
-    href: address("graph", { node: node.id, show }),
+    href: node.href ?? address("graph", { node: node.id, show }),
     classes: [node.kind, holders.has(node) && "tagged", faulty.has(node) && "faulty", node === chosen && "chosen"],
   }));
   const onchange = (event) => {
@@ -100,7 +108,7 @@ function graphView(state) {
     // Back returns to this very element.
     if (found || column) event.target.value = chosen?.label ?? "";
   };
-  const status = h("span", { class: "soft", role: "status" }, `${number(shown.size)} of ${number(nodes.size)} shown`);
+  const status = h("span", { class: "soft", role: "status" }, `${number([...shown].filter((node) => !node.href).length)} of ${number(nodes.size)} shown`);
   const finder = { id: "finder", type: "search", list: "names", placeholder: "Find a table", "aria-label": "Find a table" };
   return [
     h("div", { class: "controls" }, h("input", { ...finder, value: chosen?.label ?? "", onchange }),

@@ -10,11 +10,11 @@ from rich.table import Table
 from rich.text import Text
 
 from gov_assets.checks.project_rules.safeguards import OUTCOMES, Safeguard
-from gov_assets.model.wording import few
+from gov_assets.model.wording import few, moment
 from gov_assets.report import markdown
 from gov_assets.report.wording import one_line, skipped_sentence
 from gov_assets.review.audit.audit import Audit
-from gov_assets.review.wording import at, moment, plain
+from gov_assets.review.wording import at, plain
 
 _SAMPLE = 5
 _COLOURS = {"blocks": "green", "alerts": "yellow", "nothing": "red"}
@@ -62,7 +62,10 @@ def _headlines(audit: Audit) -> Iterator[str]:
         yield production.verdict
     yield from production.notes
     if production.exposures:
-        yield f"Affected exposures: {few((labels[item.node] for item in production.exposures), 10)}."
+        ages = (
+            (item.node, f" (built {moment(item.built_at)})" if item.built_at else "") for item in production.exposures
+        )
+        yield f"Affected exposures: {few((labels[node_id] + age for node_id, age in ages), 10)}."
 
 
 def _incidents(audit: Audit) -> list[tuple[str, str, str]]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence, Set
 
 from msgspec import Struct
 
-from gov_assets.review.history.history import Event, Kind, label_of
+from gov_assets.model.wording import label_of
+from gov_assets.review.history.history import Event, Kind, Unreadable
 from gov_assets.review.history.past import Past, RunSummary
 
 
@@ -13,6 +14,8 @@ class TimelineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Places in `Timeline.names`.
     nodes: tuple[int, ...]
     column: str | None = None
+    code: str | None = None
+    related: str | None = None
     message: str
     reason: str | None = None
     expires: str | None = None
@@ -26,8 +29,7 @@ class Timeline(Struct, frozen=True):
     # The id and the name of each node, which the project may no longer have.
     names: tuple[tuple[str, str], ...]
     entries: tuple[TimelineEntry, ...]
-    # The number of reports that cannot be read.
-    unreadable: int
+    unreadable: tuple[Unreadable, ...]
 
 
 def timeline_of(past: Past, only: Set[str] | None) -> Timeline:
@@ -41,6 +43,8 @@ def timeline_of(past: Past, only: Set[str] | None) -> Timeline:
                 kind=event.kind,
                 nodes=tuple(numbers.setdefault(key, len(numbers)) for key in shown),
                 column=event.column,
+                code=event.code,
+                related=event.related,
                 message=event.message,
                 reason=event.reason,
                 expires=event.expires,
@@ -51,7 +55,7 @@ def timeline_of(past: Past, only: Set[str] | None) -> Timeline:
     for event, runs in past.events.items():
         entries += entry(event, [event.node] if event.node else [], runs)
     names = tuple((key, label_of(key)) for key in numbers)
-    return Timeline(tuple(past.runs), names, tuple(entries), len(past.unreadable))
+    return Timeline(tuple(past.runs), names, tuple(entries), tuple(past.unreadable))
 
 
 def _series(places: Sequence[int]) -> tuple[tuple[int, int], ...]:

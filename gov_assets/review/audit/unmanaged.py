@@ -11,6 +11,7 @@ from gov_assets.checks.facts import Facts
 from gov_assets.model.project import Node, Project, Relation
 from gov_assets.model.table import LiveTable, TableState, UnreadableTable
 from gov_assets.model.tags import tag_label
+from gov_assets.review.audit.kept import kept_tables
 from gov_assets.warehouses.base import Warehouse
 from gov_assets.warehouses.candidates import CANDIDATE, candidate_of
 from gov_assets.warehouses.kinds import kind_of
@@ -18,6 +19,7 @@ from gov_assets.warehouses.names import quoted
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 _MEMBER = re.compile(r"""[<(,]\s*["`]?(\w+)["`]?\s""")
+_LISTED_KINDS = ("table", "view", "incremental", "seed", "snapshot")
 # The surest sign first.
 _SIGNS = ("tagged", "same-name", "similar-name")
 
@@ -37,10 +39,17 @@ class UnmanagedTable(Struct, frozen=True, kw_only=True):
     columns: tuple[SuspectColumn, ...]
     # What is known of where it comes from, and why its columns are not known.
     note: str
+    # The model whose rows it keeps, as a rejected table, a saved increment or an earlier version.
+    copy_of: str | None = None
 
 
-def read_unmanaged(warehouse: Warehouse, project: Project, scope: Set[str], default: str) -> dict[Relation, TableState]:
-    """Reads only the catalog. `default` is the target's own schema. Raises GovError."""
+def read_unmanaged(
+    warehouse: Warehouse, project: Project, scope: Set[str], default: str
+) -> tuple[dict[Relation, TableState], dict[str, bool]]:
+    """Also says which models have a table. `default` is the target's own schema.
+
+    Reads only the catalog. Raises GovError.
+    """
     kind = kind_of(project.adapter)
     is_whole = project.nodes.keys() <= scope
     wanted = [*map(project.nodes.__getitem__, scope), *(project.disabled.values() if is_whole else ())]
@@ -55,13 +64,18 @@ def read_unmanaged(warehouse: Warehouse, project: Project, scope: Set[str], defa
     owners = [node for node in project.nodes.values() if node.has_table or node.is_foreign or _writes_a_table(node)]
     known = {key(kind.relation_of(node)) for node in owners if not node.is_ephemeral}
     wildcards = [name for name in known if name.endswith("*")]
+    listed = sorted(warehouse.list_tables(homes))
     others = [
         table
-        for table in sorted(warehouse.list_tables(homes))
+        for table in listed
         if key(table) not in known and not any(fnmatchcase(key(table), name) for name in wildcards)
     ]
     states = warehouse.read_tables(_as_source(table, str(number)) for number, table in enumerate(others))
-    return {table: states[str(number)] for number, table in enumerate(others) if str(number) in states}
+    names = {str(table).lower() for table in listed}
+    # A custom materialization may make something that is not listed, such as a function.
+    models = (node for node in wanted if node.is_buildable and node.materialized in _LISTED_KINDS)
+    has_table = {node.id: str(kind.relation_of(node)).lower() in names for node in models}
+    return {table: states[str(number)] for number, table in enumerate(others) if str(number) in states}, has_table
 
 
 def _writes_a_table(node: Node) -> bool:
@@ -84,18 +98,25 @@ def unmanaged_tables(
         leaf = name.rpartition(".")[2]
         by_words.setdefault(_words(leaf), (leaf, set()))[1].update(tags)
     by_words.pop((), None)
-    origins, tables = _origins(project, facts), []
+    origins, kept, tables = _origins(project, facts), kept_tables(found, project), []
     for relation, state in found.items():
         note = origins.get((relation.schema.lower(), relation.table.lower())) or origins.get(
             ("", relation.table.lower())
         )
-        if relation.schema.lower().endswith(CANDIDATE):
+        copy_of = None
+        if relation in kept:
+            copy_of, note = kept[relation]
+        elif relation.schema.lower().endswith(CANDIDATE):
             note = "It holds rows that were built and not published, and is kept for inspection."
         if isinstance(state, UnreadableTable):
             note = f"{note or ''} Its columns cannot be read: {state.reason}".lstrip()
         columns = sorted(_suspects(state, by_words, facts), key=lambda column: _SIGNS.index(column.sign))
         is_view = isinstance(state, LiveTable) and state.is_view
-        tables.append(UnmanagedTable(table=str(relation), is_view=is_view, columns=tuple(columns), note=note or ""))
+        tables.append(
+            UnmanagedTable(
+                table=str(relation), is_view=is_view, columns=tuple(columns), note=note or "", copy_of=copy_of
+            )
+        )
     return tuple(
         sorted(tables, key=lambda table: _SIGNS.index(table.columns[0].sign) if table.columns else len(_SIGNS))
     )

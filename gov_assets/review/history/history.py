@@ -1,6 +1,6 @@
 """What past runs found, held and let through, from their stored reports."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from gov_assets.model.finding import Finding, Waived
 from gov_assets.model.run import RowCounts, RunReport, StoredRun, TestResult
-from gov_assets.model.wording import count
+from gov_assets.model.table_status import ReadersSee
+from gov_assets.model.wording import count, label_of
 from gov_assets.review.history.failures import failure_in_words, without_warehouse_error
 
 Kind = Literal[
@@ -40,6 +41,10 @@ class Event(Struct, frozen=True, kw_only=True):
     # What a person gave as the reason for a waiver or an override.
     reason: str | None = None
     expires: str | None = None
+    # For a table that was held or failed: what readers saw when the run ended.
+    readers_see: str | None = None
+    # For a test that did not pass, if a node is asked about.
+    sql: str | None = None
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -61,14 +66,27 @@ class Unreadable(Struct, frozen=True):
 class History(Struct, frozen=True, kw_only=True):
     version: int = 1
     since: datetime | None
+    until: datetime | None = None
     node: str | None
     # Oldest first, also those in which nothing happened.
     runs: tuple[Run, ...]
     unreadable: tuple[Unreadable, ...]
+    # By id, for the tables that are asked about: what readers see after the latest run of the target.
+    readers_see: Mapping[str, ReadersSee] = {}
 
 
-def history_of(stored: Sequence[StoredRun], since: datetime | None, name: str | None, target: str | None) -> History:
+def history_of(
+    stored: Sequence[StoredRun],
+    since: datetime | None,
+    name: str | None,
+    target: str | None,
+    until: datetime | None = None,
+) -> History:
+    """The period starts at `since`, and ends just before `until`."""
     runs = []
+    stored = [
+        run for run in stored if not run.time or ((since or run.time) <= run.time and not (until and run.time >= until))
+    ]
     for run in stored:
         reports = [report for report in run.reports if target is None or report.target in (target, "")]
         if not reports or run.time is None:
@@ -76,13 +94,21 @@ def history_of(stored: Sequence[StoredRun], since: datetime | None, name: str | 
         events = dict.fromkeys(event for report in reports for event in events_of(report))
         if name is not None:
             wanted = {node_id for node_id in nodes_in([run]) if is_named(node_id, name)}
-            events = {event: None for event in events if not wanted.isdisjoint((event.node, event.related))}
+            sql = {test.id: test.sql for report in reports for test in report.tests}
+            events = {
+                replace(event, sql=sql.get(event.related or ""))
+                if event.code == "test-result" and event.kind in ("error", "warning")
+                else event: None
+                for event in events
+                if not wanted.isdisjoint((event.node, event.related))
+            }
             events |= {_published(report, key): None for report in reports for key in report.built if key in wanted}
         last = reports[-1]
         place = {"project": last.project, "target": last.target}
         runs.append(Run(id=run.id, time=run.time, job=run.job, by=run.by, events=tuple(events), **place))
     return History(
         since=since,
+        until=until,
         node=name,
         runs=tuple(sorted(runs, key=lambda run: run.time)),
         unreadable=tuple(Unreadable(run.id, run.time, problem) for run in stored for problem in run.problems),
@@ -100,14 +126,6 @@ def nodes_in(stored: Iterable[StoredRun]) -> set[str]:
     return found
 
 
-def label_of(node_id: str) -> str:
-    """`source.shop.raw.users` is `raw.users`. The id of a generic test ends in a hash."""
-    kind, *parts = node_id.split(".")
-    if len(parts) < 2:
-        return node_id
-    return parts[1] if kind == "test" else ".".join(parts[1:])
-
-
 def is_named(node_id: str, name: str) -> bool:
     """By its id, by its label with or without the package, or as one version of a model."""
     label, package = label_of(node_id), node_id.partition(".")[2].partition(".")[0]
@@ -117,8 +135,11 @@ def is_named(node_id: str, name: str) -> bool:
 
 
 def events_of(report: RunReport) -> Iterator[Event]:
-    found = [*map(_of_finding, report.findings), *(e for test in report.tests for e in events_of_test(test))]
-    found += [_event("failed", node_id, failure_in_words(message)) for node_id, message in report.failed.items()]
+    unpassed = (test for test in report.tests if test.status != "pass")
+    found = [*map(_of_finding, report.findings), *(e for test in unpassed for e in events_of_test(test))]
+    seen = {node_id: table.why for node_id, table in report.readers_see.items()}
+    for node_id, message in report.failed.items():
+        found.append(replace(_event("failed", node_id, failure_in_words(message)), readers_see=seen.get(node_id)))
     # In warn mode the errors are stored as warnings.
     faults = [event for event in found if event.kind != "warning" or report.would_hold]
     by_cause: dict[str | None, list[Event]] = {}
@@ -129,10 +150,8 @@ def events_of(report: RunReport) -> Iterator[Event]:
         yield Event(
             kind="unfinished", message=report.problem or "The run did not finish, so its report may be incomplete."
         )
-    for node_id, cause in report.held.items():
-        yield _hold("held", node_id, cause, by_cause.get(cause, []))
-    for node_id, cause in report.would_hold.items():
-        yield _hold("would-hold", node_id, cause, by_cause.get(cause, []))
+    yield from _holds("held", report.held, by_cause, seen)
+    yield from _holds("would-hold", report.would_hold, by_cause, {})
     for node_id, reason in report.overrides.items():
         if node_id.startswith("test."):
             code, told = "failed-test", f"go on although the test {node_id.split('.')[2]} had failed"
@@ -168,14 +187,27 @@ def _of_finding(item: Finding) -> Event:
 def events_of_test(test: TestResult) -> Iterator[Event]:
     rows = f" on {count(test.failures, 'row')}" if test.failures else ""
     message = f"The test {test.name} {'could not run' if test.status == 'error' else f'failed{rows}'}."
-    for node_id in (test.nodes or (test.id,)) if test.status != "pass" else ():
+    for node_id in test.nodes or (test.id,):
         event = _event("warning" if test.status == "warn" else "error", node_id, message)
         yield replace(event, column=test.column, code="test-result", related=test.id)
 
 
-def _hold(kind: Kind, node_id: str, cause: str, faults: Sequence[Event]) -> Event:
-    why = faults[0].message.partition("\n")[0] if faults else "The report does not say what was wrong."
+def _holds(
+    kind: Kind, held: Mapping[str, str], by_cause: Mapping[str | None, Sequence[Event]], seen: Mapping[str, str]
+) -> Iterator[Event]:
+    reasons = {cause: _reason(by_cause.get(cause, ())) for cause in set(held.values())}
+    for node_id, cause in held.items():
+        code, why = reasons[cause]
+        message = why if cause == node_id else f"Because of {label_of(cause)}: {why}"
+        name, readers_see = label_of(node_id), seen.get(node_id)
+        yield Event(
+            kind=kind, node=node_id, name=name, code=code, related=cause, message=message, readers_see=readers_see
+        )
+
+
+def _reason(faults: Sequence[Event]) -> tuple[str | None, str]:
+    """The code and the words for a hold with these faults."""
+    if not faults:
+        return None, "The report does not say what was wrong."
     others = len({fault.message for fault in faults}) - 1
-    why += f" ({count(others, 'more fault')})" if others > 0 else ""
-    message = why if cause == node_id else f"Because of {label_of(cause)}: {why}"
-    return replace(_event(kind, node_id, message), code=faults[0].code if faults else None, related=cause)
+    return faults[0].code, faults[0].message.partition("\n")[0] + f" ({count(others, 'more fault')})" * (others > 0)

@@ -1,16 +1,16 @@
-"""What a target's runs add up to. A run may build only a part of the project, so no single run tells."""
+"""A target's runs as the audit lists them: each run, its events, and the ledger that they add up to."""
 
 from collections import defaultdict
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gov_assets.checks import publishing
 from gov_assets.model.finding import Finding
-from gov_assets.model.project import BUILT_KINDS
 from gov_assets.model.run import RunReport, StoredRun, TestResult
+from gov_assets.record.ledger import Ledger
 from gov_assets.review.history.history import Event, Unreadable, events_of
 
 
@@ -24,19 +24,6 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     published: int
     held: int
     failed: int
-
-
-class Stop(NamedTuple):
-    """The last time that a run held a node, or dbt failed to build it."""
-
-    state: Literal["held", "failed"]
-    cause: str
-    why: str
-    # If dbt failed to build the cause. It can quote data.
-    dbt_message: str | None
-    # The first of the runs in a row that stopped it, and the place of the last in `Past.runs`.
-    since: datetime
-    run: int
 
 
 class Past:
@@ -55,11 +42,12 @@ class Past:
         self.events: dict[Event, list[int]] = defaultdict(list)
         # The holds of one cause are one event, without a node. By event and held nodes.
         self.holds: dict[tuple[Event, tuple[str, ...]], list[int]] = defaultdict(list)
-        # By node: the place of the last run that published it, or in which the test passed.
-        self.last_good: dict[str, int] = {}
-        self.stops: dict[str, Stop] = {}
-        # By test: its last result that was no pass, and the place of that run.
-        self.bad_tests: dict[str, tuple[TestResult, int]] = {}
+        self.ledger = Ledger()
+        # The tests that have run, and the last result of each that only warned.
+        self.tests_run: set[str] = set()
+        self.warned_tests: dict[str, TestResult] = {}
+        # By node: dbt's message when it last failed to build it. It can quote data.
+        self.dbt_messages: dict[str, str] = {}
         # By node: the warnings that only a build can give, from the last run that built it or gave any.
         self.warnings: dict[str, list[Finding]] = {}
         # The last run that did not finish, and why, unless a later one has made up for it.
@@ -75,55 +63,28 @@ class Past:
         summary = _summary(run, run.time, reports)
         self.runs.append(summary)
         for report in reports:
-            self._add_report(report, summary, len(self.runs) - 1)
+            self.ledger.add(report, run.last_active or run.time)
+            self._add_report(report, len(self.runs) - 1)
         if summary.outcome in ("broke-off", "not-ended"):
             self.unfinished = summary, next((report.problem for report in reports if report.problem), None)
         elif self.unfinished and (summary.published or summary.held or summary.job == self.unfinished[0].job):
             self.unfinished = None
 
-    def is_stopped(self, node_id: str) -> bool:
-        stop = self.stops.get(node_id)
-        return stop is not None and self.still_stands(node_id, stop.run)
-
-    def still_stands(self, node_id: str, run: int) -> bool:
-        """Whether nothing has cured, since that run, what was wrong with the model or the test."""
-        return node_id in self.partitions or self.last_good.get(node_id, -1) <= run
-
-    def _add_report(self, report: RunReport, run: RunSummary, place: int) -> None:
-        # A step that is retried may cure what it has reported earlier in the same run.
-        for node_id in self.stops.keys() & report.built:
-            if self.stops[node_id].run == place:
-                del self.stops[node_id]
-        # A model whose test failed in an earlier run holds its descendants, and the test is the cause.
-        earlier_tests = {
-            item.node: item.related for item in report.findings if item.related and item.related in self.bad_tests
-        }
+    def _add_report(self, report: RunReport, place: int) -> None:
+        self.dbt_messages |= report.failed
         held: dict[Event, list[str]] = defaultdict(list)
         for event in dict.fromkeys(events_of(report)):
             if event.kind in ("held", "would-hold") and event.node:
-                held[replace(event, node=None, name="")].append(event.node)
-            elif event.kind != "warning":
-                _note(self.events[event], place)
-            if event.node and (event.kind == "held" or event.kind == "failed"):
-                cause = event.related or event.node
-                cause = earlier_tests.get(cause, cause) if event.code == "failed-test" else cause
-                since = self.stops[event.node].since if self.is_stopped(event.node) else run.time
-                self.stops[event.node] = Stop(event.kind, cause, event.message, report.failed.get(cause), since, place)
+                held[replace(event, node=None, name="", readers_see=None)].append(event.node)
+            else:
+                _note(self.events[replace(event, readers_see=None)], place)
         for event, node_ids in held.items():
             _note(self.holds[event, tuple(node_ids)], place)
 
-        self.last_good |= dict.fromkeys(report.built, place)
-        if report.complete and report.built:
-            # A hook that works, or an ephemeral model that compiles, leaves no trace in a report.
-            unseen = (key for key in self.stops if key.partition(".")[0] not in BUILT_KINDS)
-            self.last_good |= dict.fromkeys(unseen, place)
-        for test in report.tests:
-            if test.status == "pass":
-                self.last_good[test.id] = place
-                if test.id in self.bad_tests and self.bad_tests[test.id][1] == place:
-                    del self.bad_tests[test.id]
-            else:
-                self.bad_tests[test.id] = test, place
+        ran = {test.id for test in report.tests}
+        self.tests_run |= ran
+        self.warned_tests = {key: test for key, test in self.warned_tests.items() if key not in ran}
+        self.warned_tests |= {test.id: test for test in report.tests if test.status == "warn"}
         warnings: dict[str, list[Finding]] = {node_id: [] for node_id in self.warnings.keys() & report.built}
         for item in report.findings:
             if item.code in publishing.CODES and item.node not in report.held:

@@ -1,7 +1,8 @@
-"""`--since`, as people write a date."""
+"""`--since` and `--until`, as people write a date."""
 
 import contextlib
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from gov_assets.model.errors import GovError
@@ -33,6 +34,20 @@ def parse_since(text: str, now: datetime, option: str = "--since") -> datetime:
     return readings[0]
 
 
+def parse_until(text: str, now: datetime) -> datetime:
+    """The first moment after the period. A day, a month, a quarter or a year counts to its end."""
+    start, written = parse_since(text, now, "--until"), " ".join(text.lower().split())
+    words = _words(written)
+    if _AGO.fullmatch(written) or re.search(r":|\dt\d", written):
+        return start
+    months = 3 if _QUARTER.fullmatch(words) else 12 if len(words) == 4 else 1 if _readings(words, _PERIODS) else 0
+    years, month = divmod(start.month - 1 + months, 12)
+    try:
+        return start.replace(year=start.year + years, month=month + 1) if months else start + timedelta(days=1)
+    except (ValueError, OverflowError):
+        return datetime.max.replace(tzinfo=UTC)
+
+
 def _relative(written: str, now: datetime) -> set[datetime]:
     if written in ("today", "yesterday"):
         midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
@@ -49,12 +64,20 @@ def _iso(written: str) -> set[datetime]:
         return set()
 
 
+def _words(written: str) -> str:
+    return " ".join(re.sub(r"[-/.,]", " ", _FILLERS.sub("", written)).split())
+
+
 def _spelled(written: str) -> set[datetime]:
-    words = " ".join(re.sub(r"[-/.,]", " ", _FILLERS.sub("", written)).split())
+    words = _words(written)
     if quarter := _QUARTER.fullmatch(words):
         words = f"{quarter['year'] or quarter['last']} {3 * int(quarter['quarter'] or quarter['first']) - 2}"
+    return _readings(words, (*(day + time for day in _DAYS for time in _TIMES), *_PERIODS))
+
+
+def _readings(words: str, forms: Iterable[str]) -> set[datetime]:
     readings = set()
-    for form in (*(day + time for day in _DAYS for time in _TIMES), *_PERIODS):
+    for form in forms:
         with contextlib.suppress(ValueError):
             readings.add(datetime.strptime(words, form).replace(tzinfo=UTC))
     return readings

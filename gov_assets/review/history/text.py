@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
 
-from gov_assets.model.wording import count
+from gov_assets.model.wording import count, label_of, moment
 from gov_assets.report import csv_table
 from gov_assets.review.history.history import Event, History, Run, Unreadable
-from gov_assets.review.wording import moment, plain
+from gov_assets.review.wording import plain
 
 _HEADER = (
     *("time", "run", "project", "target", "by", "kind", "node", "column"),
@@ -54,7 +54,12 @@ def _lines(history: History) -> Iterator[str]:
             if others:
                 yield f"  The same in {count(len(others), 'more run')}, the last at {moment(others[-1].time)}."
             yield ""
+    for node_id, seen in history.readers_see.items():
+        yield f"After the latest run, {label_of(node_id)} is {seen.state}. {seen.why}"
+        yield from (f"  {cause.sentence}" for cause in seen.causes)
+        yield ""
     since = f" since {moment(history.since)}" if history.since else ""
+    since += f" before {moment(history.until)}" if history.until else ""
     kinds: list[str] = [event.kind for run in history.runs for event in run.events]
     totals = ", ".join(count(kinds.count(kind), noun) for kind, noun in _TOTALS.items())
     about = f" for {history.node}" if history.node else ""
@@ -78,5 +83,7 @@ def _event(event: Event) -> Iterator[str]:
     details = [subject] * bool(subject) + event.message.splitlines()
     if event.reason and event.kind != "baseline":
         details.append(f"Reason: {event.reason}" + (f" (until {event.expires})" if event.expires else ""))
+    details += [event.readers_see] if event.readers_see else []
+    details += [f"  {line}" for line in (event.sql or "").splitlines() if line.strip()]
     for position, line in enumerate(details):
         yield f"  {'' if position else event.kind:<11}{line}"
