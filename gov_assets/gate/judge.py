@@ -111,14 +111,14 @@ class Judge:
 
     def report(self) -> Report:
         found = [item for node_id in (None, *self._verdicts) for item in self.findings(node_id)]
-        found = sorted([*found, *map(self._in_mode, self._exemptions.upkeep(self._was_evaluated))], key=in_order)
+        found = sorted([*found, *map(self._in_mode, self._exemptions.upkeep(self.was_evaluated))], key=in_order)
         return Report(
             findings=tuple(item for item in found if not isinstance(item, Waived)),
             waived=tuple(item for item in found if isinstance(item, Waived)),
             skipped=self.skipped(self._verdicts),
         )
 
-    def _was_evaluated(self, code: str, node_id: str | None) -> bool:
+    def was_evaluated(self, code: str, node_id: str | None) -> bool:
         """The scope, less what a check could not tell."""
         is_own_rule = any(rule.code == code for rule in self._facts.rules)
         owners = [c for c, _ in self._judges if code in c.codes or (is_own_rule and c.word == "rules")]
@@ -134,13 +134,19 @@ class Judge:
 
 def judge(project: Project, facts: Facts, *, only: Set[str] = ALL_WORDS, baseline: Baseline = frozenset()) -> Report:
     """Everything at once, where the facts are complete."""
+    return having_judged(project, facts, only, baseline).report()
+
+
+def having_judged(
+    project: Project, facts: Facts, only: Set[str] = ALL_WORDS, baseline: Baseline = frozenset()
+) -> Judge:
     graph = Graph(project, facts.lineage.twins if facts.lineage else TableIndex(project).twins())
     if facts.lineage:
         add_hidden_reads(graph, facts.lineage, facts.lineage.scope)
     judging = Judge(graph, facts, only, baseline)
     for node_id in sorted({*facts.scope, *facts.readers}):
         judging.judge(node_id)
-    return judging.report()
+    return judging
 
 
 def add_hidden_reads(graph: Graph, lineage: Lineage, node_ids: Iterable[str]) -> None:

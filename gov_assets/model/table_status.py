@@ -44,6 +44,8 @@ class ReadersSee(Struct, frozen=True, kw_only=True):
     why: str
     # The faults that hold the table now, and the tests that its live rows fail.
     causes: tuple[Cause, ...] = ()
+    # A run has stopped it, and a cause of that stands. It may also be `failing`, `rolled-back` or `missing`.
+    is_held: bool = False
     # The tables that a fault of this one keeps from being built.
     holds: tuple[str, ...] = ()
     # The sources above it that are stale, or were when it was built.

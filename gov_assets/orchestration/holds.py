@@ -77,7 +77,7 @@ class Holds:
             standing = [
                 hold if hold.span or hold.target != report.target else self._hold(key, hold.target, hold.since)
                 for hold in self._holds[key]
-                if hold.target != report.target or seen.causes
+                if hold.target != report.target or seen.is_held
             ]
             yield from self._set(key, standing, f"No longer held. {seen.why}")
         for key, node_id in tried.items():

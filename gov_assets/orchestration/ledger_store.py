@@ -36,12 +36,16 @@ def ledger_so_far(instance: DagsterInstance, project: str, target: str, run_id: 
             copy = unpack(text, _Copy, LEDGER_VERSION)
     limit = None if copy.until else _FIRST_TIME if can_keep else _EVERY_TIME
     until, recent = max(now - _SETTLED_AFTER, copy.until or now - _SETTLED_AFTER), []
-    for run in runs_in([instance], project, copy.until, limit, leave_out=run_id):
-        for report in (report for report in run.reports if report.target == target):
-            if run.time and run.time < until:
-                copy.ledger.add(report, run.last_active or run.time)
-            else:
-                recent.append((report, run.last_active or run.time or now))
+    # Trouble with earlier runs must not cost this run its report. They are tried again next time.
+    try:
+        for run in runs_in([instance], project, copy.until, limit, leave_out=run_id):
+            for report in (report for report in run.reports if report.target == target):
+                if run.time and run.time < until:
+                    copy.ledger.add(report, run.last_active or run.time)
+                else:
+                    recent.append((report, run.last_active or run.time or now))
+    except GovError:
+        can_keep = False
     if can_keep:
         private.set_value(instance, key, pack(_Copy(copy.ledger, until)))
     # An earlier step of this run may have built something, too.

@@ -19,8 +19,8 @@ class Present:
 
     # The findings that would hold a build now.
     causes: Sequence[Cause] = ()
-    # Whether a check, by its name, has fully judged a node.
-    was_judged: Callable[[str, str], bool] = lambda _check, _node_id: False
+    # Whether a finding, by its code, would have been found on a node if it were still there.
+    was_judged: Callable[[str, str], bool] = lambda _code, _node_id: False
     # Whether a node has a table, where the warehouse has said.
     has_table: Mapping[str, bool] = field(default_factory=dict)
 
@@ -91,7 +91,7 @@ class _Reckoning:
             is_about_rows = cause.kind != "finding" or cause.code in FOUND_BY_BUILDING
             return is_about_rows and cause.id in self._partitioned
         if self._now and cause.kind == "finding" and cause.code not in FOUND_BY_BUILDING:
-            return not self._now.was_judged(fault.check, cause.node)
+            return not self._now.was_judged(cause.code, cause.node)
         return True
 
     def _failures(self, node: Node) -> Iterator[LiveFailure]:
@@ -137,6 +137,7 @@ class _Reckoning:
             built_at=None if state == "missing" else live.built_at,
             why=" ".join((*sentences, *(text for source, text in stale.items() if source not in told))),
             causes=(*holding, *(each.cause for each in failures if each.cause.id not in told)),
+            is_held=bool(holding),
             holds=tuple(holds),
             stale_sources=tuple(stale),
             exposures=tuple(self._exposures.get(node.id, ())) if is_troubled else (),

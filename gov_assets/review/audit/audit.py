@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace as replace_fields
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -18,9 +18,9 @@ from gov_assets.checks.project_rules.flags import Flag, Flagger
 from gov_assets.checks.project_rules.safeguards import OUTCOMES, Outcome, Safeguard, Safeguards
 from gov_assets.dbt.layers import Layers
 from gov_assets.dbt.locate import Locator
-from gov_assets.gate.judge import add_hidden_reads, judge
+from gov_assets.gate.judge import add_hidden_reads, having_judged, judge
 from gov_assets.lineage.result import Lineage
-from gov_assets.model.finding import CONTRACT_DRIFT, SOURCE_FRESHNESS, Report, Skipped
+from gov_assets.model.finding import Report, Skipped
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import READABLE_KINDS, Node, Project
 from gov_assets.model.table_status import ReadersSee
@@ -161,7 +161,9 @@ def audit_project(
         *report.skipped,
     )
     made_at = datetime.now(UTC).replace(microsecond=0)
-    present = Present(present_causes(problems), partial(_was_judged, facts, report), live.has_table)
+    # Only needed while the finding of a run still stands.
+    judging = cache(partial(having_judged, project, facts))
+    present = Present(present_causes(problems), lambda code, key: judging().was_evaluated(code, key), live.has_table)
     status = status_of(past.ledger, graph, past.partitions.keys(), present)
     production = production_of(past, status, graph, graph.above(chosen), made_at)
 
@@ -245,16 +247,6 @@ def audit_project(
         paths=paths,
         timeline=timeline_of(past, covered if is_partial else None),
     )
-
-
-def _was_judged(facts: Facts, report: Report, check: str, node_id: str) -> bool:
-    """Whether a fault that a run has found would show now, if it were still there."""
-    if check == SOURCE_FRESHNESS:
-        return node_id in (facts.freshness or {})
-    if check == CONTRACT_DRIFT and node_id not in facts.dry_run_columns and node_id not in facts.tables:
-        return False
-    gaps = (entry for entry in report.skipped if entry.check == check)
-    return node_id in facts.scope and not any(node_id in entry.nodes for entry in gaps)
 
 
 def failed_audit(project: str, past: Past, problem: str) -> Audit:
