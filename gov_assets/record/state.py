@@ -19,8 +19,8 @@ class Present:
 
     # The findings that would hold a build now.
     causes: Sequence[Cause] = ()
-    # Whether a finding, by its code, would have been found on a node if it were still there.
-    was_judged: Callable[[str, str], bool] = lambda _code, _node_id: False
+    # Whether a finding, by its code and its node, has been looked for and is gone.
+    is_cured: Callable[[str, str], bool] = lambda _code, _node_id: False
     # Whether a node has a table, where the warehouse has said.
     has_table: Mapping[str, bool] = field(default_factory=dict)
 
@@ -74,14 +74,20 @@ class _Reckoning:
         failures = {key: found for key, node in self._nodes.items() if (found := list(self._failures(node)))}
         holds: dict[str, list[str]] = {}
         for node_id, stop in sorted(self._stops.items()):
-            if node_id != stop.root and self._nodes[node_id].is_buildable and stop.root in self._causes:
-                holds.setdefault(stop.root, []).append(node_id)
+            for root in self._roots_of(node_id, stop):
+                if root != node_id and self._nodes[node_id].is_buildable:
+                    holds.setdefault(root, []).append(node_id)
         tables = {
             key: self._table(node, failures.get(key, ()), holds.get(key, ()))
             for key, node in self._nodes.items()
             if node.is_buildable
         }
         return Status(tables, self._stops, self._causes, failures)
+
+    def _roots_of(self, node_id: str, stop: Stop) -> list[str]:
+        """The nodes whose faults hold it. A run names one, and there may be more."""
+        roots = dict.fromkeys((stop.root, *self._roots_above.get(node_id, ())))
+        return [root for root in roots if root in self._causes]
 
     def _stands(self, fault: Fault) -> bool:
         cause = fault.cause
@@ -91,7 +97,7 @@ class _Reckoning:
             is_about_rows = cause.kind != "finding" or cause.code in FOUND_BY_BUILDING
             return is_about_rows and cause.id in self._partitioned
         if self._now and cause.kind == "finding" and cause.code not in FOUND_BY_BUILDING:
-            return not self._now.was_judged(cause.code, cause.node)
+            return not self._now.is_cured(cause.code, cause.node)
         return True
 
     def _failures(self, node: Node) -> Iterator[LiveFailure]:
@@ -120,9 +126,8 @@ class _Reckoning:
 
     def _table(self, node: Node, failures: Sequence[LiveFailure], holds: Sequence[str]) -> ReadersSee:
         live, stop = self._ledger.live(node.id), self._stops.get(node.id)
-        # A run names one cause of a hold, and there may be more.
-        roots = dict.fromkeys((stop.root, *self._roots_above.get(node.id, ()))) if stop else {}
-        causes = {(each.id, each.message): each for root in roots for each in self._causes.get(root, ())}
+        roots = self._roots_of(node.id, stop) if stop else []
+        causes = {(each.id, each.message): each for root in roots for each in self._causes[root]}
         holding = list(causes.values())
         state, stale = self._state(node, live, failures, bool(holding)), self._stale(node, live)
         sentences = list(_what_is_seen(state, node, live, failures))
@@ -130,18 +135,29 @@ class _Reckoning:
             sentences.append("What held it is gone, and it waits for a build.")
         elif stop and stop.root != node.id and holding:
             sentences.append(f"It is held by {few(label_of(cause.node) for cause in holding)}.")
-        told = {cause.id for cause in holding}
-        is_troubled = bool(stop or stale) or state in ("failing", "rolled-back")
+        if stop and stop.has_failed and node.incremental_strategy == "microbatch":
+            sentences.append("Batches that succeeded before the failure may be live.")
+        elif stop and state in ("held", "waiting") and not (live.built_at or self._is_known_to_exist(node.id)):
+            sentences.append("Whether there is such a table is not known.")
+        # Its new rows went live, and then a check found a fault.
+        own = self._causes[node.id] if holds and not stop else []
+        if own and state == "current":
+            sentences.append(f"It has a fault, which holds {count(len(holds), 'table')}.")
+        told = {cause.id for cause in (*holding, *own)}
+        is_troubled = bool(stop or stale or own) or state in ("failing", "rolled-back")
         return ReadersSee(
             state=state,
             built_at=None if state == "missing" else live.built_at,
             why=" ".join((*sentences, *(text for source, text in stale.items() if source not in told))),
-            causes=(*holding, *(each.cause for each in failures if each.cause.id not in told)),
+            causes=(*holding, *own, *(each.cause for each in failures if each.cause.id not in told)),
             is_held=bool(holding),
             holds=tuple(holds),
             stale_sources=tuple(stale),
             exposures=tuple(self._exposures.get(node.id, ())) if is_troubled else (),
         )
+
+    def _is_known_to_exist(self, node_id: str) -> bool:
+        return node_id in self._has_table or node_id in self._ledger.has_table
 
     def _state(self, node: Node, live: Version, failures: Sequence[LiveFailure], has_cause: bool) -> State:
         stop = self._stops.get(node.id)

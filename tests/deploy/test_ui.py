@@ -90,6 +90,7 @@ def test_somebody_on_call_finds_each_cause_and_finishes_the_run(served):
         for name in ("reference", "test", "stale"):
             shop.edit(FAULTS[name].path, FAULTS[name].new, FAULTS[name].old)
         go(f"/runs/{first.run_id}")
+        shows("It holds: campaign_plan.")
         page.get_by_role("button", name="arrow_drop_down").click()
         page.get_by_role("menuitem", name="From asset failure").click()
         page.wait_for_url(lambda address: first.run_id not in address)

@@ -145,10 +145,9 @@ def test_in_place_a_table_is_verified_before_its_children_start_and_a_failed_bat
     done = project.gov("build", DBT_DEBUG="true")
 
     assert (done.returncode, project.tables()) == (1, {"shifty", "batched"})
-    assert "1 built, 2 held, 1 failed" in done.stdout
-    assert re.search(
-        r"built +shifty.*held +child +held by shifty \(contract-drift\).*failed +batched", done.stdout, re.DOTALL
-    )
+    assert "0 built, 2 held, 2 failed" in done.stdout
+    assert re.search(r"held +child +held by shifty \(contract-drift\).*failed +shifty", done.stdout, re.DOTALL)
+    assert re.search(r"failed +batched.*Batches that succeeded", done.stdout, re.DOTALL)
 
 
 def test_deferral_store_failures_and_an_edit_that_keeps_a_files_time_are_all_seen(tmp_path):

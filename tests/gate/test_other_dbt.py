@@ -65,7 +65,7 @@ def test_it_asks_the_same_gate_and_reports_what_it_cannot_see(tmp_path, executab
 
     assert built.returncode == 1, built.stderr
     assert project.tables() == {"log", "vault", "orders", "asking", "a_hidden_reader"}, built.stdout
-    assert "4 built, 7 held, 0 failed" in built.stdout
+    assert "4 built, 7 held, 2 failed" in built.stdout
     assert "warn[unseen-statements] models/asking.sql" in built.stdout
     assert "The test unique_orders_email was not run" in built.stdout
     assert "raw.old is 4.1 days old" in built.stdout

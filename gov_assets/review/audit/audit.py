@@ -161,9 +161,7 @@ def audit_project(
         *report.skipped,
     )
     made_at = datetime.now(UTC).replace(microsecond=0)
-    # Only needed while the finding of a run still stands.
-    judging = cache(partial(having_judged, project, facts))
-    present = Present(present_causes(problems), lambda code, key: judging().was_evaluated(code, key), live.has_table)
+    present = Present(present_causes(problems), _test_of_cure(project, facts, report), live.has_table)
     status = status_of(past.ledger, graph, past.partitions.keys(), present)
     production = production_of(past, status, graph, graph.above(chosen), made_at)
 
@@ -247,6 +245,14 @@ def audit_project(
         paths=paths,
         timeline=timeline_of(past, covered if is_partial else None),
     )
+
+
+def _test_of_cure(project: Project, facts: Facts, report: Report) -> Callable[[str, str], bool]:
+    """Tells whether a finding, by its code and its node, has been looked for and is no longer an error."""
+    errors = {(item.code, item.node) for item in report.errors}
+    # Only needed while the finding of a run still stands.
+    judging = cache(partial(having_judged, project, facts))
+    return lambda code, node_id: (code, node_id) not in errors and judging().was_evaluated(code, node_id)
 
 
 def failed_audit(project: str, past: Past, problem: str) -> Audit:
