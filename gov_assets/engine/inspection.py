@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gov_assets.checks.catalog import ALL_WORDS, chosen
 from gov_assets.checks.check import Need
@@ -20,10 +21,12 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Project
 from gov_assets.model.table import TableState
-from gov_assets.publish.outlook import Outlook
 from gov_assets.rendering.renderer import ManifestRenderer, SqlRenderer
 from gov_assets.warehouses.kinds import KINDS
 from gov_assets.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gov_assets.publish.outlook import Outlook
 
 
 def beside(workspace: Workspace, manifest: Path | None) -> Workspace:
@@ -90,8 +93,11 @@ def gather_facts(
     return gatherer.project, gatherer.facts(scope, readers=readers - scope, broken=broken)
 
 
-def outlook_of(graph: Graph, index: TableIndex, config: Config) -> Outlook:
+def outlook_of(graph: Graph, index: TableIndex, config: Config) -> "Outlook":
     """How the models would be published by a run that selects all their error tests."""
+    # Here, so that a check of authorization alone does not pay for sqlglot.
+    from gov_assets.publish.outlook import Outlook
+
     gated = gated_models(graph, lambda node: literal_reads(node, index))
     tests = (graph.project.nodes[key] for key in gated)
     return Outlook(Plan(graph, {n.id: gated[n.id] for n in tests if n.test and n.test.severity == "error"}), config)
