@@ -9,7 +9,7 @@ from gov_assets.model.project import Relation
 PUBLIC = "public"
 GRANTEE = "case when acl.grantee = 0 then 'public' else pg_get_userbyid(acl.grantee)::text end"
 
-_FIND = """
+FIND = """
 select wanted.position, c.oid
 from unnest(%s::text[], %s::text[]) with ordinality as wanted (schema, name, position)
 join pg_namespace n on n.nspname = wanted.schema::name
@@ -116,7 +116,7 @@ def rows(cursor: Any, sql: str, parameters: Any = None) -> list[Any]:
 def find(cursor: Any, relations: Iterable[Relation]) -> dict[Relation, int]:
     """The oid of each that exists."""
     wanted = list(dict.fromkeys(relations))
-    found = rows(cursor, _FIND, ([r.schema for r in wanted], [r.table for r in wanted]))
+    found = rows(cursor, FIND, ([r.schema for r in wanted], [r.table for r in wanted]))
     return {wanted[position - 1]: oid for position, oid in found}
 
 

@@ -26,10 +26,10 @@ Answer = TypeVar("Answer")
 
 _NUMERIC = 1700
 _SIZED = (1014, 1015, 1042, 1043)
-_COLUMNS = """
-select c.oid, c.relkind = 'v', a.attname::text, format_type(a.atttypid, a.atttypmod)
-from pg_class c left join pg_attribute a on a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped
-where c.oid = any(%s::oid[]) order by a.attnum
+_COLUMNS = f"""
+select found.position, c.relkind = 'v', a.attname::text, format_type(a.atttypid, a.atttypmod)
+from ({catalog.FIND}) as found join pg_class c on c.oid = found.oid
+left join pg_attribute a on a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped order by a.attnum
 """
 _IN_SCHEMAS = """
 select current_database()::text, n.nspname::text, c.relname::text
@@ -61,7 +61,7 @@ class PostgresWarehouse(Warehouse):
         self._access = access
 
     def read_tables(self, nodes: Iterable[Node]) -> dict[str, TableState]:
-        return self._about(nodes, _tables)
+        return self._states(nodes, self._tables)
 
     def describe(self, sql: str) -> tuple[LiveColumn, ...]:
         with self._cursor() as cursor, self._transaction(cursor):
@@ -117,23 +117,50 @@ class PostgresWarehouse(Warehouse):
     def _about(
         self, nodes: Iterable[Node], read: Callable[[Any, list[int]], Mapping[int, Answer]]
     ) -> dict[str, Answer | MissingTable | UnreadableTable]:
+        def by_oid(cursor: Any, wanted: list[Relation]) -> dict[Relation, Answer]:
+            with self._transaction(cursor):
+                oids = catalog.find(cursor, wanted)
+                answers = read(cursor, list(oids.values()))
+            return {relation: answers[oid] for relation, oid in oids.items()}
+
+        return self._states(nodes, by_oid)
+
+    def _states(
+        self, nodes: Iterable[Node], read: Callable[[Any, list[Relation]], Mapping[Relation, Answer]]
+    ) -> dict[str, Answer | MissingTable | UnreadableTable]:
         relations = _relations(nodes)
         if not relations:
             return {}
         try:
-            with self._cursor() as cursor, self._transaction(cursor):
+            with self._cursor() as cursor:
                 database = str(cursor.connection.info.dbname)
-                oids = catalog.find(cursor, relations.values())
-                answers = read(cursor, list(oids.values()))
+                answers = read(cursor, list(dict.fromkeys(relations.values())))
         except GovError as error:
             return dict.fromkeys(relations, UnreadableTable(str(error)))
 
         def state(relation: Relation) -> Answer | MissingTable | UnreadableTable:
             if relation.database.lower() not in (database.lower(), ""):
                 return UnreadableTable(f"it is in the database {relation.database}, and the target is {database}")
-            return answers[oids[relation]] if relation in oids else MissingTable()
+            return answers[relation] if relation in answers else MissingTable()
 
         return {node_id: state(relation) for node_id, relation in relations.items()}
+
+    def _tables(self, cursor: Any, wanted: list[Relation]) -> dict[Relation, LiveTable]:
+        """One statement needs no transaction of its own, which saves four round trips for each look at a table."""
+        connection = cursor.connection
+        would_begin = not connection.autocommit and connection.status == STATUS_READY
+        with self._with_our_errors():
+            try:
+                if would_begin:
+                    connection.autocommit = True
+                found = rows(cursor, _COLUMNS, ([each.schema for each in wanted], [each.table for each in wanted]))
+            finally:
+                if would_begin and not connection.closed:
+                    connection.autocommit = False
+        columns: dict[tuple[int, bool], list[LiveColumn]] = {}
+        for position, is_view, name, type_name in found:
+            columns.setdefault((position, is_view), []).extend([LiveColumn(name, type_name)] if name else [])
+        return {wanted[n - 1]: LiveTable(tuple(listed), is_view=is_view) for (n, is_view), listed in columns.items()}
 
     def _cursor(self) -> Any:
         return cursor_of(self._access, PostgresCredentials, PostgresConnectionManager)
@@ -149,13 +176,18 @@ class PostgresWarehouse(Warehouse):
             end = connection.rollback if driver_begins else partial(cursor.execute, "rollback")
         else:
             start, end = "savepoint gov_read", partial(cursor.execute, "rollback to gov_read; release gov_read")
-        try:
+        with self._with_our_errors():
             try:
                 cursor.execute(f"{start}; set local lock_timeout = '60s'")
                 yield
             finally:
                 with suppress(psycopg2.Error):
                     end()
+
+    @contextmanager
+    def _with_our_errors(self) -> Iterator[None]:
+        try:
+            yield
         except psycopg2.Error as error:
             # The lines after the first quote the statement.
             raise GovError(f"PostgreSQL: {cause_of(error.diag.message_primary or error, self._access)}") from None
@@ -163,13 +195,6 @@ class PostgresWarehouse(Warehouse):
 
 def _relations(nodes: Iterable[Node]) -> dict[str, Relation]:
     return {node.id: stored_relation(node, str.lower) for node in nodes}
-
-
-def _tables(cursor: Any, oids: list[int]) -> dict[int, LiveTable]:
-    columns: dict[tuple[int, bool], list[LiveColumn]] = {}
-    for oid, is_view, name, type_name in rows(cursor, _COLUMNS, (oids,)):
-        columns.setdefault((oid, is_view), []).extend([LiveColumn(name, type_name)] if name else [])
-    return {oid: LiveTable(tuple(listed), is_view=is_view) for (oid, is_view), listed in columns.items()}
 
 
 def _protections(cursor: Any, oids: list[int]) -> dict[int, Protections]:
