@@ -15,8 +15,8 @@ import dagster as dg
 from gov_assets.model.alert_config import AlertsConfig
 from gov_assets.model.config import Config
 from gov_assets.model.run import NodeSummary, RunReport, TestResult
-from gov_assets.orchestration import sensor
-from gov_assets.orchestration.run_log import record_report
+from gov_assets.orchestration.alerting import sensor
+from gov_assets.orchestration.storage.run_log import record_report
 from tests.support.receivers import Webhook
 
 TICK_LIMIT = 30

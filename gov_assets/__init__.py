@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gov_assets.model.errors import GovError
     from gov_assets.model.rule import rule
-    from gov_assets.orchestration.automation import gates_passed
     from gov_assets.orchestration.component import GovernedDbtComponent, GovernedDbtProjectComponent
     from gov_assets.orchestration.decorator import governed_dbt_assets
-    from gov_assets.orchestration.metadata_job import metadata_push_definitions
+    from gov_assets.orchestration.defining.automation import gates_passed
+    from gov_assets.orchestration.jobs.metadata import metadata_push_definitions
     from gov_assets.orchestration.project import GovernedProject, build_definitions
 
 __version__ = "0.1.0"
@@ -31,9 +31,9 @@ _MODULES = {
     "rule": "model.rule",
     "GovernedDbtComponent": "orchestration.component",
     "GovernedDbtProjectComponent": "orchestration.component",
-    "gates_passed": "orchestration.automation",
+    "gates_passed": "orchestration.defining.automation",
     "governed_dbt_assets": "orchestration.decorator",
-    "metadata_push_definitions": "orchestration.metadata_job",
+    "metadata_push_definitions": "orchestration.jobs.metadata",
 }
 
 

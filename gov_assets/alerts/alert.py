@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gov_assets.alerts.routing import Subject
+from gov_assets.alerts.routing import AlertSubject
 from gov_assets.model.finding import Severity
 
 Change = Literal["new", "repeated", "escalated", "resolved"]
@@ -24,7 +24,7 @@ class Alert(Struct, frozen=True, kw_only=True, omit_defaults=True):
     label: str
     message: str
     # One for each node whose people should hear of it.
-    subjects: tuple[Subject, ...]
+    subjects: tuple[AlertSubject, ...]
     target: str | None = None
     node: str | None = None
     related: str | None = None
@@ -48,7 +48,7 @@ class Alert(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return list(dict.fromkeys(filter(None, map(_owner, self.subjects))))
 
 
-def _owner(subject: Subject) -> str:
+def _owner(subject: AlertSubject) -> str:
     name, emails = subject.owner_name or subject.group, ", ".join(subject.owner_emails)
     return f"{name} ({emails})" if name and emails else name or emails
 

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gov_assets.alerts.alert import Alert
-from gov_assets.alerts.routing import Subject
+from gov_assets.alerts.routing import AlertSubject
 from gov_assets.model.alert_config import BUILD, RUN, RUN_CODES
 from gov_assets.model.finding import DBT_TEST, SOURCE_FRESHNESS, Finding, Severity
 from gov_assets.model.run import NodeSummary, RunReport, TestResult
@@ -75,7 +75,7 @@ def _about_no_node(
         label=label,
         message=message,
         help=help,
-        subjects=(Subject(check=RUN, code=code, severity=severity),),
+        subjects=(AlertSubject(check=RUN, code=code, severity=severity),),
     )
 
 
@@ -222,7 +222,7 @@ def _alert(
 ) -> Alert:
     summaries = [_summary(report, node) for node in nodes]
     subjects = tuple(
-        Subject(
+        AlertSubject(
             check=check or RUN_CODES[code],
             code=code,
             severity=severity,

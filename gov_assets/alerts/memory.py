@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gov_assets.alerts.alert import Alert, Change, Message, Notice, Outcome
 from gov_assets.alerts.routing import (
     LOG,
-    Subject,
+    AlertSubject,
     find_receiver,
     receivers_for,
     silence_for,
@@ -91,7 +91,7 @@ class Position(Struct):
     after: dict[str, int] = {}
 
 
-class State(Struct):
+class AlertState(Struct):
     version: int = STATE_VERSION
     faults: dict[str, Fault] = {}
     outboxes: dict[str, Outbox] = {}
@@ -106,7 +106,7 @@ _Batch = dict[str, list[Notice]]
 
 @dataclass
 class Memory:
-    state: State
+    state: AlertState
     config: AlertsConfig
     environ: Mapping[str, str]
     # Routes that did not reach whom they name.
@@ -152,10 +152,10 @@ class Memory:
             if fault and receiver_id in fault.told and notice.change != "resolved":
                 fault.told[receiver_id].at = now
 
-    def _audible(self, alert: Alert, now: float) -> list[Subject]:
+    def _audible(self, alert: Alert, now: float) -> list[AlertSubject]:
         return [subject for subject in alert.subjects if not silence_for(self.config, subject, now)]
 
-    def _receivers(self, subjects: list[Subject]) -> list[str]:
+    def _receivers(self, subjects: list[AlertSubject]) -> list[str]:
         if not subjects:
             return []
         for subject in subjects:

@@ -18,7 +18,7 @@ _NO_VARIABLES: Mapping[str, str] = MappingProxyType({})
 _ADDRESS = re.compile(r"[\w.+'=-]+@[\w-]+(\.[\w-]+)*")
 
 
-class Subject(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class AlertSubject(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An alert about one node, as routes and silences see it."""
 
     check: str
@@ -61,10 +61,10 @@ LOG = Receiver("the log", "")
 
 def subject_for(
     project: Project, node_id: str, check: str, severity: Severity, *, code: str = "", test: str | None = None
-) -> Subject:
+) -> AlertSubject:
     node = project.nodes[node_id]
     group = project.group_of(node)
-    return Subject(
+    return AlertSubject(
         check=check,
         severity=severity,
         code=code,
@@ -77,7 +77,7 @@ def subject_for(
 
 
 def receivers_for(
-    config: AlertsConfig, *subjects: Subject, environ: Mapping[str, str] = _NO_VARIABLES
+    config: AlertsConfig, *subjects: AlertSubject, environ: Mapping[str, str] = _NO_VARIABLES
 ) -> list[Receiver]:
     """The receivers of an alert about these nodes. Empty if it would only be logged."""
     server = mail_server(config, environ)
@@ -91,7 +91,7 @@ def stand_ins(config: AlertsConfig) -> list[Receiver]:
     return [entry for entry in _default(config) if entry.url != OWNER] or [LOG]
 
 
-def unreachable_owner(config: AlertsConfig, subject: Subject, environ: Mapping[str, str]) -> str | None:
+def unreachable_owner(config: AlertsConfig, subject: AlertSubject, environ: Mapping[str, str]) -> str | None:
     """Why the owner does not hear of an alert that is routed to `owner`."""
     for entry in list(_routed(config, subject)) or _default(config):
         if entry.url == OWNER and subject.names:
@@ -102,7 +102,7 @@ def unreachable_owner(config: AlertsConfig, subject: Subject, environ: Mapping[s
     return None
 
 
-def silence_for(config: AlertsConfig, subject: Subject, now: float) -> Silence | None:
+def silence_for(config: AlertsConfig, subject: AlertSubject, now: float) -> Silence | None:
     active = (silence for silence in config.silences if now < silence.ends_at().timestamp())
     return next((silence for silence in active if _matches(silence.match, subject)), None)
 
@@ -135,7 +135,7 @@ def mail_server(config: AlertsConfig, environ: Mapping[str, str]) -> str | None:
     return None
 
 
-def _matches(match: Match, subject: Subject) -> bool:
+def _matches(match: Match, subject: AlertSubject) -> bool:
     return (
         _any_equal(match.group, [subject.group])
         and _any_equal(match.owner, [subject.owner_name, *subject.owner_emails])
@@ -174,7 +174,7 @@ def _all_entries(config: AlertsConfig) -> Iterator[Receiver]:
         yield from _entries(f"alerts.routes[{index}].to", route.to)
 
 
-def _routed(config: AlertsConfig, subject: Subject) -> Iterator[Receiver]:
+def _routed(config: AlertsConfig, subject: AlertSubject) -> Iterator[Receiver]:
     for index, route in enumerate(config.routes):
         if _matches(route.match, subject):
             yield from _entries(f"alerts.routes[{index}].to", route.to)
@@ -182,11 +182,11 @@ def _routed(config: AlertsConfig, subject: Subject) -> Iterator[Receiver]:
                 return
 
 
-def _addresses(subject: Subject) -> list[str]:
+def _addresses(subject: AlertSubject) -> list[str]:
     return [match[0].lower() for text in subject.owner_emails for match in _ADDRESS.finditer(text)]
 
 
-def _reachable(entries: Iterable[Receiver], subject: Subject, server: str | None) -> Iterator[Receiver]:
+def _reachable(entries: Iterable[Receiver], subject: AlertSubject, server: str | None) -> Iterator[Receiver]:
     for entry in entries:
         if entry.url != OWNER:
             yield entry

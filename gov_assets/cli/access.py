@@ -6,11 +6,11 @@ import click
 import msgspec
 
 from gov_assets.cli import options
+from gov_assets.explain.access.formats import as_rows, as_text, gaps
+from gov_assets.explain.access.survey import Surveyor
+from gov_assets.explain.explain import find_subject
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project
-from gov_assets.review.access.formats import as_rows, as_text, gaps
-from gov_assets.review.access.survey import Surveyor
-from gov_assets.review.explain.explain import find_subject
 from gov_assets.warehouses.kinds import KINDS, kind_of
 from gov_assets.workspace.workspace import Workspace, require_connection
 

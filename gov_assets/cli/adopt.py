@@ -8,6 +8,14 @@ from typing import Any
 
 import click
 
+from gov_assets.adopt.baseline import prune_rules, standing
+from gov_assets.adopt.by_folder import adopt_by_folder
+from gov_assets.adopt.known_failures import read_results, waivers_for
+from gov_assets.adopt.new_rules import Adopted, plan_rules, write_rules
+from gov_assets.adopt.renaming import Renaming
+from gov_assets.adopt.rules.lists import RuleLists
+from gov_assets.adopt.rules.readers import NodeReaders
+from gov_assets.adopt.waiving import add_waivers
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.catalog import CHECKS, WORDS
 from gov_assets.checks.exemptions import tolerating
@@ -22,15 +30,7 @@ from gov_assets.model.baseline import Baseline
 from gov_assets.model.errors import suggestion
 from gov_assets.model.finding import PROJECT_RULES
 from gov_assets.model.wording import count
-from gov_assets.review.adopt.baseline import prune_rules, standing
-from gov_assets.review.adopt.by_folder import adopt_by_folder
-from gov_assets.review.adopt.known_failures import read_results, waivers_for
-from gov_assets.review.adopt.new_rules import Adopted, plan_rules, write_rules
-from gov_assets.review.adopt.renaming import Renaming
-from gov_assets.review.rules.lists import RuleLists
-from gov_assets.review.rules.readers import Readers
-from gov_assets.review.waiving import add_waivers
-from gov_assets.review.wording import plain
+from gov_assets.report.terminal import plain
 from gov_assets.settings.config_file import CONFIG_NAME
 from gov_assets.workspace.selection import choose
 from gov_assets.workspace.workspace import Workspace
@@ -147,7 +147,7 @@ def adopt(
     elif baseline_only or is_upkeep:
         adopted = Adopted(project)
     else:
-        readers = Readers(project, Authorizer(project, facts.config), Layers(project, workspace.root))
+        readers = NodeReaders(project, Authorizer(project, facts.config), Layers(project, workspace.root))
         if by == "folder":
             adopted = adopt_by_folder(lists, readers, facts.config, scope, replacing=replace)
         else:

@@ -9,7 +9,7 @@ import click
 
 from gov_assets.alerts.alert import Alert, Message, Notice
 from gov_assets.alerts.collect import tested_nodes
-from gov_assets.alerts.routing import Subject, receivers_for, silence_for, subject_for, unreachable_owner
+from gov_assets.alerts.routing import AlertSubject, receivers_for, silence_for, subject_for, unreachable_owner
 from gov_assets.checks.catalog import CODES
 from gov_assets.cli.options import project_options
 from gov_assets.model.alert_config import RUN_CODES, AlertsConfig, listed
@@ -71,7 +71,7 @@ def _find(project: Project, name: str) -> Node:
     return found[0]
 
 
-def _subjects(project: Project, node: Node, code: str, severity: Severity) -> tuple[Subject, ...]:
+def _subjects(project: Project, node: Node, code: str, severity: Severity) -> tuple[AlertSubject, ...]:
     about: Sequence[str] = (node.id,)
     if node.kind in TEST_KINDS and node.parents:
         settings = node.test or TestSettings()

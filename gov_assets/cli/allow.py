@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
+from gov_assets.adopt.rules.allowing import Allowing
+from gov_assets.adopt.rules.lists import RuleLists
+from gov_assets.adopt.rules.subjects import subject_named
 from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish, put_baseline
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
-from gov_assets.review.rules.allowing import Allowing
-from gov_assets.review.rules.lists import RuleLists
-from gov_assets.review.rules.subjects import subject_named
-from gov_assets.review.wording import plain
+from gov_assets.report.terminal import plain
 from gov_assets.workspace.workspace import Workspace
 
 

@@ -7,16 +7,16 @@ from typing import Any
 import click
 from rich.console import Console
 
+from gov_assets.audit.audit import Audit, audit_workspace, failed_audit
+from gov_assets.audit.export import as_csv, as_json
+from gov_assets.audit.page import as_html
+from gov_assets.audit.text import coverage, for_terminal
 from gov_assets.cli import options
 from gov_assets.dbt.project_file import read_project_file
 from gov_assets.model.errors import GovError
-from gov_assets.review.audit.audit import Audit, audit_workspace, failed_audit
-from gov_assets.review.audit.export import as_csv, as_json
-from gov_assets.review.audit.page import as_html
-from gov_assets.review.audit.text import coverage, for_terminal
-from gov_assets.review.history.past import Past
-from gov_assets.review.history.record import has_record
-from gov_assets.review.wording import plain
+from gov_assets.record.folder import has_record
+from gov_assets.record.past import Past
+from gov_assets.report.terminal import plain
 from gov_assets.workspace.workspace import Workspace
 
 # A file or a log has no width to fit.
@@ -73,6 +73,6 @@ def _failed(workspace: Workspace, error: GovError) -> Audit:
 def _read_past(workspace: Workspace, project: str, target: str) -> Past:
     if not has_record(workspace):
         return Past(target)
-    from gov_assets.orchestration.history import past_runs
+    from gov_assets.orchestration.storage.history import past_runs
 
     return past_runs(workspace, project, target)

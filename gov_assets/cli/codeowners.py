@@ -2,13 +2,13 @@
 
 import click
 
+from gov_assets.adopt.owners.block import problems, warnings, with_block
+from gov_assets.adopt.owners.ownership import CODEOWNERS_PLACES, ownership
 from gov_assets.cli.editing import editing_options, finish
 from gov_assets.cli.options import project_options
 from gov_assets.dbt.locate import git_root
 from gov_assets.editing.edits import Edits
-from gov_assets.review.owners.block import problems, warnings, with_block
-from gov_assets.review.owners.ownership import CODEOWNERS_PLACES, ownership
-from gov_assets.review.wording import plain
+from gov_assets.report.terminal import plain
 from gov_assets.workspace.workspace import Workspace
 
 

@@ -16,7 +16,7 @@ def doctor(workspace: Workspace) -> None:
 
     The exit status is 0 if everything works, 1 if something does not, and 2 if it cannot connect.
     """
-    from gov_assets.review.doctor.probes import probes
+    from gov_assets.doctor.probes import probes
 
     has_failed = False
     for probe in probes(workspace):

@@ -9,7 +9,7 @@ from gov_assets.editing.diff import line_end
 from gov_assets.editing.edits import Edits
 from gov_assets.model.baseline import Baseline
 from gov_assets.model.wording import count
-from gov_assets.review.wording import plain
+from gov_assets.report.terminal import plain
 from gov_assets.settings.baseline_file import render_baseline
 from gov_assets.workspace.workspace import Workspace
 

@@ -9,7 +9,7 @@ from gov_assets.model.errors import GovError
 _BUILT = shutil.ignore_patterns("target", ".gov", "logs", "*.duckdb", "*.duckdb.wal", ".user.yml", "__pycache__")
 
 
-class Fault(NamedTuple):
+class PlantedFault(NamedTuple):
     summary: str
     path: str
     old: str
@@ -17,37 +17,37 @@ class Fault(NamedTuple):
 
 
 FAULTS = {
-    "reference": Fault(
+    "reference": PlantedFault(
         "campaign_reach reads revenue, which only finance may read",
         "models/marts/marketing/campaign_reach.sql",
         "from {{ ref('dim_customers') }}\n",
         "from {{ ref('dim_customers') }}\nwhere exists (select 1 from {{ ref('revenue') }} where revenue > 100)\n",
     ),
-    "contract": Fault(
+    "contract": PlantedFault(
         "a new department in the raw data would add a column to dim_orders",
         "macros/shop_data.sql",
         "[6, 'Skipping rope', 'toys', 7]",
         "[6, 'Skipping rope', 'sports', 7]",
     ),
-    "tag": Fault(
+    "tag": PlantedFault(
         "dim_customers copies a phone number into a column without a tag",
         "models/marts/marketing/dim_customers.sql",
         "    users.country,\n",
         "    users.country,\n    users.phone as callback,\n",
     ),
-    "stale": Fault(
+    "stale": PlantedFault(
         "the events have not been loaded for five days",
         "dbt_project.yml",
         "stalled_tables: []",
         "stalled_tables: [events]",
     ),
-    "test": Fault(
+    "test": PlantedFault(
         "dim_customers lists a customer once for each order status, which fails its unique test",
         "models/marts/marketing/dim_customers.sql",
         "users.phone, users.country\n",
         "users.phone, users.country, orders.status\n",
     ),
-    "warning": Fault(
+    "warning": PlantedFault(
         "an order has a status that nobody expects",
         "macros/shop_data.sql",
         "[105, 4, 'placed', ",

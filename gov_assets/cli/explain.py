@@ -6,8 +6,8 @@ import click
 import msgspec
 
 from gov_assets.cli import options
-from gov_assets.review.explain.explain import explain_subject
-from gov_assets.review.explain.text import as_mermaid, as_text
+from gov_assets.explain.explain import explain_subject
+from gov_assets.explain.text import as_mermaid, as_text
 from gov_assets.workspace.workspace import Workspace
 
 

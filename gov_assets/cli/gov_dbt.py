@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gov_assets import __version__
 from gov_assets.dbt.invoke import OFFLINE_VARIABLE
-from gov_assets.engine.protocol import Problem, caller_from_environ
+from gov_assets.engine.protocol import Trouble, caller_from_environ
 
 _UNGATED = frozenset({"parse", "ls", "list", "deps", "clean", "debug", "init"})
 _ALLOCATIONS_PER_COLLECTION = 100_000
@@ -36,7 +36,7 @@ def main() -> None:
         if caller or _UNGATED.isdisjoint(sys.argv[1:2]):
             message = f"the gate cannot enter dbt-core {metadata.version('dbt-core')}: {obstacle}."
             if caller:
-                caller.tell(Problem(message, cannot_enter=True))
+                caller.tell(Trouble(message, cannot_enter=True))
             print(f"error: {message} Use `gov build`, which then builds in stages.", file=sys.stderr)
             sys.exit(2)
         cli(prog_name="gov-dbt")

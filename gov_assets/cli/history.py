@@ -15,10 +15,10 @@ from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.graph import Graph
 from gov_assets.model.run import StoredRun
 from gov_assets.model.wording import label_of
+from gov_assets.record.history import history_of, is_named, nodes_in
+from gov_assets.record.history_text import as_csv, as_text, unreadable_sentence
+from gov_assets.record.periods import parse_since, parse_until
 from gov_assets.record.state import Present, status_of
-from gov_assets.review.history.history import history_of, is_named, nodes_in
-from gov_assets.review.history.since import parse_since, parse_until
-from gov_assets.review.history.text import as_csv, as_text, unreadable_sentence
 from gov_assets.workspace.workspace import Workspace
 
 
@@ -51,7 +51,7 @@ def history(workspace: Workspace, name: str | None, start: str | None, end: str 
     is_instance_alone = workspace.found_root is None and os.environ.get("DAGSTER_HOME")
     project = None if is_instance_alone else read_project_file(workspace.root).name
 
-    from gov_assets.orchestration.history import past_runs, stored_runs
+    from gov_assets.orchestration.storage.history import past_runs, stored_runs
 
     stored = list(stored_runs(workspace, project, since))
     if name is not None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from gov_assets.adopt.baseline import standing
 from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish, put_baseline
 from gov_assets.editing.edits import Edits
@@ -16,13 +17,12 @@ from gov_assets.metadata.exempt import report_of
 from gov_assets.metadata.lake.pull import Pull
 from gov_assets.metadata.lake.push import push as push_comments
 from gov_assets.metadata.postgres.extras import needing_postgres
-from gov_assets.metadata.propagate.propagation import PARTS, Propagation, Tagged
+from gov_assets.metadata.propagate.propagation import PARTS, Propagation, TaggedColumn
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding, Report
 from gov_assets.model.wording import count, few
 from gov_assets.report.formats import FORMATS, render
-from gov_assets.review.adopt.baseline import standing
-from gov_assets.review.wording import plain
+from gov_assets.report.terminal import plain
 from gov_assets.settings.config_file import find_config
 from gov_assets.warehouses import bigquery
 from gov_assets.warehouses.base import Access
@@ -140,7 +140,7 @@ def propagate(
     _finish(workspace, files, findings, write, check)
 
 
-def _list_tagged(tagged: Sequence[Tagged]) -> None:
+def _list_tagged(tagged: Sequence[TaggedColumn]) -> None:
     if copies := list(dict.fromkeys(item.column for item in tagged if not item.is_derived)):
         click.echo(plain(f"Plain copies of a tagged column, {len(copies):,} in all: {few(copies, 5)}."), err=True)
     if derived := {item.column: item.origin for item in tagged if item.is_derived}:

@@ -4,7 +4,7 @@ import click
 
 from gov_assets.cli import options
 from gov_assets.model.errors import GovError
-from gov_assets.review.wording import plain
+from gov_assets.report.terminal import plain
 from gov_assets.workspace.workspace import Workspace
 
 
@@ -22,8 +22,8 @@ def rollback(
 
     The tables that it replaces are kept, so another rollback undoes it.
     """
+    from gov_assets.orchestration.jobs.rollback import RollbackConfig
     from gov_assets.orchestration.launch import launch_rollback
-    from gov_assets.orchestration.rollback_job import RollbackConfig
 
     config = RollbackConfig(models=list(names), reason=reason, to=time)
     finished = launch_rollback(workspace.reloaded(variables=variables), config, alert)

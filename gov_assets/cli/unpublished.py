@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from gov_assets.adopt.rules.subjects import node_named
 from gov_assets.cli import options
 from gov_assets.engine.client import work_on_tables
 from gov_assets.gate.request import Request
@@ -12,10 +13,9 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project
 from gov_assets.model.run import SavedIncrement
 from gov_assets.model.wording import count, label_of
+from gov_assets.record.history import is_named
 from gov_assets.report.run_table import print_run
-from gov_assets.review.history.history import is_named
-from gov_assets.review.rules.subjects import node_named
-from gov_assets.review.wording import plain
+from gov_assets.report.terminal import plain
 from gov_assets.workspace.workspace import Workspace
 
 

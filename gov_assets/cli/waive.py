@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from gov_assets.adopt.rules.subjects import node_named
+from gov_assets.adopt.waiving import add_waivers, waiver_for
 from gov_assets.checks import failed_tests, freshness, publishing
 from gov_assets.checks.exemptions import CODES as UPKEEP_CODES
 from gov_assets.checks.exemptions import Exemptions
@@ -20,9 +22,7 @@ from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.finding import Waived
 from gov_assets.model.section import names_variable
 from gov_assets.model.wording import count, few
-from gov_assets.review.rules.subjects import node_named
-from gov_assets.review.waiving import add_waivers, waiver_for
-from gov_assets.review.wording import plain
+from gov_assets.report.terminal import plain
 from gov_assets.settings.config_file import CONFIG_NAME
 from gov_assets.workspace.workspace import Workspace
 
@@ -103,7 +103,7 @@ def waive(
     node = node_named(known, name)
     judged = [*report.findings, *report.waived]
     if code in _FOUND_BY_RUNS:
-        from gov_assets.orchestration.history import standing_findings
+        from gov_assets.orchestration.storage.history import standing_findings
 
         exemptions = Exemptions(project, facts, workspace.baseline)
         judged += filter(None, map(exemptions.apply, standing_findings(workspace, project, node, code)))

@@ -5,43 +5,18 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from gov_assets.dbt.invoke import Dbt
 from gov_assets.dbt.profile import PROFILES_FILE
-from gov_assets.dbt.project_file import PROJECT_FILE, read_project_file
+from gov_assets.dbt.project_file import TOP_FILES, project_files
 from gov_assets.settings.upstream import loom_config, loom_manifests
 
-if TYPE_CHECKING:
-    from gov_assets.dbt.invoke import Dbt
-
-_TOP_FILES = (
-    PROJECT_FILE,
-    "packages.yml",
-    "dependencies.yml",
-    "selectors.yml",
-    "vars.yml",
-    "catalogs.yml",
-    ".dbtignore",
-    ".env",
-)
-_ENDINGS = (".sql", ".py", ".yml", ".yaml", ".md", ".csv", ".jinja", ".jinja2", ".j2")
 _ENV_VAR = re.compile(rb"""\benv_var\b(?:\s*\(\s*\\?['"]+(\w+)\\?['"]+\s*[,)])?""")
 # dbt does not read a seed over this size when it parses.
 _SEED_BYTES = 2**20
-
-
-def project_files(root: Path) -> Iterator[Path]:
-    """Those of the project and of its installed packages."""
-    packages = root / read_project_file(root).packages_path
-    for package in (root, *sorted(path.parent for path in packages.glob(f"*/{PROJECT_FILE}"))):
-        yield from (package / name for name in _TOP_FILES if (package / name).is_file())
-        for folder in read_project_file(package).code_paths:
-            for parent, folders, names in os.walk(package / folder):
-                folders.sort()
-                yield from (Path(parent, name) for name in sorted(names) if name.lower().endswith(_ENDINGS))
 
 
 class Fingerprint(NamedTuple):
@@ -50,7 +25,7 @@ class Fingerprint(NamedTuple):
     surroundings: str
 
 
-def fingerprint(dbt: "Dbt") -> Fingerprint:
+def fingerprint(dbt: Dbt) -> Fingerprint:
     code, surroundings = hashlib.sha256(), hashlib.sha256()
     variables: set[bytes] = set()
     # dbt-loom adds the models of these manifests while dbt parses.
@@ -63,7 +38,7 @@ def fingerprint(dbt: "Dbt") -> Fingerprint:
             content = b"" if path.suffix == ".csv" and size > _SEED_BYTES else path.read_bytes()
         except OSError:
             size, content = -1, b""
-        digest = surroundings if path.name in _TOP_FILES or path.name == PROFILES_FILE else code
+        digest = surroundings if path.name in TOP_FILES or path.name == PROFILES_FILE else code
         digest.update(b"%b\0%d\0%b" % (os.fsencode(path), size, content))
         if b"env_var" in content:
             variables.update(_ENV_VAR.findall(content))

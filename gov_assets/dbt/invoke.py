@@ -19,9 +19,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from gov_assets.dbt.fingerprint import project_files
 from gov_assets.dbt.manifest import MANIFEST
 from gov_assets.dbt.profile import Target, dbt_variable, load_target, stand_ins
+from gov_assets.dbt.project_file import project_files
 from gov_assets.model.errors import GovError
 from gov_assets.model.secrets import scrubbed
 from gov_assets.settings.files import replace_file, require_bounded_aliases

@@ -11,13 +11,13 @@ if TYPE_CHECKING:
 _CODE = frozenset({"name", "string", "operator", "integer", "float"})
 
 
-class Token(NamedTuple):
+class JinjaToken(NamedTuple):
     kind: str
     text: str
     start: int
 
 
-class Call(NamedTuple):
+class MacroCall(NamedTuple):
     name: str
     # The name before the dot, as in `adapter.execute(...)`.
     owner: str | None
@@ -33,7 +33,7 @@ def _environment() -> "Environment":
     return Environment(keep_trailing_newline=True)
 
 
-def tokens(text: str) -> Iterator[Token]:
+def tokens(text: str) -> Iterator[JinjaToken]:
     """Up to the first place that is no valid Jinja."""
     from jinja2 import TemplateSyntaxError
 
@@ -43,7 +43,7 @@ def tokens(text: str) -> Iterator[Token]:
         for _, kind, value in _environment().lex(text):
             start = text.index(value, position)
             position = start + len(value)
-            yield Token(kind, value, start)
+            yield JinjaToken(kind, value, start)
 
 
 def has_jinja(text: str) -> bool:
@@ -60,12 +60,12 @@ def without_comments(text: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def code_of(text: str) -> tuple[Token, ...]:
+def code_of(text: str) -> tuple[JinjaToken, ...]:
     """The names, literals and operators of its expressions and statements."""
     return tuple(token for token in tokens(text) if token.kind in _CODE) if has_jinja(text) else ()
 
 
-def calls(text: str) -> Iterator[Call]:
+def calls(text: str) -> Iterator[MacroCall]:
     code = code_of(text)
     for position, token in enumerate(code[:-1]):
         if token.kind == "name" and code[position + 1].text == "(":
@@ -76,10 +76,10 @@ def calls(text: str) -> Iterator[Call]:
                     keywords[argument[0].text] = _literal(argument[2:])
                 else:
                     arguments.append(_literal(argument))
-            yield Call(token.text, owner, tuple(arguments), keywords)
+            yield MacroCall(token.text, owner, tuple(arguments), keywords)
 
 
-def _arguments(code: tuple[Token, ...], start: int) -> Iterator[tuple[Token, ...]]:
+def _arguments(code: tuple[JinjaToken, ...], start: int) -> Iterator[tuple[JinjaToken, ...]]:
     depth = 0
     for position in range(start, len(code)):
         text = code[position].text
@@ -91,7 +91,7 @@ def _arguments(code: tuple[Token, ...], start: int) -> Iterator[tuple[Token, ...
             return
 
 
-def _literal(argument: tuple[Token, ...]) -> str | None:
+def _literal(argument: tuple[JinjaToken, ...]) -> str | None:
     if len(argument) != 1 or argument[0].kind not in ("string", "integer", "float"):
         return None
     return argument[0].text[1:-1] if argument[0].kind == "string" else argument[0].text

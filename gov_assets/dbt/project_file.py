@@ -1,5 +1,6 @@
 """What only dbt_project.yml knows."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +10,17 @@ from gov_assets.model.errors import GovError
 from gov_assets.settings.files import load_yaml
 
 PROJECT_FILE = "dbt_project.yml"
+TOP_FILES = (
+    PROJECT_FILE,
+    "packages.yml",
+    "dependencies.yml",
+    "selectors.yml",
+    "vars.yml",
+    "catalogs.yml",
+    ".dbtignore",
+    ".env",
+)
+_ENDINGS = (".sql", ".py", ".yml", ".yaml", ".md", ".csv", ".jinja", ".jinja2", ".j2")
 _SECTIONS = ("models", "seeds", "snapshots", "sources")
 _CODE_FOLDERS = {
     "model-paths": "models",
@@ -55,3 +67,14 @@ def _folder_rules(level: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str
             yield keys, value["authorize"]
         elif not str(key).startswith("+"):
             yield from _folder_rules(value, (*keys, str(key)))
+
+
+def project_files(root: Path) -> Iterator[Path]:
+    """Those of the project and of its installed packages."""
+    packages = root / read_project_file(root).packages_path
+    for package in (root, *sorted(path.parent for path in packages.glob(f"*/{PROJECT_FILE}"))):
+        yield from (package / name for name in TOP_FILES if (package / name).is_file())
+        for folder in read_project_file(package).code_paths:
+            for parent, folders, names in os.walk(package / folder):
+                folders.sort()
+                yield from (Path(parent, name) for name in sorted(names) if name.lower().endswith(_ENDINGS))

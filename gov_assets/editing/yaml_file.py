@@ -6,8 +6,8 @@ import yaml
 
 from gov_assets.editing.diff import line_end
 from gov_assets.editing.yaml_splice import splice
-from gov_assets.editing.yaml_text import Layout
-from gov_assets.editing.yaml_tree import Copies, Loader, parse, same
+from gov_assets.editing.yaml_text import YamlLayout
+from gov_assets.editing.yaml_tree import Loader, SharedValues, parse, same
 from gov_assets.model.errors import GovError
 
 
@@ -31,7 +31,7 @@ class YamlFile:
         self._original = self._root.value if self._root else {}
         if not isinstance(self._original, dict):
             raise GovError(f"{name}: expected keys such as `models:` at the top level")
-        self._copies = Copies()
+        self._copies = SharedValues()
         self.data: dict[Any, Any] = self._copies.of(self._original)
 
     def render(self) -> str:
@@ -46,7 +46,7 @@ class YamlFile:
         if self._root:
             edited = splice(body + newline, self._root, self.data, self._copies).removesuffix("\n").removesuffix("\r")
         else:
-            edited, tail = newline.join(([body] if body else []) + Layout().block(self.data)), newline
+            edited, tail = newline.join(([body] if body else []) + YamlLayout().block(self.data)), newline
         # Where a removal leaves block text last, an end marker saves its final line break from being stripped.
         for text in (edited + tail, f"{edited}{newline}...{tail}"):
             if self._reads_back(text):

@@ -10,8 +10,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from gov_assets.editing.diff import line_end
-from gov_assets.editing.yaml_text import Layout, Verbatim, fits_inline, indented, inline
-from gov_assets.editing.yaml_tree import MERGE, Copies, Span, merged, same
+from gov_assets.editing.yaml_text import Verbatim, YamlLayout, fits_inline, indented, inline
+from gov_assets.editing.yaml_tree import MERGE, SharedValues, TextSpan, merged, same
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _COLON = re.compile(r"(?:\s|#[^\r\n]*+)*+:")
@@ -32,7 +32,7 @@ class _Slot(NamedTuple):
     column: int = 0
 
 
-def splice(text: str, root: Span, wanted: Any, copies: Copies) -> str:
+def splice(text: str, root: TextSpan, wanted: Any, copies: SharedValues) -> str:
     """`text` ends in a line break, and `root` is its tree."""
     moving: set[str] = set()
     while True:
@@ -44,7 +44,7 @@ def splice(text: str, root: Span, wanted: Any, copies: Copies) -> str:
 
 
 class _Splicer:
-    def __init__(self, text: str, root: Span, copies: Copies, moving: set[str]) -> None:
+    def __init__(self, text: str, root: TextSpan, copies: SharedValues, moving: set[str]) -> None:
         self.text = text
         self.newline = line_end(text)
         self.copies = copies
@@ -67,7 +67,7 @@ class _Splicer:
             position = max(position, end)
         return "".join(parts) + self.text[position:]
 
-    def patch(self, span: Span, wanted: Any, slot: _Slot) -> None:
+    def patch(self, span: TextSpan, wanted: Any, slot: _Slot) -> None:
         if span.kind == "alias":
             self._alias(span, wanted, slot)
             return
@@ -84,7 +84,7 @@ class _Splicer:
         elif span.anchor:
             self.anchors[span.anchor] = wanted
 
-    def _alias(self, span: Span, wanted: Any, slot: _Slot) -> None:
+    def _alias(self, span: TextSpan, wanted: Any, slot: _Slot) -> None:
         name = str(span.anchor)
         current = self.anchors.get(name, _ABSENT)
         if same(current, wanted):
@@ -103,7 +103,7 @@ class _Splicer:
             wanted = {Verbatim("<<"): Verbatim(merge)} | _beyond(base, wanted)
         self._replace(span, wanted, slot)
 
-    def _mapping(self, span: Span, wanted: dict[Any, Any], slot: _Slot) -> bool:
+    def _mapping(self, span: TextSpan, wanted: dict[Any, Any], slot: _Slot) -> bool:
         """False where it cannot be edited in place."""
         pairs = span.pairs
         own = {key.value: value for key, value in pairs}
@@ -139,7 +139,7 @@ class _Splicer:
             self._insert_lines(self._place_for_keys(span, column), indented(self.layout.block(added), column))
         return True
 
-    def _merge_base(self, span: Span, merge: Span, wanted: dict[Any, Any]) -> Any:
+    def _merge_base(self, span: TextSpan, merge: TextSpan, wanted: dict[Any, Any]) -> Any:
         """What `<<` is to bring in: the anchor's new value if this mapping loses nothing by it, else the old."""
         current = self.anchors.get(str(merge.anchor)) if merge.kind == "alias" else None
         if not isinstance(current, dict):
@@ -148,7 +148,7 @@ class _Splicer:
         changed = _beyond(merge.value, current).keys() | (merge.value.keys() - current.keys())
         return current if changed <= (own & wanted.keys()) | _beyond(span.value, wanted).keys() else merge.value
 
-    def _sequence(self, span: Span, wanted: list[Any], slot: _Slot) -> bool:
+    def _sequence(self, span: TextSpan, wanted: list[Any], slot: _Slot) -> bool:
         targets, added = _align(span.value, wanted, self.copies)
         if not self._stays(span, wanted, targets, slot, grows=bool(added)):
             return False
@@ -179,7 +179,7 @@ class _Splicer:
             self._insert_lines(place, indented(lines, column))
         return True
 
-    def _stays(self, span: Span, wanted: Any, targets: list[Any], slot: _Slot, grows: bool) -> bool:
+    def _stays(self, span: TextSpan, wanted: Any, targets: list[Any], slot: _Slot, grows: bool) -> bool:
         """Whether a collection can keep its text, given what becomes of each entry."""
         if span.is_block:
             return bool(wanted) and (targets[0] is not _ABSENT or self._starts_line(span.body))
@@ -190,12 +190,12 @@ class _Splicer:
         # `columns: []` is a placeholder, not a choice of style.
         return bool(span.children) or not (grows and slot.indicator)
 
-    def _mentions_changed_anchor(self, span: Span) -> bool:
+    def _mentions_changed_anchor(self, span: TextSpan) -> bool:
         if span.kind == "alias":
             return not same(self.anchors.get(str(span.anchor), _ABSENT), span.value)
         return any(self._mentions_changed_anchor(child) for child in span.children)
 
-    def _replace(self, span: Span, wanted: Any, slot: _Slot, anchor: str = "") -> None:
+    def _replace(self, span: TextSpan, wanted: Any, slot: _Slot, anchor: str = "") -> None:
         was_flow = span.style in ("[", "{") and bool(span.children)
         if not slot.indicator or was_flow or fits_inline(wanted):
             first, below = f"{anchor} {inline(wanted, span.style)}".lstrip(), []
@@ -217,7 +217,7 @@ class _Splicer:
             self.changes.append((slot.head, self._line_end(span.end), lead + (comment[0] if comment else "")))
         self._insert_lines(self._next_line(max(span.end, slot.head)), below)
 
-    def _drop_anchor(self, span: Span) -> None:
+    def _drop_anchor(self, span: TextSpan) -> None:
         start = self.text.index(f"&{span.anchor}", span.start)
         end = start + len(f"&{span.anchor}")
         following = len(self.text) - len(self.text[end:].lstrip())
@@ -233,14 +233,14 @@ class _Splicer:
             start -= 1
         self.changes.append((start, end, ""))
 
-    def _extend_flow(self, span: Span, index: int, entries: str) -> None:
+    def _extend_flow(self, span: TextSpan, index: int, entries: str) -> None:
         if not index:
             self.changes.append((span.body, span.body, entries + (", " if span.children else "")))
             return
         end = span.children[index - 1].end
         self.changes.append((end, end, f", {entries}"))
 
-    def _place_for_keys(self, span: Span, column: int) -> int:
+    def _place_for_keys(self, span: TextSpan, column: int) -> int:
         for (_, above), (key, value) in pairwise(span.pairs):
             if key.value in _LONG_LISTS or (self.final_text and value.end == self.final_text.end):
                 return self._below(above.end, column)
@@ -254,7 +254,7 @@ class _Splicer:
         if header and any(start > span.end for start, _, _ in self.changes):
             self.changes.append((*header.span(1), "-"))
 
-    def _layout(self, root: Span) -> Layout:
+    def _layout(self, root: TextSpan) -> YamlLayout:
         found: dict[str, int] = {}
         pending = [root]
         for span in pending:
@@ -264,7 +264,7 @@ class _Splicer:
             if len(found) == 2:
                 break
             pending += nested
-        return Layout(max(found.get("mapping", 2), 1), max(found.get("sequence", 2), 0))
+        return YamlLayout(max(found.get("mapping", 2), 1), max(found.get("sequence", 2), 0))
 
     def _insert_lines(self, position: int, lines: list[str]) -> None:
         if lines:
@@ -305,7 +305,7 @@ class _Splicer:
         return not self.text[self._line_start(position) : position].strip()
 
 
-def _last_leaf(span: Span) -> Span:
+def _last_leaf(span: TextSpan) -> TextSpan:
     return _last_leaf(span.children[-1]) if span.is_block else span
 
 
@@ -313,7 +313,7 @@ def _beyond(base: dict[Any, Any], wanted: dict[Any, Any]) -> dict[Any, Any]:
     return {key: value for key, value in wanted.items() if key not in base or not same(base[key], value)}
 
 
-def _align(old: list[Any], new: list[Any], copies: Copies) -> tuple[list[Any], dict[int, list[Any]]]:
+def _align(old: list[Any], new: list[Any], copies: SharedValues) -> tuple[list[Any], dict[int, list[Any]]]:
     """What becomes of each old item, and the new items by the index that they go before."""
     before, after = [_identity(item) for item in old], [_identity(copies.origin(item)) for item in new]
     if after[: len(before)] == before:

@@ -50,7 +50,7 @@ def fits_inline(value: Any) -> bool:
     return isinstance(value, OneLine) or not (isinstance(value, dict) and value)
 
 
-class Layout(NamedTuple):
+class YamlLayout(NamedTuple):
     """How far a file indents a nested key, and a dash below its key."""
 
     keys: int = 2

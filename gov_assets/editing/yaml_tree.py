@@ -16,7 +16,7 @@ _MAX_REPEATED_VALUES = 2_000_000
 
 
 @dataclass(slots=True)
-class Span:
+class TextSpan:
     kind: Literal["scalar", "alias", "mapping", "sequence"]
     # The start includes an anchor or a tag.
     start: int
@@ -30,11 +30,11 @@ class Span:
     # Where a collection's first key or dash is, or the place after its bracket.
     body: int = 0
     # A sequence's items; a mapping's keys and values in turn.
-    children: list["Span"] = field(default_factory=list)
+    children: list["TextSpan"] = field(default_factory=list)
     size: int = 1
 
     @property
-    def pairs(self) -> list[tuple["Span", "Span"]]:
+    def pairs(self) -> list[tuple["TextSpan", "TextSpan"]]:
         return list(zip(self.children[::2], self.children[1::2], strict=True))
 
     @property
@@ -46,7 +46,7 @@ class Span:
         return self.kind in ("mapping", "sequence") and not self.style
 
 
-def parse(text: str) -> Span | None:
+def parse(text: str) -> TextSpan | None:
     """None where the text holds no value. Raises `yaml.YAMLError`."""
     return _Parser(text).document()
 
@@ -72,7 +72,7 @@ def same(left: Any, right: Any) -> bool:
     return type(left) is type(right) and (left == right or (left != left and right != right))
 
 
-class Copies:
+class SharedValues:
     """Copies in which no two places hold the same object, and what each was copied from."""
 
     def __init__(self) -> None:
@@ -107,10 +107,10 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.next = Loader(text).get_event
-        self.anchors: dict[str, Span] = {}
+        self.anchors: dict[str, TextSpan] = {}
         self.repeated = 0
 
-    def document(self) -> Span | None:
+    def document(self) -> TextSpan | None:
         self.next()
         if isinstance(self.next(), yaml.StreamEndEvent):
             return None
@@ -120,7 +120,7 @@ class _Parser:
             raise _problem("dbt reads only one document in a file", event)
         return None if root.start == root.end else root
 
-    def node(self, event: Any, depth: int) -> Span:
+    def node(self, event: Any, depth: int) -> TextSpan:
         if isinstance(event, yaml.AliasEvent):
             return self.alias(event)
         span = self.scalar(event) if isinstance(event, yaml.ScalarEvent) else self.collection(event, depth)
@@ -131,22 +131,24 @@ class _Parser:
             self.anchors[event.anchor] = span
         return span
 
-    def alias(self, event: Any) -> Span:
+    def alias(self, event: Any) -> TextSpan:
         target = self.anchors.get(event.anchor)
         if target is None:
             raise _problem(f"*{event.anchor} names no anchor that ends before it", event)
         self.repeated += target.size
         if self.repeated > _MAX_REPEATED_VALUES:
             raise _problem("aliases repeat too many values", event)
-        return Span("alias", event.start_mark.index, event.end_mark.index, target.value, event.anchor, size=target.size)
+        return TextSpan(
+            "alias", event.start_mark.index, event.end_mark.index, target.value, event.anchor, size=target.size
+        )
 
-    def scalar(self, event: Any) -> Span:
+    def scalar(self, event: Any) -> TextSpan:
         try:
             is_text = event.style and not event.tag
             value = event.value if is_text else scalar_value(event.value, None if event.tag == "!" else event.tag)
         except (ValueError, KeyError, AttributeError, yaml.YAMLError):
             raise _problem(f"cannot read the value {event.value!r}", event) from None
-        span = Span("scalar", event.start_mark.index, event.end_mark.index, value, style=event.style or "")
+        span = TextSpan("scalar", event.start_mark.index, event.end_mark.index, value, style=event.style or "")
         if span.is_block_text:
             # The parser's mark lies behind the blank lines that follow. They count only where the value keeps them.
             written = self.text[span.start : span.end]
@@ -156,13 +158,13 @@ class _Parser:
                 span.end = span.start + len(written.removesuffix("\n").removesuffix("\r"))
         return span
 
-    def collection(self, event: Any, depth: int) -> Span:
+    def collection(self, event: Any, depth: int) -> TextSpan:
         if depth > _MAX_DEPTH:
             raise _problem("it is nested too deeply", event)
         children = []
         while not isinstance(last := self.next(), yaml.CollectionEndEvent):
             children.append(self.node(last, depth + 1))
-        span = Span("sequence", event.start_mark.index, children[-1].end if children else 0, children=children)
+        span = TextSpan("sequence", event.start_mark.index, children[-1].end if children else 0, children=children)
         span.size += sum(child.size for child in children)
         span.body = event.end_mark.index
         if isinstance(event, yaml.MappingStartEvent):
@@ -180,7 +182,7 @@ class _Parser:
         return span
 
 
-def _mapping(span: Span, event: Any) -> dict[Any, Any]:
+def _mapping(span: TextSpan, event: Any) -> dict[Any, Any]:
     inherited: dict[Any, Any] = {}
     own = {}
     try:

@@ -15,7 +15,7 @@ import msgspec
 from gov_assets.dbt.invoke import Event
 from gov_assets.dbt.manifest import MANIFEST
 from gov_assets.engine import protocol
-from gov_assets.engine.protocol import LOOPBACK, Answer, Hello, Message, Order, Problem, Work
+from gov_assets.engine.protocol import LOOPBACK, Answer, Hello, Message, Order, Trouble, Work
 from gov_assets.gate.events import BuildEnded, BuildEvent, NodeRan
 from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
@@ -69,7 +69,7 @@ class Client(contextlib.AbstractContextManager["Client"]):
             if isinstance(message, Hello):
                 self.hello = message
                 self._reply(order_for(message))
-            elif isinstance(message, Problem):
+            elif isinstance(message, Trouble):
                 self.problem = (CannotEnterError if message.cannot_enter else GovError)(message.message)
                 self._reply(None)
             elif message is not _CLOSED:

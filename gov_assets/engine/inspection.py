@@ -12,7 +12,7 @@ from gov_assets.dbt.manifest import read_manifest
 from gov_assets.dbt.profile import dbt_variable
 from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.gate.gather import Gatherer
-from gov_assets.gate.plan import Plan, gated_models
+from gov_assets.gate.plan import RunOrder, gated_models
 from gov_assets.gate.repair import repair
 from gov_assets.lineage.names import TableIndex
 from gov_assets.lineage.statements import literal_reads
@@ -100,7 +100,7 @@ def outlook_of(graph: Graph, index: TableIndex, config: Config) -> "Outlook":
 
     gated = gated_models(graph, lambda node: literal_reads(node, index))
     tests = (graph.project.nodes[key] for key in gated)
-    return Outlook(Plan(graph, {n.id: gated[n.id] for n in tests if n.test and n.test.severity == "error"}), config)
+    return Outlook(RunOrder(graph, {n.id: gated[n.id] for n in tests if n.test and n.test.severity == "error"}), config)
 
 
 def _catalog(path: Path | None, project: Project) -> Mapping[str, TableState]:

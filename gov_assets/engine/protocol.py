@@ -66,12 +66,12 @@ class Answer(Struct, frozen=True, kw_only=True, tag=True):
     saved: tuple[SavedIncrement, ...] = ()
 
 
-class Problem(Struct, frozen=True, tag=True):
+class Trouble(Struct, frozen=True, tag=True):
     message: str
     cannot_enter: bool = False
 
 
-Message = Hello | Answer | Problem | BuildEvent
+Message = Hello | Answer | Trouble | BuildEvent
 
 
 class Caller(Protocol):

@@ -20,9 +20,9 @@ from gov_assets.gate.events import BuildEvent, TestsDue
 from gov_assets.gate.freshness import Measure
 from gov_assets.gate.gather import Gatherer
 from gov_assets.gate.inspector import Inspector, failing_closed
-from gov_assets.gate.lifecycle import Action, Answer, Asks, Check, Checked, Event, Phase
+from gov_assets.gate.lifecycle import Action, Answer, Asks, Checked, Event, Inspect, Phase
 from gov_assets.gate.lost_views import LostViews
-from gov_assets.gate.plan import Plan
+from gov_assets.gate.plan import RunOrder
 from gov_assets.gate.reporter import Reporter
 from gov_assets.gate.request import Request
 from gov_assets.model.config import Waiver
@@ -50,7 +50,7 @@ class Gate:
         """`gated_model` has, for each test that the engine runs before it publishes a model, that model."""
         self.project, self.graph = gatherer.project, gatherer.graph
         self.selected = frozenset(selected & self.project.nodes.keys())
-        self.plan = Plan(self.graph, gated_model, groups)
+        self.plan = RunOrder(self.graph, gated_model, groups)
         self.state = lifecycle.start(self.selected)
         self._gatherer = gatherer
         self._inspector = Inspector(gatherer, request, self.selected, measure)
@@ -114,7 +114,7 @@ class Gate:
     def ask(self, node_id: str, phase: Phase = Phase.WAITING, may_wait: bool = True) -> Answer:
         """Whether the node may enter the phase. Without a phase: whether it may go on."""
         (action,) = self._step(Asks(node_id, phase, may_wait))
-        while isinstance(action, Check):
+        while isinstance(action, Inspect):
             is_complete = False
             with self.failing_closed(node_id), self._inspecting() as inspector:
                 is_complete = inspector.check(node_id, phase, self.state)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from typing import NamedTuple, assert_never
 
-from gov_assets.gate.plan import Plan
+from gov_assets.gate.plan import RunOrder
 from gov_assets.model.graph import Graph
 
 
@@ -119,7 +119,7 @@ class Closed(NamedTuple):
 Event = Asks | Checked | Judged | Rejected | Broke | WentLive | Ended | Stopped | Closed
 
 
-class Check(NamedTuple):
+class Inspect(NamedTuple):
     """Gather and judge what has to be known before the node may enter the phase."""
 
     asked: Asks
@@ -147,14 +147,14 @@ class Announce(NamedTuple):
 
 
 Answer = Go | Wait | Refuse
-Action = Check | Answer | Announce
+Action = Inspect | Answer | Announce
 
 
 def start(selected: Set[str]) -> State:
     return State(dict.fromkeys(selected, Life(is_pending=True)))
 
 
-def step(plan: Plan, state: State, event: Event) -> tuple[State, Sequence[Action]]:
+def step(plan: RunOrder, state: State, event: Event) -> tuple[State, Sequence[Action]]:
     match event:
         case Asks():
             return _answer(plan, state, event, is_checked=False)
@@ -186,7 +186,7 @@ def step(plan: Plan, state: State, event: Event) -> tuple[State, Sequence[Action
             assert_never(event)
 
 
-def _answer(plan: Plan, state: State, asked: Asks, is_checked: bool) -> tuple[State, Sequence[Action]]:
+def _answer(plan: RunOrder, state: State, asked: Asks, is_checked: bool) -> tuple[State, Sequence[Action]]:
     node_id, life = asked.node, state.of(asked.node)
     if cause := life.cause or cause_of(plan, state, node_id):
         return _with(state, node_id, _held(life, cause)), [Refuse(cause)]
@@ -196,13 +196,13 @@ def _answer(plan: Plan, state: State, asked: Asks, is_checked: bool) -> tuple[St
     if asked.may_wait and (awaited := _awaited(plan, state, node_id)):
         return state, [Wait(frozenset(awaited))]
     if not is_checked:
-        return state, [Check(asked)]
+        return state, [Inspect(asked)]
     # Only `WentLive` says that it is published.
     phase = max(life.phase, min(asked.phase, Phase.AUDITING))
     return _with(state, node_id, life._replace(phase=phase)), [Go()]
 
 
-def _ended(plan: Plan, state: State, ended: Ended) -> Life:
+def _ended(plan: RunOrder, state: State, ended: Ended) -> Life:
     life, node = state.of(ended.node), plan.graph.project.nodes[ended.node]
     if life.phase is Phase.HELD:
         return life
@@ -227,7 +227,7 @@ def _with(state: State, node_id: str, life: Life) -> State:
     return replace(state, lives={**state.lives, node_id: life}, has_trouble=has_trouble)
 
 
-def cause_of(plan: Plan, state: State, node_id: str) -> str | None:
+def cause_of(plan: RunOrder, state: State, node_id: str) -> str | None:
     """The nearest fault at or above the node, or None if it may be built."""
     graph, nodes = plan.graph, plan.graph.project.nodes
     if node_id in state.at_fault:
@@ -250,7 +250,7 @@ def cause_of(plan: Plan, state: State, node_id: str) -> str | None:
     return next(filter(None, (state.of(other).cause for other in above[1:])), None)
 
 
-def _is_auditing(plan: Plan, state: State, test_id: str) -> bool:
+def _is_auditing(plan: RunOrder, state: State, test_id: str) -> bool:
     """Such a test runs even if another table that it reads is held. Readers would see that table's old rows too."""
     return test_id in plan.gated_model and state.of(plan.gated_model[test_id]).phase is Phase.AUDITING
 
@@ -271,7 +271,7 @@ def _nearest_first(graph: Graph, node_id: str) -> list[str]:
     return list(seen)
 
 
-def _awaited(plan: Plan, state: State, node_id: str) -> set[str]:
+def _awaited(plan: RunOrder, state: State, node_id: str) -> set[str]:
     """The unfinished nodes that it reads without `ref()`, and their tests. dbt orders the others itself."""
     graph, nodes = plan.graph, plan.graph.project.nodes
     if not graph.hidden_count or nodes[node_id].test or nodes[node_id].kind == "operation":

@@ -9,7 +9,7 @@ from gov_assets.model.project import Node, reachable
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunOrder:
     graph: Graph
     # For each test of this run that has to pass before a model is published, that model.
     gated_model: Mapping[str, str] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from gov_assets.gate.gather import Gatherer
 from gov_assets.gate.inspector import Inspector
 from gov_assets.gate.judge import in_order
 from gov_assets.gate.lifecycle import Life, Phase, State, cause_of
-from gov_assets.gate.plan import Plan, gated_models
+from gov_assets.gate.plan import RunOrder, gated_models
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.finding import Finding, Identity, Report, Waived
 from gov_assets.model.graph import Graph
@@ -122,7 +122,7 @@ class Reporter:
         self._events.append(NodeRan(result=result, invocation_id=self.invocation_id, test=test))
         self._events += [FindingsFound(self._so_far((), [test]))] if status != "pass" else []
 
-    def end(self, plan: Plan, state: State, selected: Set[str], complete: bool) -> tuple[BuildEnded, Report]:
+    def end(self, plan: RunOrder, state: State, selected: Set[str], complete: bool) -> tuple[BuildEnded, Report]:
         report = self._locator.located(self._judge.report())
         run = self._run_report(report, plan, state, selected, complete)
         judged = {key for key in self._facts.scope if self._project.nodes[key].kind in READABLE_KINDS}
@@ -146,7 +146,9 @@ class Reporter:
             report, nodes={key: summary_of(self._graph, key) for key in sorted(named & self._project.nodes.keys())}
         )
 
-    def _run_report(self, report: Report, plan: Plan, state: State, selected: Set[str], complete: bool) -> RunReport:
+    def _run_report(
+        self, report: Report, plan: RunOrder, state: State, selected: Set[str], complete: bool
+    ) -> RunReport:
         facts, lives = self._facts, state.lives
         tables = {key for key in selected if self._project.nodes[key].is_buildable}
         errors = {key: life.error for key, life in lives.items() if life.error is not None}
@@ -175,7 +177,7 @@ class Reporter:
             nodes={**self._so_far(report.findings).nodes, **run.nodes},
         )
 
-    def _causes_if_enforced(self, plan: Plan, tables: Set[str]) -> dict[str, str | None]:
+    def _causes_if_enforced(self, plan: RunOrder, tables: Set[str]) -> dict[str, str | None]:
         """A model whose error test has failed would not have been published, and neither would its descendants."""
         project, enforcing = self._project, replace(self._facts.config, mode="enforce")
         failed = [test.id for test in self._tests if test.status in ("fail", "error")]

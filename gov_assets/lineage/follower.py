@@ -11,7 +11,7 @@ from gov_assets.lineage import error_texts
 from gov_assets.lineage.calls import SENDS_ARGUMENTS
 from gov_assets.lineage.names import Name
 from gov_assets.lineage.pasted import Pasting
-from gov_assets.lineage.pieces import Piece, Statement
+from gov_assets.lineage.pieces import Piece, TracedStatement
 from gov_assets.lineage.queries import query, with_ctes
 from gov_assets.lineage.reads import mention_of
 from gov_assets.lineage.result import ERROR_TEXT, Copy, Doubt, FieldRef
@@ -64,7 +64,7 @@ class Follower:
         self.keys: list[Sources] = []
         self.sent: list[Sources] = []
         # By statement and place. A later pass over a statement knows more.
-        self.copies: dict[tuple[Statement, str], Copy] = {}
+        self.copies: dict[tuple[TracedStatement, str], Copy] = {}
         self.blocks: dict[Piece, Variables] = {}
         # What the arguments hold: of each call by its `id`, and of all the calls of each routine.
         self.arguments: dict[int, Sources] = {}
@@ -131,7 +131,7 @@ class Follower:
         asking = (h for h in self.script.hooks if h.statements and isinstance(h.statements[-1].tree, exp.Query))
         return fields_in(sources_of(map(self._answer, asking)))
 
-    def run(self, statement: Statement, piece: Piece) -> Row | None:
+    def run(self, statement: TracedStatement, piece: Piece) -> Row | None:
         """What a statement puts into the node's own table. Other tables and variables are kept for later ones."""
         if statement.step.role in (Role.HARMLESS, Role.DEFINES):
             return None
@@ -147,7 +147,7 @@ class Follower:
         self.pass_arguments(statement, piece)
         return own
 
-    def _note_error_text(self, handler: Statement, piece: Piece) -> None:
+    def _note_error_text(self, handler: TracedStatement, piece: Piece) -> None:
         block, quoted = self.block(piece), list[Value]()
         records = {name for name, value in block.values.items() if isinstance(value, Row)}
         # The detail of an error may show the whole row that has failed.
@@ -159,7 +159,7 @@ class Follower:
         if error_texts.uses_error_text(handler.step):
             block.values[error_texts.VARIABLE] = doubt(ERROR_TEXT, *quoted)
 
-    def pass_arguments(self, caller: Statement, piece: Piece) -> None:
+    def pass_arguments(self, caller: TracedStatement, piece: Piece) -> None:
         """A routine is followed again if its parameters may hold more than was known."""
         for routine, call in caller.calls:
             given = self.arguments.get(id(call))
@@ -169,7 +169,7 @@ class Follower:
                 self.parameters[routine] = known | passed
                 self.follow([routine])
 
-    def _followed(self, statement: Statement, tree: exp.Expr, piece: Piece) -> Row | None:
+    def _followed(self, statement: TracedStatement, tree: exp.Expr, piece: Piece) -> Row | None:
         target, rows = target_of(tree), exported(tree)
         if len(statement.writes) + (() in statement.fills) > bool(target or rows):
             raise Unsupported("it writes in a way that is not understood")
@@ -192,7 +192,7 @@ class Follower:
                 self.variables[name] = merge(self.variables.get(name, value), value, by_name=True)
         return None
 
-    def _unfollowed(self, statement: Statement, piece: Piece) -> Row | None:
+    def _unfollowed(self, statement: TracedStatement, piece: Piece) -> Row | None:
         """All that the statement reads could be in all that it writes."""
         if statement.step.role is Role.DECIDES and not statement.writes:
             return None
@@ -216,7 +216,7 @@ class Follower:
             self._remember(statement, piece, Row(rests=(Rest(extra=doubt(UNFOLLOWED_VARIABLE, reach)),)))
         return own
 
-    def _remember(self, statement: Statement, piece: Piece, result: Row, settings: Sources = CLEAN) -> None:
+    def _remember(self, statement: TracedStatement, piece: Piece, result: Row, settings: Sources = CLEAN) -> None:
         """`settings` is what it gives to `set_config` besides its result."""
         self.block(piece).assign(statement.step, result)
         held = doubt(UNFOLLOWED_VARIABLE, result, settings)
@@ -230,11 +230,11 @@ class Follower:
         sent = fields_in(sources_of(self.sent))
         return (*self.copies.values(), *([Copy("a call that sends them elsewhere", {"": sent})] if sent else ()))
 
-    def _in_reach(self, statement: Statement, piece: Piece) -> Sources:
+    def _in_reach(self, statement: TracedStatement, piece: Piece) -> Sources:
         """The tables that it reads, and what it names of all that the session holds."""
         return sources_of([*self._named_by(statement, piece, statement.reads), self._loose_in(piece)])
 
-    def _named_by(self, statement: Statement, piece: Piece, nodes: Set[str]) -> list[Value]:
+    def _named_by(self, statement: TracedStatement, piece: Piece, nodes: Set[str]) -> list[Value]:
         """The tables of these nodes, and the variables and the node's temporary tables that the statement names."""
         words = words_in(statement.step.sql)
         values: list[Value] = [self._row(node_id) for node_id in sorted(nodes)]
@@ -257,7 +257,7 @@ class Follower:
     def _is_own(self, table: Mention) -> bool:
         return self.node.id in self.script.names.resolve(table)
 
-    def _write(self, statement: Statement, tree: exp.Expr, target: exp.Table, piece: Piece) -> Row | None:
+    def _write(self, statement: TracedStatement, tree: exp.Expr, target: exp.Table, piece: Piece) -> Row | None:
         mention, loose = mention_of(target, self.adapter), self._loose_in(piece)
         holders = self.script.names.resolve(mention)
         if self.node.id in holders:
@@ -283,7 +283,7 @@ class Follower:
         rows = [row for known, row in self.scratch.items() if all(map(eq, reversed(known), reversed(name)))]
         return shared_row(rows, is_whole=True) if rows and name else None
 
-    def _note_copy(self, statement: Statement, table: str, row: Row, holders: tuple[str, ...] = ()) -> None:
+    def _note_copy(self, statement: TracedStatement, table: str, row: Row, holders: tuple[str, ...] = ()) -> None:
         if self.pasting and (in_names := sources_of(self.pasting.in_names(row).values())):
             row = Row(row.names, row.values, (*row.rests, Rest(extra=in_names)))
         by_position = bool(statement.tree and is_by_position(statement.tree))
@@ -328,7 +328,7 @@ class Follower:
             self.definitions[piece] = _spoiled(row, Row(rests=(Rest(extra=held),))) if held else row
         return self.definitions[piece]
 
-    def _given(self, statement: Statement, piece: Piece) -> Row | None:
+    def _given(self, statement: TracedStatement, piece: Piece) -> Row | None:
         tree = statement.tree
         if tree is None or statement.writes or statement.step.role is Role.REMEMBERS:
             self.run(statement, piece)
@@ -373,7 +373,7 @@ def _spoiled(row: Row, unsure: Row) -> Row:
     return side_by_side([tainted_row(row, unsure.sources), unsure])
 
 
-def _is_read(name: Name, statement: Statement) -> bool:
+def _is_read(name: Name, statement: TracedStatement) -> bool:
     """A table that a statement only adds to is no input of it."""
     targets = [write.table.parts[-1].text.lower() for write in statement.writes if write.verb != "update"]
     return len(re.findall(rf"(?i)\b{re.escape(name[-1])}\b", statement.step.sql)) > targets.count(name[-1].lower())

@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from gov_assets.lineage.outside import Definitions, Files
+from gov_assets.lineage.outside import Files, KnownDefinitions
 from gov_assets.lineage.text import Part, name_parts
 from gov_assets.model.project import READABLE_KINDS, Node, Project
 
@@ -62,7 +62,7 @@ class TableIndex:
         # The table that a model had before it became ephemeral, or was disabled, may still stand.
         self._left_behind: dict[str, list[_Table]] = defaultdict(list)
         self._disabled = project.disabled
-        self.files, self.definitions = Files(project), Definitions()
+        self.files, self.definitions = Files(project), KnownDefinitions()
         for node in (*project.nodes.values(), *project.disabled.values()):
             if node.kind in READABLE_KINDS and (node.is_ephemeral or node.id in self._disabled):
                 table = _Table(*self._own_name(node), node.id)

@@ -36,7 +36,7 @@ def _covers(pattern: str, path: str) -> bool:
     return pattern == path or fnmatchcase(path, pattern) or (bool(pattern) and path.startswith(f"{pattern}/"))
 
 
-class Definitions:
+class KnownDefinitions:
     """What hooks have defined, and what the warehouse has told. Of a name that has several, all count."""
 
     def __init__(self) -> None:

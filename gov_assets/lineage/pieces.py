@@ -15,7 +15,7 @@ from gov_assets.model.table import Definition
 
 
 @dataclass(eq=False)
-class Statement:
+class TracedStatement:
     step: Step
     # None if it does not parse, or is of a kind that lineage does not know.
     tree: exp.Expr | None = None
@@ -35,7 +35,7 @@ class Statement:
     # The routines that it runs, each with the call if the statement is parsed.
     calls: "list[tuple[Piece, exp.Expr | None]]" = field(default_factory=list)
     # If it uses the text of an error: the statements that may have raised that, each with the nodes that it works on.
-    raisers: "dict[Statement, set[str]]" = field(default_factory=dict)
+    raisers: "dict[TracedStatement, set[str]]" = field(default_factory=dict)
 
     @property
     def only_looks(self) -> bool:
@@ -48,7 +48,7 @@ class Piece:
     """One rendering of the model, one hook, or the definition of a view or a routine that these use."""
 
     sql: str
-    statements: list[Statement] = field(default_factory=list)
+    statements: list[TracedStatement] = field(default_factory=list)
     problem: str | None = None
     defines: Definition | None = None
     # The variables and parameters whose text is known.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gov_assets.lineage.ephemerals import EPHEMERAL_SCHEMA
 from gov_assets.lineage.names import Name, Question, TableIndex, is_catalog, is_staging
-from gov_assets.lineage.outside import Definitions
+from gov_assets.lineage.outside import KnownDefinitions
 from gov_assets.lineage.result import HiddenRead
 from gov_assets.lineage.session_state import Place, search_path
 from gov_assets.lineage.text import EPHEMERAL_PREFIX, Mention, Part
@@ -23,7 +23,7 @@ class Resolver:
         self.disabled_reads: dict[str, HiddenRead] = {}
         self.temporary: set[Name] = set()
         # The routines that the node's own statements define.
-        self.own_definitions = Definitions()
+        self.own_definitions = KnownDefinitions()
         self._node = node
         self._project = project
         self._index = index

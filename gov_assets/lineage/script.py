@@ -14,7 +14,7 @@ from gov_assets.lineage.ephemerals import as_reads
 from gov_assets.lineage.names import TEMPORARY_SCHEMAS, TableIndex, is_lasting_table, is_own_table
 from gov_assets.lineage.parsing import parse
 from gov_assets.lineage.pasted import code_of
-from gov_assets.lineage.pieces import Piece, Read, Statement
+from gov_assets.lineage.pieces import Piece, Read, TracedStatement
 from gov_assets.lineage.plain_writes import as_plain_writes
 from gov_assets.lineage.python_code import mentions_in_python
 from gov_assets.lineage.reads import mention_of, reads_in
@@ -104,13 +104,13 @@ class Script:
         if self.node.language == "python":
             reads = self.names.search(mentions_in_python(sql, self._adapter), "unparsed")
             reads.update(self.names.files(re.findall(r"""["']([^"'\s]*[./][^"'\s]+)["']""", sql)))
-            return Piece(sql, [Statement(Step(sql, Role.DECIDES), reads=reads)], "it is a Python model")
+            return Piece(sql, [TracedStatement(Step(sql, Role.DECIDES), reads=reads)], "it is a Python model")
         return self._parsed(sql, "sql")
 
     def _opaque(self, template: str) -> Piece:
         reads = self.names.search(mentions_in_template(template, self._adapter), "hook")
         reads.update(parent for parent in self.node.parents if self.project.nodes[parent].name in template)
-        statement = Statement(Step(template, Role.DECIDES), reads=reads - {self.node.id})
+        statement = TracedStatement(Step(template, Role.DECIDES), reads=reads - {self.node.id})
         own_name = rf"(?i)\b(this|{re.escape(self.node.relation.table)})\b"
         if re.search(r"(?i)\b(insert|update|merge)\b", template) and re.search(own_name, template):
             own = Mention("", tuple(Part(part, False) for part in self.node.relation if part))
@@ -132,7 +132,7 @@ class Script:
         is_own_query = how == "sql" and self.node.kind != "operation"
         tree = self._tree(sql, piece) if is_own_query else None
         if tree or (is_own_query and ";" not in sql):
-            piece.statements = [self._noted(Statement(Step(sql, Role.OTHER), tree), piece, how, is_result=True)]
+            piece.statements = [self._noted(TracedStatement(Step(sql, Role.OTHER), tree), piece, how, is_result=True)]
         else:
             found = self._spelled_out(steps(sql.lstrip("\ufeff"), self._adapter), piece, {})
             for step in found:
@@ -164,7 +164,7 @@ class Script:
                     piece.statements.append(self._statement(step, piece, how or "hook", is_result=not is_routine))
         return self._defined[key]
 
-    def _statement(self, step: Step, piece: Piece, how: str, is_result: bool) -> Statement:
+    def _statement(self, step: Step, piece: Piece, how: str, is_result: bool) -> TracedStatement:
         trigger = trigger_in(step.sql, self._adapter) if step.role is Role.OTHER else None
         if trigger and (statement := self._trigger(step, trigger)):
             return statement
@@ -172,14 +172,14 @@ class Script:
         sql = _PREPARE.sub("", step.sql)
         is_query = step.role is Role.REMEMBERS and _STARTS_QUERY.match(sql)
         tree = self._tree(sql, piece) if step.role is Role.OTHER or is_query else None
-        return self._noted(Statement(step, tree), piece, how, is_result)
+        return self._noted(TracedStatement(step, tree), piece, how, is_result)
 
-    def _trigger(self, step: Step, trigger: Trigger) -> Statement | None:
+    def _trigger(self, step: Step, trigger: Trigger) -> TracedStatement | None:
         """None unless all that its function does is known."""
         definitions = self.names.definitions(trigger.function, True)
         if not definitions and trigger.function.parts[-1].text.lower() not in HARMLESS_FUNCTIONS:
             return None
-        statement = Statement(step._replace(role=Role.DEFINES))
+        statement = TracedStatement(step._replace(role=Role.DEFINES))
         for definition in definitions:
             if (body := steps_when_fired(trigger, definition.sql, self._adapter)) is None:
                 return None
@@ -200,7 +200,7 @@ class Script:
         has_variable = tree.find(exp.Column, exp.Parameter, exp.Placeholder)
         return step._replace(sql=sql, role=Role.REMEMBERS if has_variable else step.role)
 
-    def _noted(self, statement: Statement, piece: Piece, how: str, is_result: bool) -> Statement:
+    def _noted(self, statement: TracedStatement, piece: Piece, how: str, is_result: bool) -> TracedStatement:
         """`is_result` says that it is the query of a model or a view, and so writes nothing else."""
         step, sql, adapter = statement.step, statement.step.sql, self._adapter
         last_sql, self._last_sql = self._last_sql, sql
@@ -258,7 +258,7 @@ class Script:
                 return trees[0]
         return None
 
-    def _note_raisers(self, handler: Statement, piece: Piece, how: str) -> str | None:
+    def _note_raisers(self, handler: TracedStatement, piece: Piece, how: str) -> str | None:
         """Returns how one of them reads a table that it does not name, if one does."""
         for earlier in piece.statements:
             if error_texts.may_have_raised(earlier.step, handler.step):
@@ -267,7 +267,7 @@ class Script:
                 self._fetched |= handler.raisers[earlier]
         return next(filter(None, (earlier.how_computed for earlier in handler.raisers)), None)
 
-    def _note_reads(self, statement: Statement, tree: exp.Expr, piece: Piece, how: str) -> str | None:
+    def _note_reads(self, statement: TracedStatement, tree: exp.Expr, piece: Piece, how: str) -> str | None:
         """Returns how it takes values from a table that it does not name, if it does."""
         computed, adapter = None, self._adapter
         described: list[tuple[exp.Expr, Statistics]] = []
@@ -291,13 +291,13 @@ class Script:
             self.names.note_changed(mention_of(tree.this, adapter))
         return self._note_computed_tables(statement, tree) or computed
 
-    def _note_read(self, statement: Statement, item: exp.Expr, read: Read) -> None:
+    def _note_read(self, statement: TracedStatement, item: exp.Expr, read: Read) -> None:
         self.tables[id(item)] = read
         statement.passes.update(read.nodes, *(piece.reads for piece in read.definitions if not piece.is_routine))
         statement.reads.update(read.nodes, *(piece.reads for piece in read.definitions))
         statement.is_indirect |= bool(read.definitions or read.statistics)
 
-    def _note_computed_tables(self, statement: Statement, tree: exp.Expr) -> str | None:
+    def _note_computed_tables(self, statement: TracedStatement, tree: exp.Expr) -> str | None:
         """Counting the rows of such a table is a read, and takes none of its values."""
         if COMPUTED not in statement.step.sql:
             return None
@@ -356,7 +356,7 @@ class Script:
         found = self.names.definitions(function, True)
         return Read(definitions=[self._definition(d, how_read, literal_arguments(call, d, known)) for d in found])
 
-    def _note_writes(self, statement: Statement, writes: list[Write]) -> None:
+    def _note_writes(self, statement: TracedStatement, writes: list[Write]) -> None:
         if statement.step.role is Role.OTHER and exports(statement.step.sql, self._adapter):
             statement.fills[()] = ""
         for write in writes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gov_assets.lineage.dynamic_sql import COMPUTED
 from gov_assets.lineage.names import is_statistics
-from gov_assets.lineage.pieces import Piece, Read, Statement
+from gov_assets.lineage.pieces import Piece, Read, TracedStatement
 from gov_assets.lineage.resolver import Resolver
 from gov_assets.lineage.result import ANY_STATISTICS, COMPUTED_NAME, WHOLE_DATABASE
 from gov_assets.lineage.steps import Role
@@ -22,7 +22,7 @@ class WordSearch:
     _view: Callable[[Definition], Piece]
     _routine: Callable[[Mention, str], Read]
 
-    def search(self, statement: Statement, how: str) -> str | None:
+    def search(self, statement: TracedStatement, how: str) -> str | None:
         """Notes what it reads and calls. Returns how it reads a table that it does not name, if it does."""
         sql, adapter, names = statement.step.sql, self._adapter, self._names
         found = tokens(sql, adapter)
@@ -67,7 +67,7 @@ class WordSearch:
         is_kept = is_open or statement.step.role is Role.REMEMBERS
         return ANY_STATISTICS if is_kept and any(is_statistics(table.parts) for table in named) else None
 
-    def search_texts(self, statement: Statement, texts: Iterable[str], how: str) -> None:
+    def search_texts(self, statement: TracedStatement, texts: Iterable[str], how: str) -> None:
         for text in texts:
             parts = name_parts(text) if is_name(text, self._adapter) else ()
             named = [Mention(text, parts)] if len(parts) > 1 else list(mentions(text, self._adapter))

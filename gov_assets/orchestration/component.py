@@ -8,9 +8,9 @@ from dagster import AssetsDefinition, Component, ComponentLoadContext, Definitio
 from dagster_dbt import DbtProjectComponent
 
 from gov_assets.orchestration import private
+from gov_assets.orchestration.alerting.sensor import project_sensor
 from gov_assets.orchestration.decorator import governed
 from gov_assets.orchestration.project import build_definitions
-from gov_assets.orchestration.sensor import project_sensor
 from gov_assets.workspace.workspace import Workspace
 
 _PATHS = ("project_dir", "profiles_dir", "config", "manifest", "state_path")

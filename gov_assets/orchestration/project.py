@@ -19,20 +19,20 @@ from dagster import (
 )
 from dagster_dbt import DagsterDbtTranslator, DbtProject
 
-from gov_assets.dbt.fingerprint import project_files
 from gov_assets.dbt.manifest import MANIFEST, MAX_MANIFEST_BYTES, as_utf8_json, decode_manifest
+from gov_assets.dbt.project_file import project_files
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Project
-from gov_assets.orchestration import jobs
-from gov_assets.orchestration.assets import OpOptions, graph_of_ops, one_op
+from gov_assets.orchestration.alerting.sensor import project_sensor
+from gov_assets.orchestration.defining.assets import OpOptions, graph_of_ops, one_op
+from gov_assets.orchestration.defining.sharing import share_code_location
+from gov_assets.orchestration.defining.sources import KeepingSourcesApart, source_assets
+from gov_assets.orchestration.defining.specs import Specs, build_specs
+from gov_assets.orchestration.jobs import builds
 from gov_assets.orchestration.private import Job
 from gov_assets.orchestration.private_speed import without_garbage_collection
-from gov_assets.orchestration.run_options import CliArgs, with_cli_args
-from gov_assets.orchestration.sensor import project_sensor
-from gov_assets.orchestration.sharing import share_code_location
-from gov_assets.orchestration.sources import KeepingSourcesApart, source_assets
-from gov_assets.orchestration.specs import Specs, build_specs
-from gov_assets.orchestration.steps import DbtVars, Steps
+from gov_assets.orchestration.running.run_options import CliArgs, with_cli_args
+from gov_assets.orchestration.running.steps import DbtVars, Steps
 from gov_assets.settings import cache
 from gov_assets.settings.files import read_bytes
 from gov_assets.workspace.workspace import Workspace
@@ -126,7 +126,7 @@ class GovernedProject:
     def job(self, *assets: AssetsDefinition, name: str = "governed_build_job", build: bool = True) -> Job:
         """The assets with all their checks, those on sources too. Without `build`, the gate's own checks alone."""
         does = "Builds every model that breaks no rule." if build else "Checks the live tables, and builds nothing."
-        return jobs.job(name, jobs.selection(assets, build), self._loaded[1].name, does)
+        return builds.job(name, builds.selection(assets, build), self._loaded[1].name, does)
 
     def sources(self) -> list[AssetsDefinition]:
         """The sources that the selections so far read. One that the code location defines itself is left out."""
@@ -141,14 +141,14 @@ class GovernedProject:
         """Assets, sources, jobs, schedules and the sensor. `options` are those of `assets`."""
         assets = self.assets(**{"source_checks": True, **options})
         build, checks = self.job(assets), self.job(assets, name="governance_checks_job", build=False)
-        schedules = jobs.schedules(build, checks, assets, self._workspace.config.schedule)
+        schedules = builds.schedules(build, checks, assets, self._workspace.config.schedule)
         own = Definitions(
             assets=[assets, *self.sources()],
             jobs=[build, checks],
             schedules=schedules,
             sensors=[self.alerts_sensor(assets)],
         )
-        return Definitions.merge(own, *jobs.companions(self._workspace, self._loaded[1].name))
+        return Definitions.merge(own, *builds.companions(self._workspace, self._loaded[1].name))
 
     @cached_property
     def _loaded(self) -> tuple[Mapping[str, Any], Project]:

@@ -6,7 +6,7 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.finding import AUTHORIZATION, POLICY_TAG_PARITY, finding
 from gov_assets.model.tags import declared_tags
 from gov_assets.publish import saved
-from gov_assets.publish.names import Role, working
+from gov_assets.publish.names import TableRole, working
 from gov_assets.publish.saved import Increment
 from gov_assets.publish.workbench import Workbench
 from gov_assets.warehouses.candidates import KeptTable
@@ -15,7 +15,7 @@ from gov_assets.warehouses.candidates import KeptTable
 def keep_unpublished(bench: Workbench, staged: Sequence[Increment]) -> str:
     """Returns a sentence on where they are, if anywhere."""
     named = working(staged[0].table)
-    if named and named.role == Role.INCREMENT:
+    if named and named.role == TableRole.INCREMENT:
         return _save_increment(bench, staged)
     return "" if _breaks_rule(bench) or bench.is_increment else _keep_table(bench, staged)
 

@@ -9,7 +9,7 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node, Relation
 from gov_assets.model.tags import declared_tags
-from gov_assets.publish.names import Role
+from gov_assets.publish.names import TableRole
 from gov_assets.publish.plan import Plan
 from gov_assets.publish.steps import Build, Send
 from gov_assets.publish.workbench import Workbench
@@ -103,7 +103,7 @@ class Apply:
     def _copy_version(self, version: KeptTable) -> None:
         try:
             if standing := self._bench.standing:
-                table = self._bench.new(Role.READY)
+                table = self._bench.new(TableRole.READY)
                 self._store.copy(self._live, standing, table)
                 self._version = self._bench.keep(version._replace(relation=table), version.relation)
                 self.has_kept_version = True
@@ -157,7 +157,7 @@ class Apply:
             return drop()
         if self._shortcut:
             try:
-                self._store.put_in_place(*self._shortcut, self._bench.new(Role.READY), self._dbt.settings)
+                self._store.put_in_place(*self._shortcut, self._bench.new(TableRole.READY), self._dbt.settings)
             except GovError as error:
                 self._give_up_copy(self._shortcut, error)
         result = drop()
@@ -182,7 +182,7 @@ class Apply:
 
     def _protected(self, shortcut: Shortcut) -> Shortcut:
         """A clone with the masks and row policies of the post-hooks. The staged rows stay readable without them."""
-        table = self._bench.new(Role.READY)
+        table = self._bench.new(TableRole.READY)
         self._store.copy(*shortcut, table)
         self._bench.is_trying = True
         try:

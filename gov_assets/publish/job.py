@@ -17,7 +17,7 @@ from gov_assets.publish import replay, saved
 from gov_assets.publish.aftermath import keep_unpublished, mark_undone_increment
 from gov_assets.publish.apply import Apply, Shortcut
 from gov_assets.publish.late_tests import NewRows, needs_live_name
-from gov_assets.publish.names import Role
+from gov_assets.publish.names import TableRole
 from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_tests_finding
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
 from gov_assets.publish.preview import make_stand_in, show
@@ -143,7 +143,7 @@ class Job:
         )
         bench.is_staged, self._untested = True, self.plan.in_place
         self._rows.count_before()
-        replay.stage_saved(bench, tables, table := bench.new(Role.NEW_TABLE))
+        replay.stage_saved(bench, tables, table := bench.new(TableRole.NEW_TABLE))
         self._staged.append(_Staged(build, table))
         return self.publish()[0]
 
@@ -168,7 +168,7 @@ class Job:
         self._require_live_names_unused(build)
         self.sql, is_view = build.sql and bench.disguises.removed_from(build.sql), node.materialized == "view"
         is_saved = node.materialized == "incremental" and not (self._dbt.is_full_refresh or self._dbt.is_partial)
-        table = bench.new(Role.INCREMENT if is_saved else Role.NEW_TABLE, is_view)
+        table = bench.new(TableRole.INCREMENT if is_saved else TableRole.NEW_TABLE, is_view)
         is_whole = not (bench.is_increment or self._staged)
         may_go_live = is_whole and self._has_shortcut(build)
         build.run_pre_hooks((self.plan or Plan()).pre_in_stage, outside_too=store.has_transactions)
@@ -252,7 +252,7 @@ class Job:
             return self._staged[0].table, None
         if not (self._member or is_worth_staging(bench.node, plan, self.tests.ids)):
             return None, None
-        stand_in, rest = bench.new(Role.STAND_IN), None
+        stand_in, rest = bench.new(TableRole.STAND_IN), None
         bench.is_trying = self._is_previewing = True
         try:
             if bench.is_increment:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project, Relation
-from gov_assets.publish.names import Names, Role, working
+from gov_assets.publish.names import Names, TableRole, working
 from gov_assets.warehouses.candidates import KeptTable, Listed, Mark
 from gov_assets.warehouses.store import Store
 
@@ -156,7 +156,7 @@ class Kept:
 
 def _is_increment(entry: Listed) -> bool:
     named = working(entry.relation)
-    return bool(named and named.role == Role.INCREMENT and "__dbt_" not in entry.relation.table.lower())
+    return bool(named and named.role == TableRole.INCREMENT and "__dbt_" not in entry.relation.table.lower())
 
 
 def _is_old(entry: Listed) -> bool:

@@ -20,7 +20,7 @@ _WORKING = re.compile(r"(?i)\w*__gov_([0-9a-f]{6})([0-9a-f]{8})[0-9a-f]{4}_([a-z
 _UNPUBLISHED, _VERSION = "__unpublished_", "__version_"
 
 
-class Role(StrEnum):
+class TableRole(StrEnum):
     NEW_TABLE = "new"
     INCREMENT = "add"
     STAND_IN = "try"
@@ -61,7 +61,7 @@ class Names:
     def key(self, node_id: str) -> str:
         return hashlib.sha256(f"{self.owner} {node_id}".encode()).hexdigest()[:6]
 
-    def new(self, node: Node, role: Role) -> Relation:
+    def new(self, node: Node, role: TableRole) -> Relation:
         start = re.sub(r"[^a-z0-9_]|^\d+", "", node.relation.table.lower())[:_LETTERS_OF_MODEL]
         name = f"{start}__gov_{self.key(node.id)}{int(time.time()):08x}{secrets.token_hex(2)}_{role}"
         return self.candidate(node)._replace(table=self._fold(name))

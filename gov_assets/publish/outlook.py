@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 
 from gov_assets.checks.contract import drift
 from gov_assets.checks.publishing import is_tested_first, max_row_loss, versions_to_keep
-from gov_assets.gate.plan import Plan as Order
+from gov_assets.gate.plan import RunOrder as Order
 from gov_assets.model.config import Config
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
 from gov_assets.model.wording import few
-from gov_assets.publish.names import Role
+from gov_assets.publish.names import TableRole
 from gov_assets.publish.saved import Increment
 from gov_assets.publish.workbench import Workbench
 from gov_assets.warehouses.candidates import KeptTable
@@ -48,7 +48,7 @@ def show(bench: Workbench, table: Relation, rest: str | None, is_read: bool) -> 
     if not (has_name or rest):
         bench.dbt.set_cached(table, "view" if bench.node.materialized == "view" else "table")
         return table
-    view = bench.use(name, is_view=True) if has_name else bench.new(Role.PREVIEW, is_view=True)
+    view = bench.use(name, is_view=True) if has_name else bench.new(TableRole.PREVIEW, is_view=True)
     query = " union all ".join(filter(None, (rest, f"select * from {store.name(table)}")))
     store.show(KeptTable(view, True, kept.mark(bench.node)), query)
     store.commit()

@@ -12,7 +12,7 @@ from gov_assets.model.project import Node, Relation
 from gov_assets.model.tags import declared_tags
 from gov_assets.model.wording import count
 from gov_assets.publish.kept import Kept
-from gov_assets.publish.names import Role
+from gov_assets.publish.names import TableRole
 from gov_assets.publish.steps import Window
 from gov_assets.warehouses.candidates import KeptTable, Listed, Mark
 from gov_assets.warehouses.store import Store
@@ -81,7 +81,7 @@ def mark_gap(store: Store, kept: Kept, node: Node, given: Sequence[Increment]) -
     """For rows that broke a rule, and so must not be kept."""
     windows, marks = window_names(given), [each.mark for each in kept.saved(node.id) if not each.mark.has_rows]
     if not marks or not {window for mark in marks for window in mark.windows}.issuperset(windows):
-        table = kept.names.new(node, Role.READY)
+        table = kept.names.new(node, TableRole.READY)
         store.rows(f"create table {store.name(table)} (no_rows integer)")
         mark = Mark(kept.names.owner, node.id, is_unpublished=True, windows=windows, has_rows=False)
         kept.keep(store, KeptTable(table, False, mark), kept.free_name(lambda time: kept.names.saved(node, time)))

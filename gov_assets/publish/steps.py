@@ -76,7 +76,7 @@ class TestOutcome(NamedTuple):
     result: Any
 
 
-class Dbt(Protocol):
+class ModelSteps(Protocol):
     """dbt, as it works on one model."""
 
     settings: Settings

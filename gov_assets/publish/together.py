@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from gov_assets.checks.publishing import publishes_together, tables_shown_by
-from gov_assets.gate.plan import Plan
+from gov_assets.gate.plan import RunOrder
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node, Project, Relation, reachable
 from gov_assets.model.wording import few
@@ -15,14 +15,14 @@ from gov_assets.publish.plan import InPlace
 
 
 @dataclass(frozen=True)
-class Group:
+class PublishGroup:
     # The exposures and views that ask for it.
     owners: tuple[str, ...]
     # Each comes after all that it needs.
     members: tuple[str, ...]
 
 
-def needs_of(plan: Plan) -> Callable[[str], Iterable[str]]:
+def needs_of(plan: RunOrder) -> Callable[[str], Iterable[str]]:
     """What has to be built before a node: what it reads, and what its tests read."""
     nodes, tests = plan.graph.project.nodes, plan.gating_tests
 
@@ -34,7 +34,7 @@ def needs_of(plan: Plan) -> Callable[[str], Iterable[str]]:
     return needs
 
 
-def groups_of(plan: Plan) -> list[Group]:
+def groups_of(plan: RunOrder) -> list[PublishGroup]:
     """On the whole project, so that a group is the same whatever a run selects."""
     project, needs = plan.graph.project, needs_of(plan)
     owners = sorted(node.id for node in project.of_kind("exposure", "model") if publishes_together(node))
@@ -42,7 +42,7 @@ def groups_of(plan: Plan) -> list[Group]:
     found = [(own, {key for key in keys if project.nodes[key].is_buildable}) for own, keys in found]
     while (wider := _widened(found, needs, project)) != found:
         found = wider
-    return [Group(tuple(sorted(own)), _in_order(members, needs)) for own, members in found if members]
+    return [PublishGroup(tuple(sorted(own)), _in_order(members, needs)) for own, members in found if members]
 
 
 def _widened(
@@ -141,6 +141,6 @@ class Member:
         return "It is built after the others of its group."
 
 
-def selected_members(groups: Sequence[Group], selected: Set[str]) -> list[Group]:
-    narrowed = (Group(group.owners, tuple(key for key in group.members if key in selected)) for group in groups)
+def selected_members(groups: Sequence[PublishGroup], selected: Set[str]) -> list[PublishGroup]:
+    narrowed = (PublishGroup(group.owners, tuple(key for key in group.members if key in selected)) for group in groups)
     return [group for group in narrowed if len(group.members) > 1]

@@ -1,15 +1,15 @@
 """What the steps of one model's build share."""
 
 from gov_assets.model.project import Node, Relation
-from gov_assets.publish.names import Disguises, Role
+from gov_assets.publish.names import Disguises, TableRole
 from gov_assets.publish.run import Run
-from gov_assets.publish.steps import Dbt
+from gov_assets.publish.steps import ModelSteps
 from gov_assets.warehouses.candidates import KeptTable, Listed
 from gov_assets.warehouses.store import Standing, Store
 
 
 class Workbench:
-    def __init__(self, run: Run, node_id: str, store: Store, dbt: Dbt, disguises: Disguises) -> None:
+    def __init__(self, run: Run, node_id: str, store: Store, dbt: ModelSteps, disguises: Disguises) -> None:
         self.run, self.store, self.dbt, self.disguises = run, store, dbt, disguises
         self.dialect = run.gate.project.adapter
         self._node_id = node_id
@@ -39,7 +39,7 @@ class Workbench:
         """For a finding, which is stored."""
         return self.run.gate.without_values(self._node_id, self.dbt.cause(error)).rstrip(".")
 
-    def new(self, role: Role, is_view: bool = False) -> Relation:
+    def new(self, role: TableRole, is_view: bool = False) -> Relation:
         return self.use(self.run.kept.names.new(self.node, role), is_view)
 
     def use(self, table: Relation, is_view: bool) -> Relation:
@@ -49,7 +49,7 @@ class Workbench:
 
     def temporary_name(self) -> Relation:
         """For dbt's own temporary table, which dbt drops if all goes well."""
-        table = self.run.kept.names.new(self.node, Role.TEMPORARY)
+        table = self.run.kept.names.new(self.node, TableRole.TEMPORARY)
         self.disguises.add(table, self.node)
         return table._replace(table=f"{table.table}__dbt_tmp")
 

@@ -42,7 +42,7 @@ class Version(Struct, frozen=True, omit_defaults=True):
     rollback_reason: str | None = None
 
 
-class Fault(Struct, omit_defaults=True):
+class RecordedFault(Struct, omit_defaults=True):
     cause: Cause
     # The number of the last report that had it.
     seen: int
@@ -73,7 +73,7 @@ class Ledger(Struct):
     versions: dict[str, list[Version]] = {}
     stops: dict[str, Stop] = {}
     # By the node at fault, and then by the test or the finding.
-    faults: dict[str, dict[str, Fault]] = {}
+    faults: dict[str, dict[str, RecordedFault]] = {}
     # For a node that a run has stopped: whether it had a table then.
     has_table: dict[str, bool] = {}
 
@@ -166,7 +166,7 @@ class Ledger(Struct):
             if cause.code == "failed-test" and self._root_of_test(key):
                 continue
             own = {name: fault for name, fault in self.faults.get(cause.node, {}).items() if not fault.is_gone}
-            self.faults[cause.node] = own | {key: Fault(cause, self.reports, check)}
+            self.faults[cause.node] = own | {key: RecordedFault(cause, self.reports, check)}
 
     def _root_of_test(self, test_id: str) -> str | None:
         return next((root for root, own in self.faults.items() if test_id in own and not own[test_id].is_gone), None)
@@ -187,7 +187,9 @@ class Ledger(Struct):
         for root in roots.values():
             if all(fault.is_gone for fault in self.faults.get(root, {}).values()):
                 message = f"{label_of(root)} keeps models from being built. The run's log says why."
-                self.faults[root] = {"": Fault(Cause(kind="build", id=root, node=root, message=message), self.reports)}
+                self.faults[root] = {
+                    "": RecordedFault(Cause(kind="build", id=root, node=root, message=message), self.reports)
+                }
 
 
 class _Evidence:
@@ -206,7 +208,7 @@ class _Evidence:
         # A backfill passes a stale source that covers its time window. The source is still stale.
         self._still_stale = {item.node for item in report.findings if "This run passed it" in item.message}
 
-    def ends(self, fault: Fault) -> bool:
+    def ends(self, fault: RecordedFault) -> bool:
         cause, report = fault.cause, self._report
         if cause.kind == "test":
             return cause.id in self._passed

@@ -9,7 +9,7 @@ from gov_assets.model.graph import Graph
 from gov_assets.model.project import Node
 from gov_assets.model.table_status import Cause, ReadersSee, State
 from gov_assets.model.wording import count, few, label_of, moment
-from gov_assets.record.ledger import FOUND_BY_BUILDING, Fault, Ledger, LiveFailure, Stop, Version
+from gov_assets.record.ledger import FOUND_BY_BUILDING, Ledger, LiveFailure, RecordedFault, Stop, Version
 from gov_assets.report.run import how_to_remove
 
 
@@ -89,7 +89,7 @@ class _Reckoning:
         roots = dict.fromkeys((stop.root, *self._roots_above.get(node_id, ())))
         return [root for root in roots if root in self._causes]
 
-    def _stands(self, fault: Fault) -> bool:
+    def _stands(self, fault: RecordedFault) -> bool:
         cause = fault.cause
         if cause.id not in self._nodes and (self._now or fault.seen < self._ledger.reports):
             return False

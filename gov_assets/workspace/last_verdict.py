@@ -61,7 +61,7 @@ class LastVerdict:
         return digest.hexdigest()[:32]
 
     def _inputs(self) -> Iterator[Path]:
-        from gov_assets.dbt.fingerprint import project_files
+        from gov_assets.dbt.project_file import project_files
 
         workspace = self._workspace
         yield from (*self._given, workspace.baseline_path, *filter(None, [workspace.config_path]))

@@ -6,11 +6,11 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from gov_assets.explain.access.formats import as_rows, as_text
+from gov_assets.explain.access.survey import Surveyor
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.table import LiveColumn, LiveTable, MissingTable
-from gov_assets.review.access.formats import as_rows, as_text
-from gov_assets.review.access.survey import Surveyor
 from gov_assets.warehouses.names import quoted
 from tests.support.factories import model, project
 from tests.support.postgres import execute, profile

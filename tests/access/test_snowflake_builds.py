@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 import snowflake.connector
 
+from gov_assets.audit.unmanaged import read_unmanaged
+from gov_assets.explain.access.formats import as_text
+from gov_assets.explain.access.survey import Surveyor
 from gov_assets.model.config import Config
 from gov_assets.model.table import LiveColumn
-from gov_assets.review.access.formats import as_text
-from gov_assets.review.access.survey import Surveyor
-from gov_assets.review.audit.unmanaged import read_unmanaged
 from tests.support.engines import gov_dbt
 from tests.support.factories import model, project
 from tests.support.projects import tiny

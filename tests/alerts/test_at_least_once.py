@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gov_assets.alerts import dispatch
 from gov_assets.alerts.dispatch import Dispatch
-from gov_assets.alerts.memory import STATE_VERSION, Memory, State
+from gov_assets.alerts.memory import STATE_VERSION, AlertState, Memory
 from gov_assets.alerts.packing import pack, unpack
 from gov_assets.alerts.routing import url_receivers
 from gov_assets.model.errors import GovError
@@ -39,7 +39,7 @@ class World:
     """The receivers and the stored state, which outlive every process. It serves as the transport."""
 
     def __init__(self):
-        self.stored, self.now, self.runs = pack(State()), 0, []
+        self.stored, self.now, self.runs = pack(AlertState()), 0, []
         self.heard = {name: [] for name in HEARS}
         # How often a crash came between sending a notice and recording it.
         self.excused = Counter()
@@ -48,7 +48,7 @@ class World:
         self.now += wait
         self.runs += runs
         self.health, self.saves_left, self.sent = health, saves_before_crash, []
-        self.memory = Memory(unpack(self.stored, State, STATE_VERSION), CONFIG, {})
+        self.memory = Memory(unpack(self.stored, AlertState, STATE_VERSION), CONFIG, {})
         for index, run in enumerate(self.runs):
             tests = (reports.result(status, name) for name, status in run.items())
             self.memory.observe(reports.outcome(str(index), index, reports.report(*tests)), self.now)
@@ -64,7 +64,7 @@ class World:
         self.stored = pack(self.memory.state)
 
     def still_queued(self):
-        outboxes = unpack(self.stored, State, STATE_VERSION).outboxes
+        outboxes = unpack(self.stored, AlertState, STATE_VERSION).outboxes
         boxes = [(receiver.url, outboxes[receiver.id]) for receiver in url_receivers(CONFIG) if receiver.id in outboxes]
         return {(name, item) for name, box in boxes for item in items(box.messages[0])}
 
@@ -119,4 +119,4 @@ def test_no_alert_is_lost_and_only_a_crash_before_recording_repeats_one(ticks):
         heard = world.heard[name]
         assert Counter(heard) == {item: 1 + world.excused[name, item] for item in owed(world.runs, tests)}
         assert heard == sorted(heard, key=lambda item: item[0])
-    assert unpack(world.stored, State, STATE_VERSION).outboxes == {}
+    assert unpack(world.stored, AlertState, STATE_VERSION).outboxes == {}

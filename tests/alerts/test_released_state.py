@@ -5,12 +5,12 @@ from pathlib import Path
 
 import dagster as dg
 
-from gov_assets.alerts.memory import STATE_VERSION, State
+from gov_assets.alerts.memory import STATE_VERSION, AlertState
 from gov_assets.alerts.packing import unpack
 from gov_assets.orchestration import private
-from gov_assets.orchestration.alert_store import InstanceStore
-from gov_assets.orchestration.memory import Failures
-from gov_assets.orchestration.run_log import read_reports
+from gov_assets.orchestration.alerting.store import InstanceStore
+from gov_assets.orchestration.storage.memory import Failures
+from gov_assets.orchestration.storage.run_log import read_reports
 from tests.support.projects import QUIET
 
 STORED = json.loads(Path(__file__).with_name("stored_v1.json").read_text())
@@ -32,6 +32,6 @@ def test_the_run_report_the_alert_state_and_the_failed_tests_open_whole():
     assert [(item.code, item.related) for item in report.findings] == [("unauthorized-reference", "model.shop.orders")]
     assert report.held == {"model.shop.revenue": "model.shop.revenue"}
     assert Failures(instance, "shop", "prod").recall() == {report.tests[0].id: []}
-    state = unpack(InstanceStore(instance, "shop").read(), State, STATE_VERSION)
+    state = unpack(InstanceStore(instance, "shop").read(), AlertState, STATE_VERSION)
     assert sorted(fault.alert.code for fault in state.faults.values()) == ["test-result", "unauthorized-reference"]
     assert all(fault.told for fault in state.faults.values())

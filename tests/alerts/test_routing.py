@@ -1,6 +1,6 @@
 import pytest
 
-from gov_assets.alerts.routing import Subject, receivers_for, subject_for, unreachable_owner
+from gov_assets.alerts.routing import AlertSubject, receivers_for, subject_for, unreachable_owner
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Group
 from gov_assets.workspace.settings import load_settings
@@ -75,7 +75,7 @@ def test_default_catches_what_no_owner_can_hear(email, subject, why):
 
 def test_a_node_pattern_does_not_match_an_alert_about_a_whole_run():
     config = settings(default="rest", routes=[{"match": {"node": ".*"}, "to": "a"}])
-    assert where(config, Subject(check="run", severity="error")) == ["rest"]
+    assert where(config, AlertSubject(check="run", severity="error")) == ["rest"]
 
 
 def load(tmp_path, text):

@@ -6,15 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import dagster as dg
 import pytest
 
-from gov_assets.alerts.memory import State
+from gov_assets.alerts.memory import AlertState
 from gov_assets.alerts.packing import pack
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
-from gov_assets.orchestration import alert_runs, sensor
-from gov_assets.orchestration.alert_delivery import deliver_run
-from gov_assets.orchestration.alert_store import InstanceStore
+from gov_assets.orchestration.alerting import runs as alert_runs
+from gov_assets.orchestration.alerting import sensor
+from gov_assets.orchestration.alerting.delivery import deliver_run
+from gov_assets.orchestration.alerting.store import InstanceStore
 from gov_assets.orchestration.private import get_value, set_value
-from gov_assets.orchestration.run_log import GOVERNED_TAG, read_reports, record_report
+from gov_assets.orchestration.storage.run_log import GOVERNED_TAG, read_reports, record_report
 from tests.alerts.reports import report, result, settings
 
 pytestmark = pytest.mark.slow
@@ -179,7 +180,7 @@ def test_without_a_receiver_alerts_go_to_the_tick_log(shop, capfd):
     assert "The test positive found 7 failing rows." in "".join(capfd.readouterr())
 
 
-@pytest.mark.parametrize(("stored", "cause"), [("{é", "damaged"), (pack(State(version=2)), "format version 2")])
+@pytest.mark.parametrize(("stored", "cause"), [("{é", "damaged"), (pack(AlertState(version=2)), "format version 2")])
 def test_state_that_cannot_be_read_is_set_aside_and_reported(shop, stored, cause):
     set_value(shop.instance, KEY, stored)
     shop.run(build(WARN))

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gov_assets.alerts import memory
-from gov_assets.alerts.memory import STATE_VERSION, Memory, State
+from gov_assets.alerts.memory import STATE_VERSION, AlertState, Memory
 from gov_assets.alerts.packing import pack, unpack
 from gov_assets.alerts.routing import find_receiver
 from tests.alerts.reports import ORDERS, RAW, USERS, finding, outcome, report, result, settings
@@ -18,13 +18,13 @@ SILENCE = {"match": {"node": "orders"}, "reason": "being fixed", "expires": "202
 class Timeline:
     def __init__(self, **keys):
         self.config = settings(**{"default": "team"} | keys)
-        self.state = State()
+        self.state = AlertState()
         self.down = set()
 
     def at(self, hour, *reports, ended=None):
         """One tick, after a restart. Returns who heard what."""
         now = START + hour * 3600
-        self.state = unpack(pack(self.state), State, STATE_VERSION)
+        self.state = unpack(pack(self.state), AlertState, STATE_VERSION)
         mind = Memory(self.state, self.config, {})
         mind.review(now)
         if reports:

@@ -10,7 +10,7 @@ from requests.adapters import HTTPAdapter
 
 from gov_assets.alerts import dispatch
 from gov_assets.alerts.dispatch import Dispatch
-from gov_assets.alerts.memory import Memory, State
+from gov_assets.alerts.memory import AlertState, Memory
 from gov_assets.model.run import NodeSummary
 from tests.alerts.reports import ORDERS, USERS, finding, outcome, report, result, settings, transport
 from tests.support.receivers import free_port
@@ -43,7 +43,7 @@ def services(hook, monkeypatch):
 class Sender:
     def __init__(self, environ=None, **keys):
         self.now = 0
-        self.memory = Memory(State(), settings(**keys), environ or {})
+        self.memory = Memory(AlertState(), settings(**keys), environ or {})
 
     def send(self, *reports):
         """Returns the problems."""

@@ -5,16 +5,16 @@ from datetime import date
 import msgspec
 import pytest
 
+from gov_assets.adopt.baseline import standing
 from gov_assets.checks.facts import Facts
 from gov_assets.checks.policy_tags.parity import CHECK
+from gov_assets.explain.tagged import Tagged
 from gov_assets.lineage.trace import trace
 from gov_assets.model.config import Config
 from gov_assets.model.finding import Identity
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import ColumnConfig
 from gov_assets.model.table import LiveColumn, LiveTable
-from gov_assets.review.adopt.baseline import standing
-from gov_assets.review.tagged import Tagged
 from tests.support.factories import PII, column, model, project, source
 from tests.support.gating import Build
 from tests.support.judging import ALLOW, brief, judged

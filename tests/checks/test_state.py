@@ -5,9 +5,9 @@ from datetime import date
 import pytest
 from msgspec.structs import replace
 
+from gov_assets.adopt.waiving import waiver_for
 from gov_assets.model.project import Constraint, Freshness
 from gov_assets.report import brief as brief_report
-from gov_assets.review.waiving import waiver_for
 from tests.support.factories import PII, SECRET, column, data_test, model, node, project, source
 from tests.support.judging import ALLOW, brief, judged
 

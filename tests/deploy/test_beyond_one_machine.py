@@ -10,7 +10,7 @@ import yaml
 from dagster import DagsterEventType, DagsterInstance, DagsterRunStatus
 from dagster_cloud_cli.config.models import load_dagster_cloud_yaml
 
-from gov_assets.orchestration.run_log import read_reports
+from gov_assets.orchestration.storage.run_log import read_reports
 from tests.support.projects import BIN, REPOSITORY, fresh_sources, load, tiny
 
 FILES = {

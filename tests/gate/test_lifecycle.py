@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gov_assets.gate import lifecycle
-from gov_assets.gate.lifecycle import Asks, Check, Checked, Go, Judged, Phase, Refuse, Stopped
-from gov_assets.gate.plan import Plan, gated_models
+from gov_assets.gate.lifecycle import Asks, Checked, Go, Inspect, Judged, Phase, Refuse, Stopped
+from gov_assets.gate.plan import RunOrder, gated_models
 from gov_assets.model.graph import Graph
 from gov_assets.model.table import LiveColumn, LiveTable
 from gov_assets.warehouses.base import Warehouse
@@ -15,7 +15,7 @@ from tests.support.factories import column, data_test, model, project, source
 from tests.support.gating import PATIENCE, Build
 
 A, B = "model.shop.a", "model.shop.b"
-PAIR = Plan(Graph(project(model("a"), model("b", reads=["a"]))))
+PAIR = RunOrder(Graph(project(model("a"), model("b", reads=["a"]))))
 
 
 def after(*events):
@@ -28,7 +28,7 @@ def after(*events):
 def test_a_node_enters_a_phase_only_when_its_check_has_nothing_left_to_learn():
     asks = Asks(A, Phase.WRITING)
 
-    assert after(asks)[1] == after(asks, Checked(asks, False))[1] == [Check(asks)]
+    assert after(asks)[1] == after(asks, Checked(asks, False))[1] == [Inspect(asks)]
     assert after(asks, Checked(asks, False))[0].of(A).phase is Phase.WAITING
     state, actions = after(asks, Checked(asks, True))
     assert (state.of(A).phase, type(actions[0])) == (Phase.WRITING, Go)
@@ -53,7 +53,7 @@ def test_a_step_leaves_the_old_state_as_it_was():
 def test_when_the_caller_has_gone_a_node_that_has_started_goes_on_and_no_other_starts():
     started = Checked(Asks(A, Phase.COMPILING), True), Stopped()
 
-    assert after(*started, Asks(A, Phase.WRITING))[1] == [Check(Asks(A, Phase.WRITING))]
+    assert after(*started, Asks(A, Phase.WRITING))[1] == [Inspect(Asks(A, Phase.WRITING))]
     assert after(*started, Asks(B, Phase.COMPILING))[1] == [Refuse(None)]
 
 

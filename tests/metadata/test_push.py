@@ -153,7 +153,7 @@ def test_no_password_is_printed(push, monkeypatch, postgres, address):
 
 
 def test_push_is_a_dagster_job_with_a_schedule(configure, server, postgres, tmp_path):
-    from gov_assets.orchestration.metadata_job import metadata_push_definitions
+    from gov_assets.orchestration.jobs.metadata import metadata_push_definitions
 
     definitions = metadata_push_definitions(tmp_path / "governance.yml")
     job = definitions.resolve_job_def("metadata_push")

@@ -6,7 +6,7 @@ from gov_assets.checks.publishing import row_loss
 from gov_assets.model.project import Hook, Node, Relation
 from gov_assets.model.table import Definition
 from gov_assets.publish.late_tests import NewRows, why_late
-from gov_assets.publish.names import Disguises, Names, Role, working
+from gov_assets.publish.names import Disguises, Names, TableRole, working
 from gov_assets.publish.plan import Plan, Situation, make_plan
 from gov_assets.sql.definitions import Definitions
 from gov_assets.sql.effects import Effect, effects_of
@@ -213,7 +213,7 @@ def test_which_tests_have_to_wait_until_the_model_is_live(sql, reason):
 def test_a_builds_own_table_tells_its_model_and_is_judged_as_that(alias):
     node = Node(id="model.shop.m", kind="model", name="m", package="shop", database="db", schema="shop", alias=alias)
     names, disguises = Names(kind_of("postgres"), "shop/shop"), Disguises()
-    disguises.add(table := names.new(node, Role.INCREMENT), node)
+    disguises.add(table := names.new(node, TableRole.INCREMENT), node)
 
     assert (working(table).key, working(table).role, len(table.table) <= 42) == (names.key(node.id), "add", True)
     assert disguises.removed_from(f'from "{table.schema}"."{table.table}__dbt_tmp", shop__candidate.other') == (

@@ -8,7 +8,7 @@ from dagster import DagsterInstance
 
 from gov_assets import build_definitions
 from gov_assets.alerts.collect import collect
-from gov_assets.orchestration.run_log import read_reports
+from gov_assets.orchestration.storage.run_log import read_reports
 from tests.publishing.test_in_production import exposure
 from tests.support.factories import PII
 from tests.support.projects import QUIET

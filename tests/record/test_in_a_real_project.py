@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from gov_assets import build_definitions
 from gov_assets.alerts.collect import collect
-from gov_assets.orchestration.run_log import read_reports
+from gov_assets.orchestration.storage.run_log import read_reports
 from tests.support.browser import browser_page
 from tests.support.projects import fresh_sources, key, load, tiny
 

@@ -9,7 +9,7 @@ import duckdb
 import pytest
 
 from gov_assets.model.graph import Graph
-from gov_assets.orchestration.history import past_runs
+from gov_assets.orchestration.storage.history import past_runs
 from gov_assets.record.state import Present, status_of
 from gov_assets.workspace.workspace import Workspace
 from tests.support.projects import BIN, tiny, wait_for

@@ -3,6 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from gov_assets.audit.audit import audit_project
+from gov_assets.audit.live import LiveFacts
 from gov_assets.checks.facts import Facts
 from gov_assets.gate.judge import judge
 from gov_assets.lineage.trace import trace
@@ -10,9 +12,7 @@ from gov_assets.model.config import Config, PolicyTagsConfig
 from gov_assets.model.project import Group, Relation
 from gov_assets.model.run import RunReport, StoredRun, TestResult
 from gov_assets.model.table import LiveColumn, LiveTable
-from gov_assets.review.audit.audit import audit_project
-from gov_assets.review.audit.live import LiveFacts
-from gov_assets.review.history.past import Past
+from gov_assets.record.past import Past
 from tests.support.factories import PII, SECRET, column, model, project
 
 HOSTILE = '::error::[red]</script><img src=x onerror="document.title=1">\n::set-output *a* `b` "] --> x \x1b[2J'

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gov_assets.review.audit.page import as_html
+from gov_assets.audit.page import as_html
 from tests.support.browser import browser_page
 
 

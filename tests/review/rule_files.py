@@ -3,13 +3,13 @@
 import yaml
 from msgspec.structs import replace
 
+from gov_assets.adopt.rules.lists import RuleLists
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.authorization.places import nearest_folder
 from gov_assets.dbt.project_file import read_project_file
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml, find_named
 from gov_assets.model.config import Config
-from gov_assets.review.rules.lists import RuleLists
 from tests.support.factories import model, project
 
 YAML = "models/_models.yml"

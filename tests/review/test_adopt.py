@@ -10,12 +10,12 @@ import yaml
 from click.testing import CliRunner
 from msgspec.structs import replace
 
+from gov_assets.adopt.baseline import standing
 from gov_assets.checks.facts import Facts
 from gov_assets.cli.main import gov
 from gov_assets.gate.judge import judge
 from gov_assets.lineage.trace import trace
 from gov_assets.model.finding import Identity
-from gov_assets.review.adopt.baseline import standing
 from gov_assets.settings.baseline_file import read_baseline
 from gov_assets.workspace.workspace import Workspace
 from tests.support.factories import model, project

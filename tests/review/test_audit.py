@@ -5,12 +5,12 @@ import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
+from gov_assets.audit.text import as_markdown, for_terminal
 from gov_assets.model.alert_config import AlertsConfig, Match, Route
 from gov_assets.model.config import Config
 from gov_assets.model.finding import Identity
 from gov_assets.model.project import Constraint, Freshness, Group, TestSettings
 from gov_assets.model.table import LiveColumn, LiveTable
-from gov_assets.review.audit.text import as_markdown, for_terminal
 from tests.review.audits import HOSTILE, audited, hostile_audit
 from tests.support.factories import PII, column, data_test, model, node, source
 

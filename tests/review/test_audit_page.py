@@ -8,13 +8,13 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
+from gov_assets.explain.column import explain_column
+from gov_assets.explain.tagged import Tagged
 from gov_assets.model.alert_config import AlertsConfig, Match, Route
 from gov_assets.model.config import AccessConfig, Config, Waiver
 from gov_assets.model.finding import Waived
 from gov_assets.model.project import Freshness, Group, Relation, TestSettings
 from gov_assets.model.table import LiveColumn, LiveTable, Measurement, MissingTable
-from gov_assets.review.explain.column import explain_column
-from gov_assets.review.tagged import Tagged
 from tests.review.audits import HOSTILE, NAMED, after, audited, facts_of, hostile_audit, stored_run
 from tests.support.factories import PII, SECRET, column, model, node, project, source
 

@@ -3,12 +3,12 @@ from codeowners import CodeOwners
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gov_assets.adopt.owners.block import problems, warnings, with_block
+from gov_assets.adopt.owners.file import OwnersFile, pattern_for
+from gov_assets.adopt.owners.ownership import ownership
 from gov_assets.model.config import CodeownersConfig, Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Group
-from gov_assets.review.owners.block import problems, warnings, with_block
-from gov_assets.review.owners.file import OwnersFile, pattern_for
-from gov_assets.review.owners.ownership import ownership
 from tests.support.factories import model, project, source
 
 TEAMS = {"finance": "@acme/finance", "sales": ("@acme/sales",)}

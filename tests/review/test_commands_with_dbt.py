@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from dagster import Definitions
 
 from gov_assets.cli.main import gov
-from gov_assets.orchestration.jobs import audit_job
+from gov_assets.orchestration.jobs.builds import audit_job
 from gov_assets.workspace.workspace import Workspace
 from tests.support.factories import PII
 

@@ -2,13 +2,13 @@ import re
 
 import pytest
 
+from gov_assets.explain.column import explain_column
+from gov_assets.explain.edges import Edge
+from gov_assets.explain.explain import Explanation, ReadingRules, find_subject
+from gov_assets.explain.flow import FlowField
+from gov_assets.explain.tagged import Tagged
+from gov_assets.explain.text import as_mermaid, as_text
 from gov_assets.model.errors import GovError
-from gov_assets.review.columns import Field
-from gov_assets.review.edges import Edge
-from gov_assets.review.explain.column import explain_column
-from gov_assets.review.explain.explain import Access, Explanation, find_subject
-from gov_assets.review.explain.text import as_mermaid, as_text
-from gov_assets.review.tagged import Tagged
 from tests.review.audits import HOSTILE, facts_of
 from tests.support.factories import PII, column, model, project, source
 
@@ -41,7 +41,7 @@ def test_a_value_flows_on_after_its_tag_has_ended():
 def test_a_struct_stands_for_its_fields():
     [tag] = story("a.info").tags
 
-    assert tag.chain == (Field("source.shop.raw.users", "email"), Field("model.shop.a", "info.home"))
+    assert tag.chain == (FlowField("source.shop.raw.users", "email"), FlowField("model.shop.a", "info.home"))
 
 
 def test_every_origin_of_a_tag_has_its_chain():
@@ -63,7 +63,7 @@ def test_a_name_that_two_packages_have_is_not_guessed():
 def test_users_text_stays_text():
     edges = (Edge("r", "n", "denied"),)
     place = {"path": HOSTILE, "line": 1, "compiled": True, "group": HOSTILE, "access": None}
-    access = Access(rules=(HOSTILE,), may_read=("r",), read_by=edges, reads=(), **place)
+    access = ReadingRules(rules=(HOSTILE,), may_read=("r",), read_by=edges, reads=(), **place)
     labels = {"n": HOSTILE, "r": f"_{HOSTILE}_"}
     explanation = Explanation(
         node="n", kind="model", target="dev", path=HOSTILE, lands=None, access=access, column=None, labels=labels

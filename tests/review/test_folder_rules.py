@@ -2,24 +2,24 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gov_assets.adopt.baseline import prune_rules
+from gov_assets.adopt.by_folder import adopt_by_folder
+from gov_assets.adopt.new_rules import plan_rules, write_rules
+from gov_assets.adopt.renaming import Renaming
+from gov_assets.adopt.rules.folders import ALL_BELOW, OWN_FILES, folders_of, path_pattern
+from gov_assets.adopt.rules.readers import NodeReaders
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.authorization.patterns import Pattern
 from gov_assets.dbt.layers import Layers
 from gov_assets.model.config import AuthorizationConfig, Config
 from gov_assets.model.project import TestSettings
-from gov_assets.review.adopt.baseline import prune_rules
-from gov_assets.review.adopt.by_folder import adopt_by_folder
-from gov_assets.review.adopt.new_rules import plan_rules, write_rules
-from gov_assets.review.adopt.renaming import Renaming
-from gov_assets.review.rules.folders import ALL_BELOW, OWN_FILES, folders_of, path_pattern
-from gov_assets.review.rules.readers import Readers
 from tests.review.rule_files import YAML, Shop, at
 from tests.support.factories import model, node, source
 from tests.support.judging import brief, judged
 
 
 def readers(shop, lists):
-    return Readers(lists.project, Authorizer(lists.project, shop.config), Layers(lists.project, shop.root))
+    return NodeReaders(lists.project, Authorizer(lists.project, shop.config), Layers(lists.project, shop.root))
 
 
 def adopt(shop, replacing=False):

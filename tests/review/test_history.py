@@ -7,9 +7,9 @@ import pytest
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import finding
 from gov_assets.model.run import RunReport, StoredRun, TestResult
-from gov_assets.review.history.history import history_of
-from gov_assets.review.history.since import parse_since, parse_until
-from gov_assets.review.history.text import as_text
+from gov_assets.record.history import history_of
+from gov_assets.record.history_text import as_text
+from gov_assets.record.periods import parse_since, parse_until
 from tests.review.audits import HOSTILE
 
 NOW = datetime(2026, 6, 15, 12, tzinfo=UTC)

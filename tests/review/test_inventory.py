@@ -6,12 +6,12 @@ import io
 import pytest
 from msgspec.structs import replace
 
+from gov_assets.audit.export import as_csv, as_json
+from gov_assets.audit.page import as_html
 from gov_assets.model.config import PolicyTagsConfig
 from gov_assets.model.project import Fetched, Group, Relation
 from gov_assets.model.readers import LiveAccess, Mask, Protections
 from gov_assets.model.table import LiveColumn, LiveTable, UnreadableTable
-from gov_assets.review.audit.export import as_csv, as_json
-from gov_assets.review.audit.page import as_html
 from tests.review.audits import NAMED, after, audited
 from tests.support.factories import PII, column, model, node, source
 

@@ -2,14 +2,14 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gov_assets.adopt.new_rules import plan_rules, write_rules
+from gov_assets.adopt.rules.lists import RuleLists
+from gov_assets.adopt.rules.readers import NodeReaders
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.dbt.layers import Layers
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
 from gov_assets.model.config import AuthorizationConfig, Config
-from gov_assets.review.adopt.new_rules import plan_rules, write_rules
-from gov_assets.review.rules.lists import RuleLists
-from gov_assets.review.rules.readers import Readers
 from tests.support.factories import data_test, model, node, project, source
 
 DENY = Config()
@@ -17,7 +17,10 @@ DENY = Config()
 
 def planned(shop, root, config=DENY, open_to_all=False):
     return plan_rules(
-        Readers(shop, Authorizer(shop, config), Layers(shop, root)), config, shop.nodes.keys(), open_to_all=open_to_all
+        NodeReaders(shop, Authorizer(shop, config), Layers(shop, root)),
+        config,
+        shop.nodes.keys(),
+        open_to_all=open_to_all,
     )
 
 

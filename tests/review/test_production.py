@@ -5,13 +5,13 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from gov_assets.audit.export import as_json
+from gov_assets.audit.page import as_html
 from gov_assets.model.finding import finding
 from gov_assets.model.project import Freshness
 from gov_assets.model.run import StoredRun
 from gov_assets.model.table import Measurement
 from gov_assets.report.failures import failure_in_words
-from gov_assets.review.audit.export import as_json
-from gov_assets.review.audit.page import as_html
 from tests.review.audits import after, audited, result_of, stored_run
 from tests.support.factories import data_test, model, node, source
 

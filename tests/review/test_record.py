@@ -14,11 +14,11 @@ from filelock import FileLock
 
 from gov_assets.model.errors import GovError
 from gov_assets.orchestration import private
-from gov_assets.orchestration.alert_store import InstanceStore
-from gov_assets.orchestration.history import stored_runs
-from gov_assets.orchestration.instances import own_instance
-from gov_assets.orchestration.memory import Failures
-from gov_assets.review.history.record import has_record, record_folder, require_intact
+from gov_assets.orchestration.alerting.store import InstanceStore
+from gov_assets.orchestration.storage.history import stored_runs
+from gov_assets.orchestration.storage.instances import own_instance
+from gov_assets.orchestration.storage.memory import Failures
+from gov_assets.record.folder import has_record, record_folder, require_intact
 from gov_assets.settings.cache import user_cache_folder
 from gov_assets.workspace.workspace import Workspace
 from tests.support import warm_start
@@ -138,7 +138,7 @@ def test_a_build_stops_if_it_cannot_use_the_record_that_has_a_failed_test(tmp_pa
 
 OPENING = """
 from pathlib import Path
-from gov_assets.review.history.record import record_folder, require_intact
+from gov_assets.record.folder import record_folder, require_intact
 from gov_assets.workspace.workspace import Workspace
 require_intact(record_folder(Workspace(project_dir=Path.cwd())) / "dagster")
 """

@@ -2,9 +2,9 @@ from datetime import date
 
 import pytest
 
+from gov_assets.explain.rule_words import pattern_in_words
 from gov_assets.model.config import Config, Waiver
 from gov_assets.model.finding import Identity
-from gov_assets.review.rule_words import pattern_in_words
 from tests.review.audits import audited
 from tests.support.factories import model
 

@@ -13,7 +13,7 @@ from dagster import AssetKey, DagsterInstance, Definitions, define_asset_job
 
 from gov_assets import build_definitions
 from gov_assets.cli.example import copy_example
-from gov_assets.orchestration.run_log import read_reports
+from gov_assets.orchestration.storage.run_log import read_reports
 
 BIN = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parents[2]

@@ -11,8 +11,8 @@ from dagster_dbt import DbtCliResource, DbtProject, dbt_assets
 from msgspec.structs import replace
 
 from gov_assets import GovernedProject, governed_dbt_assets
-from gov_assets.orchestration import sensor
-from gov_assets.orchestration.memory import Failures
+from gov_assets.orchestration.alerting import sensor
+from gov_assets.orchestration.storage.memory import Failures
 from tests.support.projects import BIN, key, load
 from tests.support.receivers import Webhook
 from tests.teams import team
@@ -81,7 +81,7 @@ def with_body(folder, body, dbt=None):
 
 def test_a_hold_fails_the_run_whatever_the_body_swallows_and_is_alerted_without_a_sensor(tmp_path, monkeypatch):
     monkeypatch.setattr(sensor, "WATCHED", set())
-    monkeypatch.setattr("gov_assets.orchestration.own_op.WATCHED", sensor.WATCHED)
+    monkeypatch.setattr("gov_assets.orchestration.running.own_op.WATCHED", sensor.WATCHED)
 
     def body(context, dbt):
         for command in ("run", "test"):

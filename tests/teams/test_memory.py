@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 
 from gov_assets.model.run import TestResult
-from gov_assets.orchestration.memory import Failures, StoredSet
-from gov_assets.orchestration.partitions import RunPartitions, Span, names_of
+from gov_assets.orchestration.running.partitions import RunPartitions, Span, names_of
+from gov_assets.orchestration.storage.memory import Failures, StoredSet
 
 TEST = "test.shop.unique"
 

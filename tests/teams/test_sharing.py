@@ -5,7 +5,7 @@ import pytest
 from dagster_dbt import DbtCliResource
 
 from gov_assets import GovernedDbtComponent, GovernedProject, build_definitions, governed_dbt_assets
-from gov_assets.orchestration import sensor
+from gov_assets.orchestration.alerting import sensor
 from tests.support.projects import fresh_sources, key, load, tiny
 from tests.teams import team
 

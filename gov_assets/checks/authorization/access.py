@@ -28,7 +28,7 @@ def reader_values(reader: Node, name: str) -> tuple[str, ...]:
     return (reader.relation.table if name in ("identifier", "alias") else getattr(reader, _FIELDS.get(name, name)),)
 
 
-class Rule(NamedTuple):
+class ReadRule(NamedTuple):
     number: int
     patterns: Mapping[str, Pattern]
     shape_problem: str | None = None
@@ -52,7 +52,7 @@ class Rule(NamedTuple):
 
 
 class Policy(NamedTuple):
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[ReadRule, ...] = ()
     is_open: bool = False
     # False where the node has no `meta.authorize`. An empty list is declared, and admits nobody.
     is_declared: bool = True
@@ -60,10 +60,10 @@ class Policy(NamedTuple):
     def admits(self, reader: Node) -> bool:
         return self.is_open or any(rule.admits(reader) for rule in self.rules)
 
-    def nearest_rule(self, reader: Node) -> Rule | None:
+    def nearest_rule(self, reader: Node) -> ReadRule | None:
         valid = [rule for rule in self.rules if not rule.problem]
 
-        def distance(rule: Rule) -> tuple[int, int]:
+        def distance(rule: ReadRule) -> tuple[int, int]:
             failed = len(rule.failed_properties(reader))
             return failed, failed - len(rule.patterns)
 
@@ -140,16 +140,16 @@ class Authorizer:
         if declared in ("", {}):
             return Policy()
         if not isinstance(declared, list):
-            return Policy((Rule(1, {}, 'it must be "*" or a list of rules'),))
+            return Policy((ReadRule(1, {}, 'it must be "*" or a list of rules'),))
         return Policy(tuple(self._rule(number, rule) for number, rule in enumerate(declared, 1)))
 
-    def _rule(self, number: int, rule: Any) -> Rule:
+    def _rule(self, number: int, rule: Any) -> ReadRule:
         if problem := _shape_problem(rule):
-            return Rule(number, {}, problem)
+            return ReadRule(number, {}, problem)
         for text in rule.values():
             if text not in self._patterns:
                 self._patterns[text] = Pattern(text)
-        return Rule(number, {name: self._patterns[text] for name, text in rule.items()})
+        return ReadRule(number, {name: self._patterns[text] for name, text in rule.items()})
 
 
 def exactly(text: str) -> str:

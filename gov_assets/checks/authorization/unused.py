@@ -6,7 +6,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from gov_assets.checks.authorization.access import Authorizer, Rule
+from gov_assets.checks.authorization.access import Authorizer, ReadRule
 from gov_assets.checks.authorization.places import inherited_from, place_of, shown
 from gov_assets.checks.check import Check, NodeJudge
 from gov_assets.checks.facts import Facts
@@ -33,17 +33,17 @@ class UnusedRules:
                 places.setdefault(place_of(project, node), []).append(node)
         return [sorted(nodes, key=lambda node: node.id) for nodes in places.values()]
 
-    def of(self, nodes: list[Node]) -> list[Rule]:
+    def of(self, nodes: list[Node]) -> list[ReadRule]:
         """`nodes` are those of one place."""
         rules = self._authorizer.policy(nodes[0]).rules
         return [rule for rule in rules if not self._admits_any(rule, nodes) and not rule.problem]
 
-    def may_admit_elsewhere(self, rule: Rule) -> bool:
+    def may_admit_elsewhere(self, rule: ReadRule) -> bool:
         """Whether it could admit a node on another target, where databases and schemas have other names."""
         rest = {name: pattern for name, pattern in rule.patterns.items() if name not in ("database", "schema")}
         return any(map(rule._replace(patterns=rest).admits, self._readers))
 
-    def _admits_any(self, rule: Rule, nodes: list[Node]) -> bool:
+    def _admits_any(self, rule: ReadRule, nodes: list[Node]) -> bool:
         project, text = self._project, str(rule)
         if text not in self._is_used:
             likely = (project.nodes[child] for node in nodes for child in project.children[node.id])

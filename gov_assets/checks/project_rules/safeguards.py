@@ -8,16 +8,29 @@ from msgspec.structs import replace
 
 from gov_assets.alerts.routing import mail_server, receivers_for, subject_for, unreachable_owner
 from gov_assets.checks.authorization.access import Authorizer
-from gov_assets.checks.catalog import CODES
 from gov_assets.checks.project_rules.flag_kinds import FLAGS
 from gov_assets.checks.project_rules.thresholds import fires_from, reads_the_clock
 from gov_assets.checks.publishing import is_tested_first
 from gov_assets.model.config import Config
-from gov_assets.model.finding import DBT_TEST, Severity
+from gov_assets.model.finding import (
+    AUTHORIZATION,
+    CONTRACT_DRIFT,
+    DBT_TEST,
+    POLICY_TAG_PARITY,
+    SOURCE_FRESHNESS,
+    Severity,
+)
 from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Group, Node, Project, TestSettings
 from gov_assets.model.tags import declared_tags, tag_label
 from gov_assets.model.wording import count
 from gov_assets.warehouses.kinds import kind_of
+
+_CHECKS = {
+    "unauthorized-reference": AUTHORIZATION,
+    "contract-drift": CONTRACT_DRIFT,
+    "stale-source": SOURCE_FRESHNESS,
+    "missing-policy-tag": POLICY_TAG_PARITY,
+}
 
 Outcome = Literal["blocks", "alerts", "nothing"]
 OUTCOMES: tuple[Outcome, ...] = ("blocks", "alerts", "nothing")
@@ -225,7 +238,7 @@ class Safeguards:
         self, node: Node, kind: str, name: str, code: str, severity: Severity, fault: str, column: str | None = None
     ) -> Safeguard:
         level = self._level(code, severity)
-        heard = [] if level == "off" else self._receivers(node, CODES[code].check, level, code)
+        heard = [] if level == "off" else self._receivers(node, _CHECKS[code], level, code)
         outcome: Outcome = "blocks" if level == "error" else "alerts" if heard else "nothing"
         ending = {
             "error": "an error that holds the models it reaches",

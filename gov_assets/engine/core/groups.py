@@ -21,7 +21,7 @@ from gov_assets.publish.names import Disguises
 from gov_assets.publish.outlook import always_in_place, plan_ahead
 from gov_assets.publish.plan import InPlace
 from gov_assets.publish.run import Run
-from gov_assets.publish.together import Group, Member, built_afterwards, needs_of
+from gov_assets.publish.together import Member, PublishGroup, built_afterwards, needs_of
 from gov_assets.warehouses.store import Store, Turn
 
 
@@ -31,7 +31,7 @@ class Groups:
         session: Session,
         run: Run,
         renderer: DbtRenderer,
-        groups: Sequence[Group],
+        groups: Sequence[PublishGroup],
         has_job: Callable[[str], bool],
         store: Callable[[], Store],
     ) -> None:
@@ -43,7 +43,7 @@ class Groups:
         self._has_job, self._store = has_job, store
         self._groups = {key: group for group in groups for key in group.members}
         self._locks = {group: threading.Lock() for group in groups}
-        self._ended: set[Group] = set()
+        self._ended: set[PublishGroup] = set()
         self._places: dict[str, tuple[Member, Turn | None]] = {}
         self._reasons: dict[str, str] = {}
 
@@ -66,7 +66,7 @@ class Groups:
                     self._ended.add(group)
                     self._run_group(group)
 
-    def _run_group(self, group: Group) -> None:
+    def _run_group(self, group: PublishGroup) -> None:
         waiting: dict[str, Member] = {}
         try:
             failed = self._stage_all(group, waiting, self._take_turns(group))
@@ -89,7 +89,7 @@ class Groups:
                 self._places.pop(node_id, None)
             self._session.close_connection()
 
-    def _take_turns(self, group: Group) -> dict[str, Turn]:
+    def _take_turns(self, group: PublishGroup) -> dict[str, Turn]:
         """In the order of their names, so that two runs never wait for each other."""
         nodes, names, store, turns = self._gate.project.nodes, self._run.kept.names, self._store(), {}
         for node_id in sorted(filter(self._has_job, group.members), key=lambda key: names.live(nodes[key])):
@@ -97,7 +97,7 @@ class Groups:
                 turns[node_id] = store.take_turn(names.live(nodes[node_id]))
         return turns
 
-    def _stage_all(self, group: Group, waiting: dict[str, Member], turns: dict[str, Turn]) -> list[str]:
+    def _stage_all(self, group: PublishGroup, waiting: dict[str, Member], turns: dict[str, Turn]) -> list[str]:
         """Returns the members that have not passed."""
         gate, failed, needs = self._gate, list[str](), needs_of(self._gate.plan)
         tested, disguises = dict[str, Relation](), Disguises()
@@ -162,7 +162,7 @@ class Groups:
         self.results[result.node.unique_id] = result
         self.report(result)
 
-    def _hold_others(self, group: Group, failed: Sequence[str], what_happened: str) -> None:
+    def _hold_others(self, group: PublishGroup, failed: Sequence[str], what_happened: str) -> None:
         gate, label = self._gate, self._gate.project.label
         others = [key for key in group.members if gate.state.of(key).is_pending and not gate.is_held(key)]
         for node_id in (key for key in others if failed and key not in failed):

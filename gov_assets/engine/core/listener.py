@@ -17,7 +17,7 @@ from gov_assets.engine.core.publishing import Publishing, order_of
 from gov_assets.engine.core.renderer import DbtRenderer
 from gov_assets.engine.core.results import ResultReader, table_facts, with_tables_found
 from gov_assets.engine.core.session import Refusal, Session
-from gov_assets.engine.protocol import Answer, Caller, Hello, Order, Problem
+from gov_assets.engine.protocol import Answer, Caller, Hello, Order, Trouble
 from gov_assets.gate.events import BuildEnded, BuildEvent, NodeRan
 from gov_assets.gate.gate import Gate
 from gov_assets.gate.request import Request
@@ -75,7 +75,7 @@ class TaskListener:
         except GovError as error:
             message = session.scrubbed(str(error))
             if self._caller and not self._caller.has_gone():
-                self._caller.tell(Problem(message))
+                self._caller.tell(Trouble(message))
             raise Refusal(message) from None
 
     def operation(self, session: Session, package: str | None, macro: str, proceed: Callable[[], Any]) -> Any:

@@ -11,7 +11,7 @@ from jinja2 import StrictUndefined
 from gov_assets.engine.core.rehearsal import Rehearsal
 from gov_assets.engine.core.session import Send, Session
 from gov_assets.engine.core.time_limit import TimeLimit
-from gov_assets.engine.core.unknown import Choices, Unknown
+from gov_assets.engine.core.unknown import Choices, UnknownValue
 from gov_assets.gate.gather import Gatherer
 from gov_assets.model.project import Relation, Rendered
 from gov_assets.model.table import LiveColumn
@@ -19,7 +19,7 @@ from gov_assets.model.table import LiveColumn
 _MOST_RENDERINGS = 12
 
 
-class Tables(Protocol):
+class OfflineTables(Protocol):
     """What the project itself can say of a table."""
 
     def exists(self, table: Relation) -> bool:
@@ -61,11 +61,11 @@ def render_project(session: Session, gatherer: Gatherer) -> dict[str, Rendered]:
     return rendered
 
 
-def render_every_way(session: Session, node_id: str, tables: Tables) -> Ways:
+def render_every_way(session: Session, node_id: str, tables: OfflineTables) -> Ways:
     choices, renderings, reads_graph, has_guessed = Choices(), list[Rendered](), False, False
     failure: Rendered | None = None
     for _ in range(_MOST_RENDERINGS):
-        rehearsal = _OfflineRehearsal(session, tables, Unknown(choices))
+        rehearsal = _OfflineRehearsal(session, tables, UnknownValue(choices))
         rendered = rehearsal.everything(session.dbt_node(node_id))
         reads_graph |= rehearsal.reads_graph
         has_guessed |= rehearsal.has_guessed
@@ -81,7 +81,7 @@ def render_every_way(session: Session, node_id: str, tables: Tables) -> Ways:
 
 
 class _OfflineRehearsal(Rehearsal):
-    def __init__(self, session: Session, tables: Tables, unknown: Unknown) -> None:
+    def __init__(self, session: Session, tables: OfflineTables, unknown: UnknownValue) -> None:
         super().__init__(session)
         self.time_limit = TimeLimit()
         self.has_raised = self.has_guessed = False

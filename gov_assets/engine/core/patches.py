@@ -138,7 +138,10 @@ def _around(original: Proceed, wrapper: Proceed) -> Proceed:
 
 
 class _Wrappers:
-    """Each takes dbt's own method first, and is named after it. An argument that it names has dbt's name."""
+    """The wrappers of dbt's methods. Each is named after the method that it wraps, and gets that as `proceed`.
+
+    The other arguments that a wrapper names have dbt's names.
+    """
 
     session: Session
 

@@ -16,7 +16,7 @@ from gov_assets.engine.core.steps import DbtSteps
 from gov_assets.gate.gate import Gate
 from gov_assets.gate.gather import Gatherer
 from gov_assets.gate.lifecycle import Phase
-from gov_assets.gate.plan import Plan, gated_models
+from gov_assets.gate.plan import RunOrder, gated_models
 from gov_assets.lineage.statements import literal_reads
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node
@@ -25,7 +25,7 @@ from gov_assets.publish.names import Disguises
 from gov_assets.publish.outlook import built_in_place, obstacle_of
 from gov_assets.publish.plan import InPlace
 from gov_assets.publish.run import Run
-from gov_assets.publish.together import Group, groups_of, selected_members
+from gov_assets.publish.together import PublishGroup, groups_of, selected_members
 from gov_assets.publish.workbench import Workbench
 from gov_assets.warehouses.store import Store
 
@@ -36,7 +36,7 @@ _IS_LOOKING_UP = contextvars.ContextVar("is_looking_up", default=False)
 
 def order_of(
     session: Session, gatherer: Gatherer, selected: Set[str], allowed: Set[str]
-) -> tuple[dict[str, str], list[Group]]:
+) -> tuple[dict[str, str], list[PublishGroup]]:
     """For each selected test that can stop a model from being published, that model. And the groups of this run."""
     project, config = gatherer.project, gatherer.setup.config
     if session.clones or not any(is_tested_first(project.nodes[key], config, project.adapter) for key in selected):
@@ -50,7 +50,7 @@ def order_of(
         and session.can_fail(test_id)
         and is_tested_first(project.nodes[model_id], config, project.adapter)
     }
-    return gating, selected_members(groups_of(Plan(gatherer.graph, gated)), selected)
+    return gating, selected_members(groups_of(RunOrder(gatherer.graph, gated)), selected)
 
 
 class Publishing:
@@ -60,7 +60,7 @@ class Publishing:
         gate: Gate,
         gatherer: Gatherer,
         renderer: DbtRenderer,
-        groups: Sequence[Group],
+        groups: Sequence[PublishGroup],
         replays: str | None,
     ) -> None:
         self.replays = replays

@@ -37,7 +37,7 @@ class _UnknownError(Exception):
 
 
 class Rehearsal:
-    """One node's. It is the guard of its thread while it renders, and stops where the Jinja needs an answer."""
+    """Renders one node with no connection, and records what its Jinja would send until that needs an answer."""
 
     def __init__(self, session: Session) -> None:
         self.time_limit = TimeLimit(session.config.threads)
@@ -229,7 +229,7 @@ class Rehearsal:
         return node
 
     def _muted(self, context: dict[str, Any]) -> dict[str, Any]:
-        """Without what would show, or last, beyond the rehearsal."""
+        """Returns the context with logs, file writes and commits turned off, so that rendering has no effect."""
         builtins = context["builtins"]
         dbts_var = builtins["var"]
 

@@ -50,12 +50,12 @@ class Choices:
         return True
 
 
-class Unknown(str):
+class UnknownValue(str):
     """As text it is one word. Whatever is taken from it, or computed with it, is unknown too."""
 
     _choices: Choices
 
-    def __new__(cls, choices: Choices) -> "Unknown":
+    def __new__(cls, choices: Choices) -> "UnknownValue":
         value = super().__new__(cls, UNKNOWN_WORD)
         value._choices = choices
         return value
@@ -75,13 +75,13 @@ class Unknown(str):
         is_usual = holds(1, other) if isinstance(other, int | float) else holds(1, 0)
         return self._decide() == is_usual
 
-    def _same(self, *_: Any, **__: Any) -> "Unknown":
+    def _same(self, *_: Any, **__: Any) -> "UnknownValue":
         return self
 
     def _count(self) -> int:
         return int(self._decide())
 
-    def __iter__(self) -> Iterator["Unknown"]:
+    def __iter__(self) -> Iterator["UnknownValue"]:
         caller = sys._getframe(1)
         operation, count = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
         # `{% for name, value in rows %}` takes as many as it names.
@@ -91,7 +91,7 @@ class Unknown(str):
         return float(self._count())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Unknown) or self._deny()
+        return isinstance(other, UnknownValue) or self._deny()
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -132,7 +132,7 @@ def _in_template(frame: FrameType | None) -> FrameType | None:
 
 def teach_jinja() -> None:
     """`is none` becomes a condition, and a function that cannot take an unknown value gives one."""
-    TESTS["none"] = lambda value: value._deny() if isinstance(value, Unknown) else value is None
+    TESTS["none"] = lambda value: value._deny() if isinstance(value, UnknownValue) else value is None
     call: Callable[..., Any] = MacroFuzzEnvironment.call
 
     def forgiving(environment: Any, context: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -140,9 +140,9 @@ def teach_jinja() -> None:
             return call(environment, context, function, *arguments, **keywords)
         except (TypeError, ValueError):
             texts = [value for value in (*arguments, *keywords.values()) if isinstance(value, str)]
-            unknown = next((text for text in texts if isinstance(text, Unknown)), None)
+            unknown = next((text for text in texts if isinstance(text, UnknownValue)), None)
             if unknown is None and not any(UNKNOWN_WORD in text for text in texts):
                 raise
-            return Unknown(Choices()) if unknown is None else unknown
+            return UnknownValue(Choices()) if unknown is None else unknown
 
     MacroFuzzEnvironment.call = forgiving  # type: ignore[method-assign]

@@ -15,7 +15,7 @@ from gov_assets.metadata.exempt import report_of
 from gov_assets.metadata.lake.limits import (
     lake_relations,
 )
-from gov_assets.metadata.lake.push_table import Change, TableComments, not_in_lake
+from gov_assets.metadata.lake.push_table import TableChange, TableComments, not_in_lake
 from gov_assets.metadata.postgres.extras import needing_postgres
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
@@ -35,11 +35,11 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Outcome:
+class PushOutcome:
     """What became of one table."""
 
     relation: Relation
-    changes: list[Change] = field(default_factory=list)
+    changes: list[TableChange] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     # Why BigQuery could not be read or written.
     failure: str | None = None
@@ -86,7 +86,7 @@ class _Push:
     write: bool
     allow_untag: bool
 
-    def run(self, tables: Sequence[CommentedTable]) -> list[Outcome]:
+    def run(self, tables: Sequence[CommentedTable]) -> list[PushOutcome]:
         for name, tag in self.config.policy_tags.names.items():
             if tag_key(tag) is None:
                 raise GovError(f"policy_tags.names.{name} is not projects/P/locations/L/taxonomies/T/policyTags/N")
@@ -98,29 +98,29 @@ class _Push:
     def _relations(self, table: CommentedTable) -> list[Relation]:
         return lake_relations(self.lake, table.schema, table.name)
 
-    def _push_table(self, table: CommentedTable, claims: Counter[Relation]) -> Outcome:
+    def _push_table(self, table: CommentedTable, claims: Counter[Relation]) -> PushOutcome:
         wanted = TableComments(table, self.config, self.allow_untag)
         first = self._relations(table)[0]
         if wanted.invalid:
-            return Outcome(first, findings=wanted.invalid)
+            return PushOutcome(first, findings=wanted.invalid)
         relations = [relation for relation in self._relations(table) if claims[relation] == 1]
         if not relations:
             message = f"{table} and another table both map to {first}, so it is left untouched."
             advice = "put the one that is not replicated in metadata.exclude."
-            return Outcome(first, findings=[finding("metadata-conflict", str(table), message, advice)])
+            return PushOutcome(first, findings=[finding("metadata-conflict", str(table), message, advice)])
         for relation in relations:
             try:
                 return self._apply(wanted, relation)
             except NotFoundError:
                 continue
             except GovError as error:
-                return Outcome(relation, failure=str(error))
+                return PushOutcome(relation, failure=str(error))
         # Partitions are often replicated as their parent alone.
         message = f"{table} is not replicated yet: there is no {first}."
-        return Outcome(first, findings=[] if table.is_partition else [not_in_lake(str(table), None, message)])
+        return PushOutcome(first, findings=[] if table.is_partition else [not_in_lake(str(table), None, message)])
 
-    def _apply(self, wanted: TableComments, relation: Relation) -> Outcome:
-        outcome = Outcome(relation)
+    def _apply(self, wanted: TableComments, relation: Relation) -> PushOutcome:
+        outcome = PushOutcome(relation)
 
         def edit(resource: Resource) -> None:
             changes, outcome.findings = wanted.apply(resource)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from gov_assets.metadata.postgres.live import CommentedTable
 
 
-class Change(NamedTuple):
+class TableChange(NamedTuple):
     what: str
     old: str | None
     new: str | None
@@ -36,9 +36,9 @@ class TableComments:
             if comment.problem
         ]
 
-    def apply(self, resource: Resource) -> tuple[list[Change], list[Finding]]:
+    def apply(self, resource: Resource) -> tuple[list[TableChange], list[Finding]]:
         results = list(self._apply(resource))
-        return [r for r in results if isinstance(r, Change)], [r for r in results if isinstance(r, Finding)]
+        return [r for r in results if isinstance(r, TableChange)], [r for r in results if isinstance(r, Finding)]
 
     def _merged(self, table: CommentedTable, column: str) -> Comment:
         """The nearest description and the nearest policy, each on its own."""
@@ -46,7 +46,7 @@ class TableComments:
         decisive = next((comment for comment in comments if comment.policy or comment.problem), Comment())
         return decisive._replace(description=next((c.description for c in comments if c.description), ""))
 
-    def _apply(self, resource: Resource) -> Iterator[Change | Finding]:
+    def _apply(self, resource: Resource) -> Iterator[TableChange | Finding]:
         yield from self._describe(resource, None, self._table.description)
         fields = dict(walk_fields(resource))
         paths = self._lake_columns([path for path in fields if "." not in path])
@@ -70,7 +70,7 @@ class TableComments:
                     matched[column] = free.pop(spell(column))
         return matched
 
-    def _describe(self, target: Resource, column: str | None, description: str) -> Iterator[Change | Finding]:
+    def _describe(self, target: Resource, column: str | None, description: str) -> Iterator[TableChange | Finding]:
         limit = COLUMN_DESCRIPTION_LIMIT if column else TABLE_DESCRIPTION_LIMIT
         text = shortened(description, limit)
         if text != description:
@@ -78,10 +78,12 @@ class TableComments:
             advice = "shorten the comment: BigQuery holds no more."
             yield finding("shortened-description", self._name, message, advice, severity="warn", column=column)
         if text and text != target.get("description"):
-            yield Change(f"{target['name']} description" if column else "description", target.get("description"), text)
+            yield TableChange(
+                f"{target['name']} description" if column else "description", target.get("description"), text
+            )
             target["description"] = text
 
-    def _tag(self, field: Resource, path: str, policy: str) -> Iterator[Change | Finding]:
+    def _tag(self, field: Resource, path: str, policy: str) -> Iterator[TableChange | Finding]:
         tags = self._config.policy_tags
         old, new = tag_of(field), None if policy == NO_TAG else tags.names[policy]
         if same_tag(old or "", new or ""):
@@ -91,7 +93,7 @@ class TableComments:
             advice = "run `gov metadata push --write --allow-untag` to remove it."
             yield finding("metadata-conflict", self._name, message, advice, severity="warn", column=path)
         else:
-            yield Change(f"{path} policy tag", old and tag_label(old, tags), new and policy)
+            yield TableChange(f"{path} policy tag", old and tag_label(old, tags), new and policy)
             set_tag(field, new)
 
 

@@ -14,7 +14,7 @@ from gov_assets.metadata.postgres.comments import example, invalid_policy, read_
 from gov_assets.metadata.postgres.migration_files import find_migrations, up_section
 from gov_assets.metadata.postgres.migration_sql import Place, Unresolved, read_statements
 from gov_assets.metadata.postgres.replay import Replay
-from gov_assets.metadata.postgres.schema import Column, Definition, holds_text
+from gov_assets.metadata.postgres.schema import AppColumn, ColumnDefinition, holds_text
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding, Severity, finding
@@ -47,7 +47,7 @@ def lint(paths: Sequence[Path], config: Config, since: str | None = None) -> lis
     return [replace(item, path=_relative(place.file, root), line=place.line) for item, place, _ in faults]
 
 
-def _table_faults(table: Definition, config: Config) -> Iterator[_Fault]:
+def _table_faults(table: ColumnDefinition, config: Config) -> Iterator[_Fault]:
     if table.commented_at and (problem := read_comment(table.comment, config, on_table=True).problem):
         yield _Fault(invalid_policy(str(table), None, problem, config), table.commented_at, {table.commented_at.file})
     # An inherited column takes its parent's policy, and the parent answers for it.
@@ -62,7 +62,7 @@ def _table_faults(table: Definition, config: Config) -> Iterator[_Fault]:
             yield _Fault(_missing(table, name, column, config), column.place, column.files)
 
 
-def _missing(table: Definition, name: str, column: Column, config: Config) -> Finding:
+def _missing(table: ColumnDefinition, name: str, column: AppColumn, config: Config) -> Finding:
     is_text = holds_text(column.type)
     kind = f"the type {column.type}, which these files do not define" if column.type else "a type that cannot be told"
     message = f"{table}.{name} " + ("holds text and has no policy." if is_text else f"has no policy, and {kind}.")

@@ -45,7 +45,7 @@ class Text:
         return Place(self.start.file, self.start.line + bisect_right(self._breaks, byte))
 
 
-class Statement(NamedTuple):
+class MigrationStatement(NamedTuple):
     # A field name of the parser's Node, such as `create_stmt`, and that field.
     kind: str
     node: Any
@@ -53,7 +53,7 @@ class Statement(NamedTuple):
     text: Text
 
 
-def read_statements(sql: str, file: Path) -> list[Statement | Unresolved]:
+def read_statements(sql: str, file: Path) -> list[MigrationStatement | Unresolved]:
     """In order, with the statements of a DO block in its place."""
     if "\0" in sql:
         return [Unresolved(Place(file, 1), "It holds a NUL character", is_error=True)]
@@ -74,14 +74,14 @@ def names(nodes: Any) -> list[str]:
     return [node.string.sval for node in nodes]
 
 
-def _parse(text: Text) -> list[Statement | Unresolved]:
+def _parse(text: Text) -> list[MigrationStatement | Unresolved]:
     try:
         pieces = postgast.split(text.sql)
         starts = [token.start for token in postgast.scan(text.sql).tokens if token.token not in _COMMENTS]
     except postgast.PgQueryError as error:
         place = text.place(len(text.sql[: max(error.cursorpos - 1, 0)].encode()))
         return [Unresolved(place, f"PostgreSQL cannot parse it: {error.message.splitlines()[0][:200]}", is_error=True)]
-    found: list[Statement | Unresolved] = []
+    found: list[MigrationStatement | Unresolved] = []
     data, end = text.sql.encode(), 0
     for piece in pieces:
         # From the next token on, because a comment before it may hold the same text.
@@ -92,7 +92,7 @@ def _parse(text: Text) -> list[Statement | Unresolved]:
     return found
 
 
-def _statement(text: Text, tokens: int) -> Iterator[Statement | Unresolved]:
+def _statement(text: Text, tokens: int) -> Iterator[MigrationStatement | Unresolved]:
     try:
         tree = postgast.parse(text.sql) if tokens <= _MAX_TOKENS else None
     except DecodeError:
@@ -103,10 +103,10 @@ def _statement(text: Text, tokens: int) -> Iterator[Statement | Unresolved]:
             yield Unresolved(text.start, "A statement is too long or too deeply nested", is_error=True)
         return
     kind, node = unwrap(tree.stmts[0].stmt)
-    yield from _do_block(node, text) if kind == "do_stmt" else [Statement(kind, node, text.start, text)]
+    yield from _do_block(node, text) if kind == "do_stmt" else [MigrationStatement(kind, node, text.start, text)]
 
 
-def _do_block(node: Any, text: Text) -> Iterator[Statement | Unresolved]:
+def _do_block(node: Any, text: Text) -> Iterator[MigrationStatement | Unresolved]:
     """Every branch counts as taken."""
     options = {option.def_elem.defname: option.def_elem for option in node.args}
     if "as" not in options:

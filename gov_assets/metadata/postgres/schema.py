@@ -25,7 +25,7 @@ _OTHER = frozenset(
 
 
 @dataclass(eq=False)
-class Definition:
+class ColumnDefinition:
     """A table, view or type. They share one namespace, because every table is a type too."""
 
     schema: str
@@ -34,11 +34,11 @@ class Definition:
     kind: Literal["table", "stub", "other"]
     # What a domain is based on.
     base: Type = None
-    columns: dict[str, Column] = field(default_factory=dict)
+    columns: dict[str, AppColumn] = field(default_factory=dict)
     # The tables that it is a partition of, or inherits from.
-    parents: list[Definition] = field(default_factory=list)
+    parents: list[ColumnDefinition] = field(default_factory=list)
     # The composite type of a typed table.
-    row_type: Definition | None = None
+    row_type: ColumnDefinition | None = None
     comment: str | None = None
     commented_at: Place | None = None
 
@@ -47,11 +47,11 @@ class Definition:
 
 
 # A definition, the name of a type that the files do not define, or None when even that is not known.
-Type = Definition | str | None
+Type = ColumnDefinition | str | None
 
 
 @dataclass
-class Column:
+class AppColumn:
     type: Type
     # The last statement that set its type or its comment, and the files of all such statements.
     place: Place
@@ -64,7 +64,7 @@ class Column:
     is_made: bool = True
 
     @classmethod
-    def at(cls, place: Place, kind: Type, is_local: bool = True) -> Column:
+    def at(cls, place: Place, kind: Type, is_local: bool = True) -> AppColumn:
         return cls(kind, place, {place.file}, is_local=is_local)
 
     def touch(self, place: Place) -> None:
@@ -72,11 +72,11 @@ class Column:
         self.files.add(place.file)
 
 
-def bases(kind: Type) -> Iterator[Definition | str]:
+def bases(kind: Type) -> Iterator[ColumnDefinition | str]:
     """A type, and those that it is a domain of."""
     while kind is not None:
         yield kind
-        kind = kind.base if isinstance(kind, Definition) else None
+        kind = kind.base if isinstance(kind, ColumnDefinition) else None
 
 
 def holds_text(kind: Type) -> bool | None:
@@ -89,7 +89,7 @@ def holds_text(kind: Type) -> bool | None:
 
 class Schema:
     def __init__(self) -> None:
-        self.definitions: dict[tuple[str, str], Definition] = {}
+        self.definitions: dict[tuple[str, str], ColumnDefinition] = {}
         self.search_path: Sequence[str] = ()
         # Every name that has been in use. One of these that cannot be found is gone, not made elsewhere.
         self.seen: set[str] = set()
@@ -98,45 +98,45 @@ class Schema:
         """Where a new definition lands."""
         return schema or next((name for name in self.search_path if name and name != "$user"), "public")
 
-    def find(self, schema: str, name: str) -> Definition | None:
+    def find(self, schema: str, name: str) -> ColumnDefinition | None:
         places = [schema] if schema else [TEMPORARY, *self.search_path, self.home("")]
         return next((self.definitions[place, name] for place in places if (place, name) in self.definitions), None)
 
-    def find_or_stub(self, schema: str, name: str) -> Definition:
-        return self.find(schema, name) or self.add(Definition(self.home(schema), name, "stub"))
+    def find_or_stub(self, schema: str, name: str) -> ColumnDefinition:
+        return self.find(schema, name) or self.add(ColumnDefinition(self.home(schema), name, "stub"))
 
-    def find_type(self, schema: str, name: str) -> Definition | str:
+    def find_type(self, schema: str, name: str) -> ColumnDefinition | str:
         if schema == "pg_catalog" or (not schema and is_text_like(name) is not None and not self._is_domain(name)):
             return name
         return self.find(schema, name) or self.find(schema, name.removeprefix("_")) or name
 
-    def add(self, definition: Definition) -> Definition:
+    def add(self, definition: ColumnDefinition) -> ColumnDefinition:
         self.definitions[definition.schema, definition.name] = definition
         self.seen.add(definition.name)
         return definition
 
-    def remove(self, definition: Definition) -> None:
+    def remove(self, definition: ColumnDefinition) -> None:
         del self.definitions[definition.schema, definition.name]
 
-    def move(self, definition: Definition, schema: str, name: str) -> None:
+    def move(self, definition: ColumnDefinition, schema: str, name: str) -> None:
         self.remove(definition)
         definition.schema, definition.name = schema, name
         self.add(definition)
 
-    def within(self, schema: str) -> list[Definition]:
+    def within(self, schema: str) -> list[ColumnDefinition]:
         return [definition for definition in self.definitions.values() if definition.schema == schema]
 
-    def children(self, table: Definition) -> list[Definition]:
+    def children(self, table: ColumnDefinition) -> list[ColumnDefinition]:
         return [other for other in self.definitions.values() if table in other.parents or other.row_type is table]
 
-    def family(self, table: Definition) -> list[Definition]:
+    def family(self, table: ColumnDefinition) -> list[ColumnDefinition]:
         """The table and all that take their columns from it."""
         found = [table]
         for member in found:
             found += [child for child in self.children(member) if child not in found]
         return found
 
-    def drop(self, definition: Definition) -> None:
+    def drop(self, definition: ColumnDefinition) -> None:
         """With all that depends on it: without CASCADE there is nothing, or the migration would fail."""
         gone = {*self.family(definition)}
         gone |= {other for other in self.definitions.values() if other.base and gone.intersection(bases(other))}

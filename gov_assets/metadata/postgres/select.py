@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gov_assets.metadata.postgres.migration_sql import names, pg, unwrap
-from gov_assets.metadata.postgres.schema import Definition, Schema, Type
+from gov_assets.metadata.postgres.schema import ColumnDefinition, Schema, Type
 
 Row = list[tuple[str, Type]]
 # The sources of a query by alias. None for one whose columns are not known.
@@ -16,7 +16,7 @@ _FUNCTIONS |= dict.fromkeys(("concat", "concat_ws", "lower", "upper", "btrim", "
 _FUNCTIONS |= dict.fromkeys(("to_json", "to_jsonb", "row_to_json", "json_agg", "jsonb_agg"), "json")
 
 
-def named_type(schema: Schema, type_name: Any) -> Definition | str:
+def named_type(schema: Schema, type_name: Any) -> ColumnDefinition | str:
     """An array counts as its element."""
     *_, place, name = ["", *names(type_name.names)]
     return schema.find_type(place, name)

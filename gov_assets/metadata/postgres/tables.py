@@ -3,25 +3,29 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gov_assets.metadata.postgres.migration_sql import Place, Statement, Unresolved, pg, unwrap
-from gov_assets.metadata.postgres.schema import TEMPORARY, Column, Definition, Schema
+from gov_assets.metadata.postgres.migration_sql import MigrationStatement, Place, Unresolved, pg, unwrap
+from gov_assets.metadata.postgres.schema import TEMPORARY, AppColumn, ColumnDefinition, Schema
 from gov_assets.metadata.postgres.select import named_type
 
 _INCLUDING_COMMENTS = 1
 
 
-def fill_table(schema: Schema, table: Definition, create: Any, statement: Statement) -> Iterator[Unresolved]:
+def fill_table(
+    schema: Schema, table: ColumnDefinition, create: Any, statement: MigrationStatement
+) -> Iterator[Unresolved]:
     table.parents = [_table(schema, parent.range_var) for parent in create.inh_relations]
-    if create.HasField("of_typename") and isinstance(row_type := named_type(schema, create.of_typename), Definition):
+    if create.HasField("of_typename") and isinstance(
+        row_type := named_type(schema, create.of_typename), ColumnDefinition
+    ):
         table.row_type = row_type
     for origin in filter(None, [*table.parents, table.row_type]):
         for name, column in origin.columns.items():
-            table.columns[name] = Column.at(statement.place, column.type, is_local=False)
+            table.columns[name] = AppColumn.at(statement.place, column.type, is_local=False)
     unknown = create.HasField("of_typename") and not table.row_type
     for kind, element in map(unwrap, create.table_elts):
         if kind == "column_def" and element.HasField("type_name"):
             place = statement.text.place(element.location)
-            table.columns[element.colname] = Column.at(place, named_type(schema, element.type_name))
+            table.columns[element.colname] = AppColumn.at(place, named_type(schema, element.type_name))
         elif kind == "table_like_clause":
             original = _table(schema, element.relation)
             unknown |= original.kind == "stub"
@@ -30,7 +34,9 @@ def fill_table(schema: Schema, table: Definition, create: Any, statement: Statem
         yield Unresolved(statement.place, f"{table} takes its columns from something that these files do not create")
 
 
-def alter_table(schema: Schema, table: Definition, command: Any, statement: Statement, only: bool) -> None:
+def alter_table(
+    schema: Schema, table: ColumnDefinition, command: Any, statement: MigrationStatement, only: bool
+) -> None:
     _, detail = unwrap(getattr(command, "def"))
     if command.subtype == pg.AT_AddColumn:
         _add_column(schema, table, detail, statement.text.place(detail.location))
@@ -51,39 +57,39 @@ def alter_table(schema: Schema, table: Definition, command: Any, statement: Stat
         _detach(_table(schema, detail.name), table, statement.place)
 
 
-def rename_column(schema: Schema, table: Definition, old: str, new: str) -> None:
+def rename_column(schema: Schema, table: ColumnDefinition, old: str, new: str) -> None:
     for member in schema.family(table):
         member.columns = {new if name == old else name: column for name, column in member.columns.items()}
 
 
-def _table(schema: Schema, relation: Any) -> Definition:
+def _table(schema: Schema, relation: Any) -> ColumnDefinition:
     return schema.find_or_stub(relation.schemaname, relation.relname)
 
 
-def _copy_columns(original: Definition, table: Definition, place: Place, with_comments: bool) -> None:
+def _copy_columns(original: ColumnDefinition, table: ColumnDefinition, place: Place, with_comments: bool) -> None:
     for name, column in original.columns.items():
-        copy = table.columns[name] = Column.at(place, column.type)
+        copy = table.columns[name] = AppColumn.at(place, column.type)
         if with_comments:
             copy.comment, copy.commented_at = column.comment, place
 
 
-def _add_column(schema: Schema, table: Definition, definition: Any, place: Place) -> None:
+def _add_column(schema: Schema, table: ColumnDefinition, definition: Any, place: Place) -> None:
     kind = named_type(schema, definition.type_name)
     for member in schema.family(table):
-        column = member.columns.setdefault(definition.colname, Column.at(place, kind, is_local=member is table))
+        column = member.columns.setdefault(definition.colname, AppColumn.at(place, kind, is_local=member is table))
         if not column.is_made:
             column.type, column.is_made = kind, True
             column.touch(place)
 
 
-def _retype_column(schema: Schema, table: Definition, name: str, definition: Any, place: Place) -> None:
+def _retype_column(schema: Schema, table: ColumnDefinition, name: str, definition: Any, place: Place) -> None:
     for member in schema.family(table):
-        column = member.columns.setdefault(name, Column.at(place, None, is_local=member is table))
+        column = member.columns.setdefault(name, AppColumn.at(place, None, is_local=member is table))
         column.type, column.is_made = named_type(schema, definition.type_name), True
         column.touch(place)
 
 
-def _drop_column(schema: Schema, table: Definition, name: str, only: bool) -> None:
+def _drop_column(schema: Schema, table: ColumnDefinition, name: str, only: bool) -> None:
     if table.columns.pop(name, None) is None:
         return
     for child in schema.children(table):
@@ -94,7 +100,7 @@ def _drop_column(schema: Schema, table: Definition, name: str, only: bool) -> No
             _drop_column(schema, child, name, only=False)
 
 
-def _detach(table: Definition, parent: Definition, place: Place) -> None:
+def _detach(table: ColumnDefinition, parent: ColumnDefinition, place: Place) -> None:
     table.parents = [other for other in table.parents if other is not parent]
     for name, column in table.columns.items():
         if name in parent.columns and not any(name in other.columns for other in table.parents):

@@ -37,7 +37,7 @@ from gov_assets.warehouses.kinds import kind_of
 PARTS = ("tags", "descriptions")
 
 
-class Tagged(NamedTuple):
+class TaggedColumn(NamedTuple):
     """A column that gets a tag or a mark, as people name it."""
 
     column: str
@@ -48,7 +48,7 @@ class Tagged(NamedTuple):
 
 class Propagation:
     def __init__(self, files: ProjectYaml, facts: Facts, parts: Set[str] = frozenset(PARTS)) -> None:
-        self.tagged: list[Tagged] = []
+        self.tagged: list[TaggedColumn] = []
         # The nodes that get a tag or persist_docs, as they will be.
         self.amended: dict[str, Node] = {}
         self._derived: set[str] = set()
@@ -130,7 +130,7 @@ class Propagation:
         # If a person declassifies a derived column, its copies need no tag either.
         if is_derived := is_computed or origin.lower() in self._derived:
             self._derived.add(f"{node.label}.{path}".lower())
-        self.tagged.append(Tagged(f"{node.label}.{path}", origin, is_derived))
+        self.tagged.append(TaggedColumn(f"{node.label}.{path}", origin, is_derived))
 
         node, key = self.amended.get(node.id, node), mark_key(tags[0])
         old = next((c for c in node.columns if column_path(c).lower() == path.lower()), Column(path))

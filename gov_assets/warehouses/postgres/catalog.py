@@ -72,7 +72,7 @@ class Membership(NamedTuple):
     can_set: bool
 
 
-class Read(NamedTuple):
+class ViewRead(NamedTuple):
     """A view on a table, or a parent table on one that inherits from it."""
 
     reader: int
@@ -104,8 +104,8 @@ class Roles(NamedTuple):
 class Tables(NamedTuple):
     by_oid: dict[int, Table]
     # By the oid of the view, and by that of what it reads.
-    reads: dict[int, list[Read]]
-    read_by: dict[int, list[Read]]
+    reads: dict[int, list[ViewRead]]
+    read_by: dict[int, list[ViewRead]]
 
 
 def rows(cursor: Any, sql: str, parameters: Any = None) -> list[Any]:
@@ -147,11 +147,13 @@ def read_tables(cursor: Any, oids: Iterable[int]) -> Tables:
     return tables
 
 
-def _follow(cursor: Any, sql: str, start: set[int], step: Callable[[Read], int]) -> tuple[set[int], list[Read]]:
+def _follow(cursor: Any, sql: str, start: set[int], step: Callable[[ViewRead], int]) -> tuple[set[int], list[ViewRead]]:
     """One query for each layer of views. Gives all that was reached, and the reads on the way."""
-    reached, layer, reads = set(start), start, list[Read]()
+    reached, layer, reads = set(start), start, list[ViewRead]()
     while layer:
-        found = [Read(a, b, tuple(columns), *flags) for a, b, columns, *flags in rows(cursor, sql, {"oids": [*layer]})]
+        found = [
+            ViewRead(a, b, tuple(columns), *flags) for a, b, columns, *flags in rows(cursor, sql, {"oids": [*layer]})
+        ]
         reads += found
         layer = set(map(step, found)) - reached
         reached |= layer

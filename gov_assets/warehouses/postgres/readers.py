@@ -5,7 +5,7 @@ from functools import cache
 
 from gov_assets.model.project import Relation, reachable
 from gov_assets.model.readers import Grant, GrantKind, Readers
-from gov_assets.warehouses.postgres.catalog import PUBLIC, Read, Roles, Table, Tables
+from gov_assets.warehouses.postgres.catalog import PUBLIC, Roles, Table, Tables, ViewRead
 
 _READS_ALL = "pg_read_all_data"
 
@@ -62,7 +62,7 @@ class Privileges:
                     if able := [role for role in self._holders(grantee) if self._runs(view_oid, role)]:
                         yield self._grant(view, grantee, "view", able, columns=columns, views=path)
 
-    def _paths(self, first: Read) -> dict[int, tuple[Relation, ...]]:
+    def _paths(self, first: ViewRead) -> dict[int, tuple[Relation, ...]]:
         """The view and all those on it, each with the shortest way there."""
         paths: dict[int, tuple[Relation, ...]] = {first.reader: (self._tables.by_oid[first.reader].relation,)}
         order = [first.reader]
@@ -77,7 +77,7 @@ class Privileges:
         """Whether a query of it passes the checks on all that is below it. Only a view has any."""
         by_oid, reads = self._tables.by_oid, self._tables.reads
 
-        def below(key: int) -> list[Read]:
+        def below(key: int) -> list[ViewRead]:
             return reads.get(key, []) if by_oid[key].kind == "v" else []
 
         views = reachable([oid], lambda key: (read.table for read in below(key)))
@@ -87,7 +87,7 @@ class Privileges:
             for read in below(key)
         )
 
-    def _may_select(self, role: str, read: Read) -> bool:
+    def _may_select(self, role: str, read: ViewRead) -> bool:
         held = self._held[role]
         granted = [columns for name, columns in self._tables.by_oid[read.table].selects.items() if name in held]
         if self._roles.superusers.get(role) or _READS_ALL in held or None in granted:

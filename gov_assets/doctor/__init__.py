@@ -1,0 +1,1 @@
+"""`gov doctor`: tries what the gate relies on, in scratch schemas."""

@@ -1,0 +1,1 @@
+"""The sensor, and what it needs to deliver alerts."""

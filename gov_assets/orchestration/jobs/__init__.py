@@ -1,0 +1,1 @@
+"""The jobs and schedules of a code location."""

@@ -1,0 +1,1 @@
+"""What happens inside an op while dbt builds."""

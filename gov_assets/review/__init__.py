@@ -1,1 +1,0 @@
-"""What people read before they trust the gate: adoption, explanations, the audit, code owners."""

@@ -1,1 +1,0 @@
-"""gov history"""
