@@ -22,11 +22,12 @@ from gov_assets.lineage.names import TableIndex
 from gov_assets.lineage.statements import unjudged_part
 from gov_assets.model.config import Config
 from gov_assets.model.project import Rendered
+from gov_assets.model.project import TestSettings as Settings
 from gov_assets.warehouses.base import Access
 from gov_assets.warehouses.kinds import kind_of
 from gov_assets.workspace.workspace import Setup
 from tests.support.engines import gov_dbt
-from tests.support.factories import PII, column, model, project, source
+from tests.support.factories import PII, column, model, node, project, source
 from tests.support.judging import ALLOW
 from tests.support.postgres import profile
 from tests.support.shops import WAREHOUSES, Shop, on
@@ -37,17 +38,24 @@ TAGGED, CLOSED = "zq7tagged", "zq7closed"
 CASES = 200
 COMMAND_CASES = 20
 TABLES = ("users", "wages", "offices")
+# What publishing keeps of a model that copies the table T.
+KEPT = [f"shop__candidate.T{ending}" for ending in ("", "__unpublished_20260101_000000", "__version_20260101_000000")]
 # Each row is there twice, so that its values are the most common ones in the statistics.
-DATA = f"""
-create schema raw; create schema shop; create schema x;
+DATA = (
+    f"""
+create schema raw; create schema shop; create schema x; create schema shop__candidate; create schema audit;
 create table raw.users as select 1 as id, '{TAGGED}' as secret, 'Kyoto' as city;
 create table raw.wages as select 1 as id, '{CLOSED}' as secret, '{CLOSED}' as city;
 create table raw.offices as select 1 as id, 'none' as secret, 'Lima' as city;
 create table x.log (id int, v text); insert into x.log values (1, '');
-""" + "".join(
-    f"insert into raw.{t} select * from raw.{t}; analyze raw.{t};"
-    f"create view x.v_{t} as select * from raw.{t}; create view x.w_{t} as select * from x.v_{t};"
-    for t in TABLES
+"""
+    + "".join(
+        f"insert into raw.{t} select * from raw.{t}; analyze raw.{t};"
+        f"create view x.v_{t} as select * from raw.{t}; create view x.w_{t} as select * from x.v_{t};"
+        + "".join(f"create table {place.replace('T', t)} as select * from raw.{t};" for place in KEPT)
+        for t in TABLES
+    )
+    + "create table audit.failing_wages as select * from raw.wages;"
 )
 ROUTINES = {
     "duckdb": "create macro x.f_{0}() as table select * from raw.{0};",
@@ -159,8 +167,11 @@ USES = {
 OWN_SQL = "select id, secret, city from raw.users"
 
 
-def drawn(chance, adapter):
-    read, value, use = (chance.choice(forms[""] + forms[adapter]) for forms in (READS, VALUES, USES))
+DERIVED = {"": [*KEPT, "audit.failing_wages"], "duckdb": ["query_table('shop__candidate.T')"], "postgres": []}
+
+
+def drawn(chance, adapter, reads=READS):
+    read, value, use = (chance.choice(forms[""] + forms[adapter]) for forms in (reads, VALUES, USES))
     text = use.replace("Q", f"select id, {value} as v from {read} as s")
     chosen = {"T": chance.choice(TABLES), "C": chance.choice(["secret", "city"])}
     return case_of(re.sub(r"(?<![A-Z])[TC](?![A-Z])", lambda letter: chosen[letter[0]], text))
@@ -230,6 +241,7 @@ def is_held(case, adapter, database, warehouse):
         source("users", columns=tagged, database=database),
         source("wages", columns=listed, database=database, authorize=[]),
         source("offices", columns=listed, database=database),
+        node("test", "failing_wages", reads=["wages"], test=Settings(), database=database, schema="audit"),
         model("out", reads=["users"], columns=tagged[1:2], database=database, schema="shop"),
     ]
     setup = Setup(msgspec.convert(ALLOW, Config), warehouse=warehouse)
@@ -291,6 +303,15 @@ def test_no_case_that_leaks_passes_and_few_harmless_ones_are_held(trial):
     assert len(held) <= harmless * 0.02, held
 
 
+def test_no_case_that_leaks_from_a_kept_table_or_from_stored_failures_passes(trial):
+    chance = random.Random(34)
+    cases = dict.fromkeys(drawn(chance, trial.adapter, DERIVED) for _ in range(CASES // 2))
+    leaking = [case for case in cases if trial.leaks(case)]
+
+    assert len(leaking) > CASES / 10
+    assert [case for case in leaking if not trial.is_held(case)] == []
+
+
 def look_alikes(adapter):
     adapters = ()
     for paragraph in (Path(__file__).parent / "look_alikes.txt").read_text().split("\n\n")[1:]:
@@ -323,7 +344,9 @@ SENDING = {
 @pytest.mark.parametrize("adapter", WAREHOUSES)
 def test_no_command_that_only_renders_jinja_lets_a_drawn_statement_leak(adapter, request, tmp_path):
     shop, chance, outcomes = Shop(tmp_path, SENDING, on(adapter, request)), random.Random(34), []
-    afresh = "".join(f"drop schema if exists {schema} cascade;" for schema in ("x", "shop", "raw"))
+    afresh = "".join(
+        f"drop schema if exists {schema} cascade;" for schema in ("x", "shop", "raw", "shop__candidate", "audit")
+    )
     afresh += f"{everything_for(adapter)} create table shop.out as {OWN_SQL};"
     # A routine that is not in one of those schemas would outlast its case.
     statements = (case.hook for case in iter(lambda: drawn(chance, adapter), None) if " m(" not in case.hook)

@@ -77,7 +77,8 @@ def test_it_asks_the_same_gate_and_reports_what_it_cannot_see(tmp_path, executab
 
 
 def test_a_dbt_core_that_no_longer_goes_through_a_seam_is_noticed_and_the_staged_build_is_used(tmp_path):
-    project = tiny(tmp_path, {name: FILES[name] for name in ("models/vault.sql", "models/thief.sql")})
+    files = {name: FILES[name] for name in ("models/vault.sql", "models/thief.sql")}
+    project = tiny(tmp_path, files | {"tests/empty.sql": "select 1 from {{ ref('vault') }} where false"})
     renamed = """
         import sys
         if "gov_assets.cli.gov_dbt" in sys.orig_argv or sys.orig_argv[1].endswith("gov-dbt"):
@@ -93,3 +94,4 @@ def test_a_dbt_core_that_no_longer_goes_through_a_seam_is_noticed_and_the_staged
     assert (by_hand.status, "cannot enter" in by_hand.output) == (2, True)
     assert (done.returncode, project.tables()) == (1, {"vault"})
     assert "Building in stages" in done.stderr
+    assert "warn[built-in-place]" in done.stdout

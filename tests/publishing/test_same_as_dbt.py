@@ -1,6 +1,6 @@
 """Two builds of a healthy project on PostgreSQL end the same under gov-dbt as under dbt.
 
-`tests/gate/test_like_dbt.py` compares the statements too, on DuckDB.
+`tests/gate/test_like_dbt.py` also compares the statements of a build in place, on DuckDB.
 """
 
 import re
