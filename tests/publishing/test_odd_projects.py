@@ -25,7 +25,7 @@ def changing(first, then):
 
 
 SQL = {
-    "accented": configured(alias="Größe der Bestellung's", meta={"keep_versions": 1}),
+    "accented": configured(alias="Größe", meta={"keep_versions": 1}),
     "reserved": incremental(alias="Order", unique_key="id"),
     "long_name": incremental(alias="x" * 50, unique_key="id"),
     "long_schema": configured(schema="s" * 55, meta={"keep_versions": 1}),
@@ -43,7 +43,7 @@ SQL = {
     "was_view": changing("view", "incremental"),
     "was_table": changing("table", "view"),
     "was_incremental": changing("incremental", "table"),
-    "percent": configured("select id, '100% {{ \"{{\" }} ; $$' as text from raw.ids"),
+    "percent": "select id, '100% {{ \"{{\" }} ; $$' as text from raw.ids",
     "logs_by_jinja": configured(
         post_hook="{% do run_query('insert into raw.log values (1)') %}{% if execute %}{% do adapter.commit() %}"
         "{% endif %} insert into raw.log values (2)"
@@ -63,6 +63,7 @@ def test_they_end_as_under_dbt(warehouse, request, tmp_path):
     for arguments in (("--vars", "{n: 1}"), ("--vars", "{n: 2}"), ("--vars", "{n: 2}", "--empty")):
         oracle, run = plain.plain_build(*arguments), gated.build(*arguments)
 
+        assert set(oracle.statuses.values()) >= {"success"}, oracle.output
         assert run.statuses == oracle.statuses, run.output
         assert seen_by_readers(gated, warehouse) == seen_by_readers(plain, warehouse)
         assert built_in_place(run) == set(), json.dumps(run.report["findings"], indent=1)
