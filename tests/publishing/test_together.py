@@ -4,9 +4,9 @@ import secrets
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
-from dagster import DagsterInstance
+from dagster import AssetSelection, DagsterInstance, DailyPartitionsDefinition, Definitions
 
-from gov_assets import build_definitions
+from gov_assets import GovernedProject, build_definitions
 from gov_assets.alerts.collect import collect
 from gov_assets.orchestration.storage.run_log import read_reports
 from tests.publishing.test_in_production import exposure
@@ -73,6 +73,30 @@ def test_members_read_each_others_new_rows_and_others_are_not_held_for_them(ware
 
     assert shop.build("--select", "base", "qualified").status == 0
     assert (ids()["qualified"], ids()["last"]) == ([1, 2], [1])
+
+
+def test_a_partition_of_a_group_goes_live_whole_or_not_at_all(tmp_path):
+    daily = "{{{{ config(materialized='incremental') }}}} select * from raw.{} where day = '{{{{ var('day', '') }}}}'"
+    files = models(fact=daily.format("facts"), dimension=daily.format("dimensions")) | {
+        "models/t.yml": with_tests("dimension"),
+        "models/e.yml": {"exposures": [exposure("board", "fact", "dimension", publish="together")]},
+    }
+    shop, instance = Shop(tmp_path, files), DagsterInstance.ephemeral()
+    shop.sql("create table raw.facts as from (values (1, '2018-01-01'), (2, '2018-01-02')) as v (id, day)")
+    shop.sql("create table raw.dimensions as select nullif(id, 1) as id, day from raw.facts")
+    assets = GovernedProject(tmp_path).assets(
+        partitions_def=DailyPartitionsDefinition("2018-01-01"),
+        dbt_vars=lambda context: {"day": context.partition_key},
+    )
+
+    def run(day):
+        done = shop.project.run(AssetSelection.all(), instance, defs=Definitions([assets]), partition_key=day)
+        return sorted(done.held), [[row[0] for row in shop.rows(f"shop.{name}")] for name in ("fact", "dimension")]
+
+    assert run("2018-01-02") == ([], [[2], [2]])
+    assert run("2018-01-01") == (["dimension", "fact"], [[2], [2]])
+    shop.sql("update raw.dimensions set id = 1 where id is null")
+    assert run("2018-01-01") == ([], [[1, 2], [1, 2]])
 
 
 def test_if_an_apply_fails_the_report_says_what_is_new_and_the_other_increments_are_saved(tmp_path):
