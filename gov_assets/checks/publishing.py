@@ -81,7 +81,7 @@ def row_loss(node: Node, before: int, after: int) -> Finding | None:
     if limit is None:
         remedy = "check its sources. `meta: {max_row_loss: 20%}` on the model would hold such a table."
         return finding("row-loss", node.id, f"{node.label} has fallen {change}.", remedy, severity="warn")
-    remedy = f"check its sources. If the loss is right, run `gov waive row-loss {node.label}`, and build it again."
+    remedy = f"check its sources. If the loss is right, waive it with `gov waive row-loss {node.label}`."
     return finding("row-loss", node.id, f"{node.label} would fall {change}. Its max_row_loss is {limit:g}%.", remedy)
 
 

@@ -179,6 +179,6 @@ def test_the_tables_that_no_node_makes_are_listed(login, sql, tmp_path):
         sql(f"create {statement}")
     attic = project(model("made", database="shop", schema="attic"), adapter="snowflake")
 
-    found = read_unmanaged(open_warehouse("snowflake", login, tmp_path), attic, attic.nodes.keys(), "")
+    found, _ = read_unmanaged(open_warehouse("snowflake", login, tmp_path), attic, attic.nodes.keys(), "")
 
     assert {str(name): table.columns[0].name for name, table in found.items()} == {"SHOP.ATTIC.left": "EMAIL"}

@@ -15,9 +15,11 @@ MODELS = {
 }
 
 
+# They are published together.
+DASHBOARD = ("campaign_plan", "daily_activity")
 # Each fault's node, its failing check, the place of its finding, and what it holds.
 FAULTS = {
-    "reference": ("campaign_reach", "authorization", "campaign_reach.sql:3", {"campaign_reach", "campaign_plan"}),
+    "reference": ("campaign_reach", "authorization", "campaign_reach.sql:3", {"campaign_reach", *DASHBOARD}),
     "contract": ("dim_orders", "contract_drift", "sales.yml:2", {"dim_orders", "revenue", "finance_summary"}),
     "tag": ("dim_customers", "policy_tag_parity", ".sql:7", {"dim_customers", "campaign_reach", "campaign_plan"}),
     "stale": ("events", "source_freshness", "sources.yml:6", {"stg_events", "daily_activity"}),

@@ -168,8 +168,8 @@ def test_the_page_opens_with_what_the_run_has_stopped_and_holds_no_row(built, op
     expect(top.get_by_role("heading")).to_contain_text(
         "1 test failed. dbt failed to build 2 models. 5 tables are held."
     )
-    expect(incident("unique_twice_id failed on 1 row")).to_contain_text("report held because it reads twice")
-    expect(incident('syntax error, at "selct"')).to_contain_text("below_typo held because it reads typo")
+    expect(incident("unique_twice_id on twice failed")).to_contain_text("report held missing because it reads twice")
+    expect(incident('syntax error, at "selct"')).to_contain_text("below_typo held missing because it reads typo")
     expect(incident("miscast")).to_contain_text("A value cannot be converted")
     assert "bob@" not in html
     assert "ann@" not in html
