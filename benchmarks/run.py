@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
+from benchmarks import daemon
 from benchmarks.relay import running_relay
 from benchmarks.timing import Command, Cost, medians
 from scripts.postgres import running_postgres
@@ -130,15 +131,15 @@ def build(rounds: int) -> Iterator[Row]:
     for flags, work in (((), "with macros"), (("--freshness",), "with macros and source thresholds")):
         root = project(200, "--macros", *flags)
         forget = functools.partial(shutil.rmtree, root / "target/gov", ignore_errors=True)
-        commands = {
-            "first": dagster("governed", "run", root, forget),
-            "unchanged": dagster("governed", "run", root),
-            "plain": dagster("plain", "run", root),
-        }
+        commands = {"governed": dagster("governed", "run", root, forget), "plain": dagster("plain", "run", root)}
         cost = medians(commands, rounds)
-        first = f"a governed run of 200 models {work}, the first time / plain `@dbt_assets`"
-        yield first, cost["first"], cost["plain"]
-        yield "the same, project unchanged", cost["unchanged"], cost["plain"]
+        yield f"a first run of 200 models {work}, on SQLite / plain `@dbt_assets`", cost["governed"], cost["plain"]
+
+
+def deployed(rounds: int) -> Iterator[Row]:
+    seconds = daemon.medians(("governed", "plain"), project(200, "--macros", "--freshness"), rounds)
+    work = "a run of 200 models that the daemon starts, with PostgreSQL storage and freshness / plain `@dbt_assets`"
+    yield work, Cost(seconds["governed"]), Cost(seconds["plain"])
 
 
 def on_postgres(name: str, sql: dict[str, str], described: list[dict[str, object]], delay: float, rounds: int) -> Costs:
@@ -215,7 +216,8 @@ def page(_rounds: int) -> Iterator[Row]:
 
 def main() -> None:
     suites = {
-        suite.__name__: suite for suite in (check, offline, scale, load, build, latency, large, propagate, alerts, page)
+        suite.__name__: suite
+        for suite in (check, offline, scale, load, build, deployed, latency, large, propagate, alerts, page)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", choices=[[], *suites])
@@ -224,12 +226,10 @@ def main() -> None:
     os.environ.update(DO_NOT_TRACK="1", PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}")
     # As pip does for an installed package, and has done for the peers.
     compileall.compile_dir(HERE.parent / "gov_assets", quiet=1)
-    print("| Work / peer | gov_assets | Peer | Time | Memory |\n|---|---|---|---|---|")
+    print("| Work / peer | gov_assets | Peer | Ratio |\n|---|---|---|---|")
     for name in options.suites or suites:
         for work, ours, theirs in suites[name](options.rounds):
-            costs = " | ".join(f"{cost.seconds:.2f} s, {cost.mebibytes:.0f} MiB" for cost in (ours, theirs))
-            ratios = f"{ours.seconds / theirs.seconds:.2f}x | {ours.mebibytes / theirs.mebibytes:.2f}x"
-            print(f"| {work} | {costs} | {ratios} |", flush=True)
+            print(f"| {work} | {ours} | {theirs} | {ours.seconds / theirs.seconds:.2f}x |", flush=True)
 
 
 if __name__ == "__main__":

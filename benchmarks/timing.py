@@ -14,7 +14,11 @@ from typing import NamedTuple
 
 class Cost(NamedTuple):
     seconds: float
-    mebibytes: float
+    # Zero where it is not measured.
+    mebibytes: float = 0
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s" + (f", {self.mebibytes:.0f} MiB" if self.mebibytes else "")
 
 
 @dataclass(frozen=True)

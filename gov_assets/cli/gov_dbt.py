@@ -40,13 +40,10 @@ def main() -> None:
             print(f"error: {message} Use `gov build`, which then builds in stages.", file=sys.stderr)
             sys.exit(2)
         cli(prog_name="gov-dbt")
-    from gov_assets.engine.core import offline, patches, unknown
+    from gov_assets.engine.core import patches
     from gov_assets.engine.core.listener import TaskListener
 
-    unknown.teach_jinja()
-    if caller and is_offline:
-        offline.limit_parsing()
-    patches.install(listener := TaskListener(caller))
+    patches.install(listener := TaskListener(caller), bool(is_offline))
     try:
         cli(prog_name="gov-dbt")
     except SystemExit as ending:
@@ -56,7 +53,7 @@ def main() -> None:
 
 def _obstacle() -> str | None:
     try:
-        from gov_assets.engine.core import patches, rehearsal  # noqa: F401
+        from gov_assets.engine.core import listener, patches  # noqa: F401
     except ImportError as error:
         return str(error)
     return patches.obstacle()

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from gov_assets.lineage.effects import word_set
-from gov_assets.lineage.text import Mention, Part, is_name, name_parts
+from gov_assets.sql.mentions import Mention, Part, is_name, name_parts
+from gov_assets.sql.tokens import word_set
 
 # These take a table's name or some text, and read no rows by it. So do all the functions that sqlglot knows.
 _HARMLESS = re.compile(

@@ -8,13 +8,13 @@ from itertools import pairwise
 
 from sqlglot import exp
 
-from gov_assets.lineage.effects import only_maintains, text_run, word_set
 from gov_assets.lineage.parsing import parse, written_out
-from gov_assets.lineage.steps import Role, Step, position_of, steps_in_texts
-from gov_assets.lineage.text import tokens, words_in
 from gov_assets.lineage.values import Unsupported
 from gov_assets.model.project import UNKNOWN_WORD
 from gov_assets.model.table import Definition
+from gov_assets.sql.steps import Role, Step, position_of, steps_in_texts
+from gov_assets.sql.tokens import tokens, word_set, words_in
+from gov_assets.sql.writing import only_maintains, text_run
 
 # Stands for a name, or a part of one, that only the running statement knows.
 COMPUTED = f"{UNKNOWN_WORD}_name"

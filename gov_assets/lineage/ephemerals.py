@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from gov_assets.lineage.text import EPHEMERAL_PREFIX, ephemeral_bodies
 from gov_assets.model.project import Node, Project, reachable
+from gov_assets.sql.mentions import EPHEMERAL_PREFIX, ephemeral_bodies
 
 # A schema that no warehouse has. Its tables are ephemeral models.
 EPHEMERAL_SCHEMA = "gov__ephemeral"

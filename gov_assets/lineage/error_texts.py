@@ -5,9 +5,9 @@ from collections.abc import Set
 
 from sqlglot import exp
 
-from gov_assets.lineage.effects import word_set
-from gov_assets.lineage.steps import Role, Step
-from gov_assets.lineage.text import Mention, name_parts, tokens, words_in
+from gov_assets.sql.mentions import Mention, name_parts
+from gov_assets.sql.steps import Role, Step
+from gov_assets.sql.tokens import tokens, word_set, words_in
 
 VARIABLE = "sqlerrm"
 # BigQuery's, Snowflake's and SQL Server's names for it.

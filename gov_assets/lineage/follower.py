@@ -17,10 +17,8 @@ from gov_assets.lineage.reads import mention_of
 from gov_assets.lineage.result import ERROR_TEXT, Copy, Doubt, FieldRef
 from gov_assets.lineage.scope import Context, Scope
 from gov_assets.lineage.script import Script
-from gov_assets.lineage.steps import Role
 from gov_assets.lineage.summary import named, summary
 from gov_assets.lineage.tables import own_row, shared_row
-from gov_assets.lineage.text import Mention, words_in
 from gov_assets.lineage.values import (
     CLEAN,
     FOREIGN,
@@ -43,6 +41,9 @@ from gov_assets.lineage.variables import UNFOLLOWED_VARIABLE, Variables
 from gov_assets.lineage.writes import exported, is_by_position, target_of, variables_set, written
 from gov_assets.model.project import Node
 from gov_assets.model.table import LiveTable
+from gov_assets.sql.mentions import Mention
+from gov_assets.sql.steps import Role
+from gov_assets.sql.tokens import words_in
 
 _NAMING = ("prepare", "declare", "set", "let")
 _LOOPS = frozenset({"loop", "while", "for", "repeat"})

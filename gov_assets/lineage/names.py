@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gov_assets.lineage.outside import Files, KnownDefinitions
-from gov_assets.lineage.text import Part, name_parts
 from gov_assets.model.project import READABLE_KINDS, Node, Project
+from gov_assets.sql.mentions import Part, name_parts
 
 # Up to three parts, in the letter case in which the warehouse compares them.
 Name = tuple[str, ...]

@@ -1,10 +1,9 @@
 """SQL to syntax trees, within limits. sqlglot is compiled, so recursion that is too deep would end the process."""
 
 import logging
-from functools import cache, partial
+from functools import partial
 
 from sqlglot import exp
-from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
@@ -12,6 +11,7 @@ from gov_assets.lineage.deep import with_room
 from gov_assets.lineage.pipes import without_pipes
 from gov_assets.lineage.respelling import respelled
 from gov_assets.lineage.values import Unsupported
+from gov_assets.sql.dialects import dialect_of
 
 MAX_CHARACTERS = 2_000_000
 MAX_DEPTH = 500
@@ -21,7 +21,6 @@ _SHALLOW = 100
 _SHORT = 1500
 _MAX_PIPES = 1000
 _MAX_OPEN_JOINS = 1000
-_DIALECTS = {"sqlserver": "tsql", "synapse": "tsql", "alloydb": "postgres"}
 _OPENING = frozenset({TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE})
 _CLOSING = frozenset({TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE})
 _GENERIC_TYPES = frozenset({TokenType.ARRAY, TokenType.STRUCT, TokenType.MAP})
@@ -50,16 +49,11 @@ def parse(sql: str, adapter: str) -> list[exp.Expr]:
 
 
 def written_out(tree: exp.Expr, adapter: str) -> str:
-    return _dialect(adapter).generate(tree)
-
-
-@cache
-def _dialect(adapter: str) -> Dialect:
-    return (Dialect.get(_DIALECTS.get(adapter, adapter)) or Dialect)()
+    return dialect_of(adapter).generate(tree)
 
 
 def _parse(sql: str, adapter: str) -> list[exp.Expr]:
-    dialect = _dialect(adapter)
+    dialect = dialect_of(adapter)
     try:
         tokens = dialect.tokenize(sql)
         may_be_deep = len(tokens) > _SHORT or sum(map(sql.lower().count, ("(", "[", "{", "case"))) > _SHALLOW

@@ -7,9 +7,9 @@ from datetime import date, timedelta
 from msgspec.structs import replace
 
 from gov_assets.lineage.result import Doubt, FieldRef, Known, NodeLineage
-from gov_assets.lineage.text import tokens
 from gov_assets.lineage.values import CLEAN, Row, Sources, Value, doubt, fields_in, sources, sources_of
 from gov_assets.model.project import Fetched, Node, Project
+from gov_assets.sql.tokens import tokens
 
 # Such a value travels as a doubt, so that it only counts if it is selected, and can be told from a column's.
 _PASTED = "its Jinja wrote a fetched value into the SQL"

@@ -6,12 +6,12 @@ from sqlglot import exp
 
 from gov_assets.lineage.calls import SENDS_ARGUMENTS
 from gov_assets.lineage.dynamic_sql import Known
-from gov_assets.lineage.effects import Write
 from gov_assets.lineage.names import Name
 from gov_assets.lineage.statistics import Statistics
-from gov_assets.lineage.steps import Role, Step
 from gov_assets.model.project import Node
 from gov_assets.model.table import Definition
+from gov_assets.sql.steps import Role, Step
+from gov_assets.sql.writing import Write
 
 
 @dataclass(eq=False)

@@ -2,8 +2,8 @@
 
 import re
 
-from gov_assets.lineage.text import tokens
 from gov_assets.lineage.values import Unsupported
+from gov_assets.sql.tokens import tokens
 
 # The alias of a step through which the tables before it can still be named.
 STEP_ALIAS = "gov__step"

@@ -3,9 +3,9 @@
 from sqlglot import exp
 
 from gov_assets.lineage.parsing import parse, written_out
-from gov_assets.lineage.steps import PLPGSQL, Role, Step
-from gov_assets.lineage.text import words_in
 from gov_assets.lineage.values import Unsupported
+from gov_assets.sql.steps import PLPGSQL, Role, Step
+from gov_assets.sql.tokens import words_in
 
 
 def as_plain_writes(step: Step, dialect: str) -> list[Step]:

@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Iterator
 
 from gov_assets.lineage.names import ANY_SCHEMA
-from gov_assets.lineage.text import Mention, Part, mentions, tokens, unquoted
 from gov_assets.model.project import reachable
+from gov_assets.sql.mentions import Mention, Part, mentions
+from gov_assets.sql.tokens import tokens, unquoted
 
 # `f"{schema}.orders"`, `"{}.orders"`, `"%s.orders"` and `schema + ".orders"`.
 _AFTER_PLACEHOLDER = re.compile(r"""(?:^|\}|%s|%\(\w+\)s)["`]?\.["`]?([\w$]+)""")

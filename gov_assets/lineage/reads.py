@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from gov_assets.lineage.calls import CALLS, call_of
-from gov_assets.lineage.text import Mention, Part, mentions
+from gov_assets.sql.mentions import Mention, Part, mentions
 
 _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Create, exp.Alter, exp.Index)
 

@@ -8,9 +8,9 @@ from gov_assets.lineage.names import Name, Question, TableIndex, is_catalog, is_
 from gov_assets.lineage.outside import KnownDefinitions
 from gov_assets.lineage.result import HiddenRead
 from gov_assets.lineage.session_state import Place, search_path
-from gov_assets.lineage.text import EPHEMERAL_PREFIX, Mention, Part
 from gov_assets.model.project import Node, Project
 from gov_assets.model.table import Definition
+from gov_assets.sql.mentions import EPHEMERAL_PREFIX, Mention, Part
 
 
 class Resolver:

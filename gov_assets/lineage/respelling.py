@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gov_assets.lineage.text import Token, closing, tokens
+from gov_assets.sql.tokens import Token, closing, tokens
 
 # Replace the text from a start to an end.
 Edit = tuple[int, int, str]

@@ -9,7 +9,6 @@ from sqlglot import exp
 from gov_assets.lineage import error_texts
 from gov_assets.lineage.calls import Call, call_of
 from gov_assets.lineage.dynamic_sql import COMPUTED, Known, known_values, literal_arguments, spelled_out
-from gov_assets.lineage.effects import Write, exports, text_run, writes_of
 from gov_assets.lineage.ephemerals import as_reads
 from gov_assets.lineage.names import TEMPORARY_SCHEMAS, TableIndex, is_lasting_table, is_own_table
 from gov_assets.lineage.parsing import parse
@@ -22,8 +21,6 @@ from gov_assets.lineage.resolver import Resolver
 from gov_assets.lineage.result import ANY_STATISTICS, COMPUTED_NAME, EARLIER_RESULT, OtherTable
 from gov_assets.lineage.session_state import SessionVariables
 from gov_assets.lineage.statistics import Statistics, statistics_in
-from gov_assets.lineage.steps import Role, Step, definitions_in, steps
-from gov_assets.lineage.text import Mention, Part, is_name, mentions_in_template, name_parts, tokens
 from gov_assets.lineage.triggers import HARMLESS_FUNCTIONS, Trigger, steps_when_fired, trigger_in
 from gov_assets.lineage.unnamed_tables import any_columns, takes_values
 from gov_assets.lineage.values import Unsupported
@@ -31,6 +28,10 @@ from gov_assets.lineage.word_search import WordSearch
 from gov_assets.lineage.writes import target_of, updates_on_conflict
 from gov_assets.model.project import UNDECLARED_WORD, UNKNOWN_WORD, Node, Project
 from gov_assets.model.table import Definition
+from gov_assets.sql.mentions import Mention, Part, is_name, mentions_in_template, name_parts
+from gov_assets.sql.steps import Role, Step, definitions_in, steps
+from gov_assets.sql.tokens import tokens
+from gov_assets.sql.writing import Write, exports, text_run, writes_of
 
 _KIND_OF_TABLE = re.compile(r"(?i)^(create\s+(?:or\s+replace\s+)?)(?:(?!temp|volatile)\w+\s+){1,2}(?=table\s)")
 _STARTS_STATEMENT = re.compile(

@@ -3,7 +3,8 @@
 import re
 
 from gov_assets.lineage.names import ANY_SCHEMA
-from gov_assets.lineage.text import Part, Token, is_name, name_parts, tokens, unquoted
+from gov_assets.sql.mentions import Part, is_name, name_parts
+from gov_assets.sql.tokens import Token, tokens, unquoted
 
 Place = tuple[Part, ...]
 

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from gov_assets.lineage.effects import exports, text_run, word_set, writes_of
 from gov_assets.lineage.names import TableIndex, is_catalog, is_own_table, is_statistics
 from gov_assets.lineage.session_state import search_path
-from gov_assets.lineage.steps import Role, Step, position_of, split_at, steps
-from gov_assets.lineage.text import Part, Token, closing, mentions, mentions_in_template, name_parts, tokens
 from gov_assets.model.project import Node, Project, Rendered
+from gov_assets.sql.mentions import Part, mentions, mentions_in_template, name_parts
+from gov_assets.sql.steps import Role, Step, position_of, split_at, steps
+from gov_assets.sql.tokens import Token, closing, tokens, word_set
+from gov_assets.sql.writing import exports, text_run, writes_of
 
 _PLAIN_VERBS = word_set("select with ( insert merge update delete create alter declare set")
 _CHILD_BACKUP = "__dbt_fk_backup"

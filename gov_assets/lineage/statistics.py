@@ -8,8 +8,8 @@ from sqlglot import exp
 from gov_assets.lineage.names import ANY_SCHEMA, STATISTICS, is_statistics
 from gov_assets.lineage.no_rows import conditions
 from gov_assets.lineage.reads import mention_of
-from gov_assets.lineage.text import Mention, Part, name_parts
 from gov_assets.lineage.values import CLEAN, Rest, Row, Sources, field, row_of, sources_of
+from gov_assets.sql.mentions import Mention, Part, name_parts
 
 _SUMMARY = ("column_name", "column_type", "min", "max", "approx_unique", "avg", "std", "q25", "q50", "q75")
 _SUMMARY_COUNTS = frozenset({"column_name", "column_type", "approx_unique", "count", "null_percentage"})

@@ -17,16 +17,17 @@ from gov_assets.lineage.layouts import layout_of, table_row
 from gov_assets.lineage.names import Question, TableIndex
 from gov_assets.lineage.pasted import code_of
 from gov_assets.lineage.result import HiddenRead, Layout, Lineage, NodeLineage
-from gov_assets.lineage.steps import definitions_in
 from gov_assets.lineage.summary import summary
 from gov_assets.lineage.tables import completed, own_row, shared_row
 from gov_assets.lineage.values import Row
 from gov_assets.model.project import BUILT_KINDS, Node, Project
 from gov_assets.model.table import Definition, LiveTable, TableState
 from gov_assets.model.tags import sources_with_shared_tags, with_marks_as_tags
+from gov_assets.sql.steps import definitions_in
 
-# Nodes to parse, from which a second process pays for itself.
+# How many models have to be parsed, in all and at one depth, for a second process to pay for itself.
 WORTH_SHARING = 300
+WORTH_A_FORK = 30
 
 _MAX_ROUNDS = 6
 _PARSES_PER_COLLECTION = 20
@@ -160,22 +161,24 @@ class Tracer:
         coded = sum(node.kind in BUILT_KINDS and node.compiled_sql is not None for node in nodes)
         if coded - len(self.cache.stored) < WORTH_SHARING:
             return
-        from gov_assets.lineage import sharing
+        from gov_assets.lineage import cores
 
-        if (processes := sharing.process_count()) > 1:
-            # Before the fork, so that it is imported once.
-            import_module("gov_assets.lineage.analysis")
-            sharing.share(_by_depth(self.project, scope), processes, self._trace_share, self._take_share)
+        if (processes := cores.process_count()) == 1:
+            return
+        # Before the first fork, so that it is imported once.
+        import_module("gov_assets.lineage.analysis")
+        for node_ids in _by_depth(self.project, scope):
+            if sum(self.project.nodes[node_id].kind in BUILT_KINDS for node_id in node_ids) >= WORTH_A_FORK:
+                for packed in cores.spread(node_ids, processes, self.run, self._trace_share):
+                    self._take_share(packed)
+            self.run(node_ids)
         if self.assumed or self.met_cycle:
             # What was assumed in a cycle depends on where it was entered.
             self.done, self.assumed, self.rows = {}, {}, {}
 
-    def _trace_share(self, node_ids: Sequence[str], in_full: bool) -> bytes:
+    def _trace_share(self, node_ids: Sequence[str]) -> bytes:
         self.run(node_ids)
         entries = {node_id: self.done[node_id] for node_id in node_ids}
-        if not in_full:
-            # The other processes only read its columns.
-            entries = {key: replace(e, lineage=NodeLineage(e.lineage.layout), lookups=()) for key, e in entries.items()}
         keys = {node_id: self.keys[node_id] for node_id in node_ids if node_id in self.keys}
         return msgspec.msgpack.encode((entries, keys, bool(self.assumed)))
 

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from gov_assets.lineage.effects import word_set
-from gov_assets.lineage.steps import Role, Step, position_of, steps
-from gov_assets.lineage.text import Mention, name_parts, tokens, words_in
+from gov_assets.sql.mentions import Mention, name_parts
+from gov_assets.sql.steps import Role, Step, position_of, steps
+from gov_assets.sql.tokens import tokens, word_set, words_in
 
 # PostgreSQL's own. They are written in C, and copy no value.
 HARMLESS_FUNCTIONS = frozenset({"moddatetime", "insert_username", "autoinc", "suppress_redundant_updates_trigger"})

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from gov_assets.lineage.result import Known
-from gov_assets.lineage.steps import Step
 from gov_assets.lineage.values import CLEAN, Row, Sources, Value, doubt, merge, merge_by_name, nested, sources
+from gov_assets.sql.steps import Step
 
 UNFOLLOWED_VARIABLE = "it uses a variable or a cursor that is not followed"
 

@@ -8,9 +8,10 @@ from gov_assets.lineage.names import is_statistics
 from gov_assets.lineage.pieces import Piece, Read, TracedStatement
 from gov_assets.lineage.resolver import Resolver
 from gov_assets.lineage.result import ANY_STATISTICS, COMPUTED_NAME, WHOLE_DATABASE
-from gov_assets.lineage.steps import Role
-from gov_assets.lineage.text import Mention, Part, is_name, mentions, name_parts, tokens, unquoted
 from gov_assets.model.table import Definition
+from gov_assets.sql.mentions import Mention, Part, is_name, mentions, name_parts
+from gov_assets.sql.steps import Role
+from gov_assets.sql.tokens import tokens, unquoted
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,8 @@ from dagster_dbt.asset_utils import (
 )
 from dagster_dbt.utils import select_unique_ids
 
+from gov_assets.orchestration.compatibility import USED_OF_STORAGE, require
+
 Job = UnresolvedAssetJobDefinition
 
 NODE_ID_KEY = DAGSTER_DBT_UNIQUE_ID_METADATA_KEY
@@ -463,6 +465,7 @@ def mark_failed(instance: DagsterInstance, run: DagsterRun, message: str) -> Non
 
 def has_value_store(instance: DagsterInstance) -> bool:
     """SQLite, PostgreSQL and MySQL have a table of keys and values. Dagster+ does not open it to user code."""
+    require(USED_OF_STORAGE)
     from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
 
     return isinstance(instance.run_storage, SqlRunStorage)

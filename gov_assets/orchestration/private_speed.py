@@ -16,6 +16,8 @@ from dagster import DagsterInstance, Nothing, Out, OutputMapping
 from dagster._core.definitions.output import OutputDefinition, OutputPointer
 from dagster._core.definitions.utils import check_valid_name
 
+from gov_assets.orchestration.compatibility import USED_OF_STORAGE, require
+
 _OF_OP = OutputDefinition(Nothing, is_required=False)
 _OF_GRAPH = OutputDefinition()
 
@@ -74,8 +76,9 @@ def speed_up_jobs(repository: Any) -> None:
 
 
 @contextlib.contextmanager
-def event_log_kept_open(instance: DagsterInstance, run_id: str) -> Iterator[None]:
+def sqlite_kept_open(instance: DagsterInstance, run_id: str) -> Iterator[None]:
     """For each event, Dagster connects to SQLite anew and compiles its SQL again, which is most of the cost."""
+    require(USED_OF_STORAGE)
     # Here, so that loading the definitions does not pay for them.
     import sqlalchemy
     from dagster._core.storage.event_log.sqlite import sqlite_event_log as sqlite
@@ -112,6 +115,7 @@ def event_log_kept_open(instance: DagsterInstance, run_id: str) -> Iterator[None
 
 def skip_schema_check(instance: DagsterInstance, run_id: str) -> None:
     """For a run that has ended. Dagster loads all its migrations before it opens each run's SQLite file."""
+    require(USED_OF_STORAGE)
     from dagster._core.storage.event_log.sqlite import SqliteEventLogStorage
 
     storage = instance.event_log_storage

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from gov_assets.model.project import Relation
 from gov_assets.publish.plan import Plan
 from gov_assets.sql.definitions import Definitions
-from gov_assets.sql.statement import Name, Statement, is_same_table, word_set
+from gov_assets.sql.statement import Name, Statement, is_same_table
+from gov_assets.sql.tokens import word_set
 
 _CATALOG_SCHEMAS = word_set("information_schema pg_catalog account_usage")
 _CATALOG_TABLE = re.compile(r"(?:pg|duckdb|sqlite)_\w+|__tables__")

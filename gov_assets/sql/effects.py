@@ -6,7 +6,8 @@ from enum import Enum, auto
 
 from gov_assets.model.project import Relation
 from gov_assets.sql.definitions import Definitions
-from gov_assets.sql.statement import CHANGING_ROWS, Name, Statement, is_same_table, statements, word_set
+from gov_assets.sql.statement import CHANGING_ROWS, Name, Statement, is_same_table, statements
+from gov_assets.sql.tokens import word_set
 
 
 class Effect(Enum):

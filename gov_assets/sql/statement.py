@@ -2,22 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import TokenError
 from sqlglot.tokenizer_core import Token, TokenType
-from sqlglot.tokens import Tokenizer
 
 from gov_assets.model.project import Relation
+from gov_assets.sql.dialects import dialect_of, tokenizer_of
+from gov_assets.sql.tokens import word_set
 
 # The parts of a dotted name, in the letter case in which the warehouse stores them.
 Name = tuple[str, ...]
-
-
-def word_set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
 
 
 CHANGING_ROWS = word_set("insert update delete merge truncate")
@@ -126,7 +122,7 @@ class Statement:
     @cached_property
     def calls(self) -> list[Name]:
         """The procedures, and the functions that sqlglot does not know."""
-        words, known = self.keywords, _dialect(self.dialect).parser_class.FUNCTIONS
+        words, known = self.keywords, dialect_of(self.dialect).parser_class.FUNCTIONS
         return [
             word.name
             for n, word in enumerate(self.words)
@@ -147,7 +143,7 @@ def is_same_table(name: Name, table: Relation | Name) -> bool:
 def statements(script: str, dialect: str) -> Sequence[Statement]:
     """A block gives the statements in it. Text that cannot be read is one statement without words."""
     try:
-        tokens = _tokenizer(dialect)(dialect=_dialect(dialect)).tokenize(script)
+        tokens = tokenizer_of(dialect).tokenize(script)
     except TokenError:
         return [Statement(script, (), dialect)]
     pieces: list[list[Token]] = [[]]
@@ -189,14 +185,3 @@ def _words(tokens: Sequence[Token], dialect: str) -> tuple[Word, ...]:
                     is_free = is_quoted or token.token_type is TokenType.VAR
                     words.append(Word("" if is_quoted else name[0].lower(), name, is_free=is_free))
     return tuple(words)
-
-
-@cache
-def _dialect(name: str) -> Dialect:
-    return (Dialect.get(name) or Dialect)()
-
-
-@cache
-def _tokenizer(dialect: str) -> type[Tokenizer]:
-    """sqlglot's own would give all that follows CALL or VACUUM as one string."""
-    return type("WholeTokenizer", (_dialect(dialect).tokenizer_class,), {"COMMANDS": set()})

@@ -4,12 +4,15 @@ import os
 import subprocess
 import sys
 import zipfile
+from contextlib import closing
 
+import psycopg2
 import pytest
 import yaml
-from dagster import DagsterEventType, DagsterInstance, DagsterRunStatus
+from dagster import AssetKey, AssetObservation, DagsterEventType, DagsterInstance, DagsterRunStatus
 from dagster_cloud_cli.config.models import load_dagster_cloud_yaml
 
+from gov_assets.orchestration.storage.connection import event_log_kept_open
 from gov_assets.orchestration.storage.run_log import read_reports
 from tests.support.projects import BIN, REPOSITORY, fresh_sources, load, tiny
 
@@ -111,3 +114,26 @@ def test_the_wheel_holds_the_example_and_nothing_that_a_run_left(tmp_path):
 
     assert {"gov_assets/example/dbt_project.yml", "gov_assets/example/macros/shop_data.sql"} <= set(names)
     assert not [name for name in names if "/target/" in name or name.endswith(".duckdb")]
+
+
+@pytest.mark.slow
+def test_a_step_keeps_one_connection_to_postgresql_and_outlives_its_loss(tmp_path, postgres):
+    url = postgres.replace("postgresql:", "postgresql+psycopg2:") + "?application_name=step"
+    settings = {"storage": {"postgres": {"postgres_url": url}}, "telemetry": {"enabled": False}}
+    (tmp_path / "dagster.yaml").write_text(yaml.safe_dump(settings))
+    of_step = "from pg_stat_activity where application_name = 'step'"
+    with DagsterInstance.from_config(str(tmp_path)) as instance, closing(psycopg2.connect(postgres)) as watcher:
+        watcher.autocommit, cursor = True, watcher.cursor()
+
+        def connection_after_an_event():
+            instance.report_runless_asset_event(AssetObservation("kept_open"))
+            cursor.execute(f"select pid {of_step} order by backend_start desc")
+            return cursor.fetchone()
+
+        with event_log_kept_open(instance, "run"):
+            first = connection_after_an_event()
+            assert connection_after_an_event() == first
+            cursor.execute(f"select pg_terminate_backend(pid, 10000) {of_step}")
+            assert connection_after_an_event() not in (first, None)
+
+        assert len(instance.fetch_observations(AssetKey("kept_open"), limit=9).records) == 3

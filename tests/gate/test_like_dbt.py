@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from gov_assets.lineage.effects import only_reads
+from gov_assets.sql.writing import only_reads
 from tests.gate.side_doors import MICROBATCH
 from tests.support.engines import Invocation, gov_dbt, programs
 from tests.support.projects import BIN, fresh_sources, load, tiny

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gov_assets.lineage.effects import only_reads, text_run, writes_of
 from gov_assets.lineage.trace import trace
+from gov_assets.sql.writing import only_reads, text_run, writes_of
 from tests.support.factories import model, node, project, source
 
 

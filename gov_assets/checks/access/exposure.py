@@ -7,11 +7,12 @@ from gov_assets.checks.access.declared import Declared
 from gov_assets.checks.access.grants import in_words
 from gov_assets.checks.policy_tags.ranking import Tags
 from gov_assets.lineage.names import is_own_table
-from gov_assets.lineage.text import name_parts, tokens
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node
 from gov_assets.model.readers import Grant, Readers
 from gov_assets.model.types import unquote
+from gov_assets.sql.mentions import name_parts
+from gov_assets.sql.tokens import tokens
 
 _THIS = re.compile(r"\{\{-?\s*this\s*-?\}\}")
 _GRANT = re.compile(r"(?is)grant (.+?) on (?:table |view )?(.+?) to (.+?)(?: with grant option| granted by .*)?")

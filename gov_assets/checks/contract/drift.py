@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from gov_assets.checks.check import Check, Need, Unknown
 from gov_assets.checks.contract.type_changes import Change, changes, without_parameters
 from gov_assets.checks.facts import Facts
-from gov_assets.lineage.effects import writes_of
 from gov_assets.lineage.result import FieldRef, Lineage
 from gov_assets.model.finding import CONTRACT_DRIFT, Finding, Severity, finding
 from gov_assets.model.graph import Graph
@@ -16,6 +15,7 @@ from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Node, Project
 from gov_assets.model.table import LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.model.tags import column_path, is_quoted
 from gov_assets.model.types import UNDECLARED, Field, SqlType, declared_fields, parse_type, unquote
+from gov_assets.sql.writing import writes_of
 from gov_assets.warehouses.kinds import kind_of
 
 # dbt makes these from a contract's types.

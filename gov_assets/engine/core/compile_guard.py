@@ -15,12 +15,12 @@ from gov_assets.engine.core.fetched_rows import watch_rows
 from gov_assets.engine.core.renderer import DbtRenderer
 from gov_assets.engine.core.session import Refusal, Send, Session
 from gov_assets.gate.judge import Judge, in_order
-from gov_assets.lineage.effects import only_reads
 from gov_assets.lineage.statements import reads_rows, unjudged_part
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding, Waived
 from gov_assets.model.project import Fetched, Node, Project, Rendered
 from gov_assets.report.text import describe
+from gov_assets.sql.writing import only_reads
 from gov_assets.workspace.workspace import Setup
 
 _JUDGED_AS_THEY_ARE = ("model", "snapshot", "seed", "function", "test", "analysis")

@@ -10,8 +10,8 @@ from dbt_common.utils.dict import AttrDict
 from msgspec.structs import replace
 
 from gov_assets.engine.core.rehearsal import fetched_by
-from gov_assets.lineage.text import words_in
 from gov_assets.model.project import Fetched
+from gov_assets.sql.tokens import words_in
 from gov_assets.warehouses.candidates import CANDIDATE
 
 _ASKS_CATALOG = re.compile(r"(?i)\b(?:information_schema|pg_(?:class|namespace|tables|views)|duckdb_\w+|show\s)")

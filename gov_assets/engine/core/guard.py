@@ -19,7 +19,6 @@ from gov_assets.engine.core.session import Refusal, Send, Session, is_batch
 from gov_assets.engine.core.staging_tables import StagingTables
 from gov_assets.gate.gate import Gate
 from gov_assets.gate.lifecycle import Phase, Refuse, Wait
-from gov_assets.lineage.effects import only_reads, writes_of
 from gov_assets.lineage.names import TableIndex, is_own_table, is_staging
 from gov_assets.lineage.statements import (
     names_others,
@@ -34,6 +33,7 @@ from gov_assets.model.finding import finding
 from gov_assets.model.project import Node, Rendered
 from gov_assets.report.text import describe
 from gov_assets.sql.effects import replaces_table
+from gov_assets.sql.writing import only_reads, writes_of
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 

@@ -5,12 +5,10 @@ from functools import partial
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from dbt.adapters.contracts.connection import AdapterResponse
-from dbt.parser.base import ConfiguredParser
 from jinja2 import StrictUndefined
 
 from gov_assets.engine.core.rehearsal import Rehearsal
 from gov_assets.engine.core.session import Send, Session
-from gov_assets.engine.core.time_limit import TimeLimit
 from gov_assets.engine.core.unknown import Choices, UnknownValue
 from gov_assets.gate.gather import Gatherer
 from gov_assets.model.project import Relation, Rendered
@@ -36,21 +34,6 @@ class Ways(NamedTuple):
     reads_graph: bool
     # Its Jinja has asked the warehouse.
     has_guessed: bool
-
-
-def limit_parsing() -> None:
-    """Jinja can loop for ever while dbt parses, too."""
-    render = ConfiguredParser.render_with_context
-
-    def limited(parser: Any, node: Any, config: Any) -> Any:
-        try:
-            with TimeLimit().limited():
-                return render(parser, node, config)
-        except Exception as error:
-            getattr(error, "add_node", lambda _: None)(node)
-            raise
-
-    ConfiguredParser.render_with_context = limited  # type: ignore[assignment,method-assign]
 
 
 def render_project(session: Session, gatherer: Gatherer) -> dict[str, Rendered]:
@@ -83,7 +66,6 @@ def render_every_way(session: Session, node_id: str, tables: OfflineTables) -> W
 class _OfflineRehearsal(Rehearsal):
     def __init__(self, session: Session, tables: OfflineTables, unknown: UnknownValue) -> None:
         super().__init__(session)
-        self.time_limit = TimeLimit()
         self.has_raised = self.has_guessed = False
         self._tables = tables
         self._answer = unknown

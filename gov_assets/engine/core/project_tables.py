@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from gov_assets.gate.gather import Gatherer
 from gov_assets.lineage.result import FieldRef, Known
-from gov_assets.lineage.text import Part
 from gov_assets.model.project import UNDECLARED_WORD, Node, Relation
 from gov_assets.model.table import LiveColumn
 from gov_assets.model.types import unquote
 from gov_assets.rendering.cache import TableAnswer
+from gov_assets.sql.mentions import Part
 
 
 class ProjectTables:

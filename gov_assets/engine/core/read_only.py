@@ -8,9 +8,9 @@ from gov_assets.engine.core.adapter_calls import is_look_up
 from gov_assets.engine.core.fetched_rows import watch_rows
 from gov_assets.engine.core.rehearsal import Rehearsal
 from gov_assets.engine.core.session import Refusal, Send, Session
-from gov_assets.lineage.effects import only_reads, writes_of
 from gov_assets.model.errors import GovError
 from gov_assets.sql.effects import without_transaction_control
+from gov_assets.sql.writing import only_reads, writes_of
 from gov_assets.warehouses.kinds import kind_of
 
 _NEEDS_WRITE = "its SQL cannot be known without a statement that writes"

@@ -40,7 +40,7 @@ class Rehearsal:
     """Renders one node with no connection, and records what its Jinja would send until that needs an answer."""
 
     def __init__(self, session: Session) -> None:
-        self.time_limit = TimeLimit(session.config.threads)
+        self.time_limit = TimeLimit()
         self.reads_graph = False
         self._session = session
         self._said: list[str] = []

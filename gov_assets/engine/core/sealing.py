@@ -10,24 +10,10 @@ _NETWORK = frozenset(f"socket.{name}" for name in ("connect", "bind", "sendto", 
 
 
 def seal() -> None:
-    """Before dbt is imported."""
+    """Refuses every use of the network in this process. Call it before dbt is imported."""
     # urllib3 would bind a socket while it is imported, to see whether IPv6 works.
     socket.has_ipv6 = False
     sys.addaudithook(_refuse_network)
-    from dbt.adapters.contracts.connection import LazyHandle
-    from dbt.config.profile import Profile
-
-    # A driver in C passes no audit hook, and DuckDB opens a file.
-    LazyHandle.resolve = lambda _, connection: setattr(connection, "handle", _NoHandle())  # type: ignore[assignment,method-assign,return-value]
-    credentials_from = Profile._credentials_from_profile
-
-    def without_sign_in(profile: dict[str, Any], *names: str) -> Any:
-        # dbt-bigquery asks Google's default credentials for a project that the profile does not name.
-        if profile.get("type") == "bigquery" and profile.keys().isdisjoint(("project", "database")):
-            profile["project"] = os.environ.get("GOOGLE_CLOUD_PROJECT") or "unset_project"
-        return credentials_from(profile, *names)
-
-    Profile._credentials_from_profile = staticmethod(without_sign_in)  # type: ignore[assignment,method-assign]
 
 
 def _refuse_network(event: str, _arguments: tuple[Any, ...]) -> None:
@@ -35,7 +21,16 @@ def _refuse_network(event: str, _arguments: tuple[Any, ...]) -> None:
         raise ConnectionRefusedError(_REFUSED)
 
 
-class _NoHandle:
+def without_sign_in(profile: dict[str, Any]) -> dict[str, Any]:
+    """dbt-bigquery asks Google's default credentials for a project that the profile does not name."""
+    if profile.get("type") == "bigquery" and profile.keys().isdisjoint(("project", "database")):
+        profile["project"] = os.environ.get("GOOGLE_CLOUD_PROJECT") or "unset_project"
+    return profile
+
+
+class NoHandle:
+    """Stands in for a driver's connection."""
+
     def close(self) -> None:
         """dbt-bigquery closes a connection that it never opened."""
 

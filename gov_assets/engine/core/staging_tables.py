@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from gov_assets.lineage.effects import Write, writes_of
 from gov_assets.lineage.names import TEMPORARY_SCHEMAS, is_staging
 from gov_assets.model.project import Node
+from gov_assets.sql.writing import Write, writes_of
 
 _BACKUP = "__dbt_backup"
 

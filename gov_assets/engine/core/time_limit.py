@@ -1,62 +1,69 @@
-"""Ends Jinja that loops for ever."""
+"""Ends Jinja that loops for ever. Jinja has no `while`, so it is enough to look at the clock in loops and macros."""
 
 import contextlib
-import ctypes
-import threading
 import time
 from collections.abc import Iterator
+from contextvars import ContextVar
 
 from dbt_common.exceptions import CompilationError
+from jinja2 import nodes
 
 SECONDS = 10.0
-_LOOKS_PER_LIMIT = 20
+
+_RUNNING = ContextVar["TimeLimit | None"]("time_limit", default=None)
 
 
 class EndlessError(CompilationError):
-    def __init__(self, *_: object) -> None:
+    def __init__(self) -> None:
         super().__init__("its Jinja does not come to an end")
 
 
 class TimeLimit:
-    """Limits how long one thread renders. Only time on a processor counts, so a busy machine does not use it up."""
+    """Limits how long one node renders. Only its thread's time on a processor counts, however busy the machine is."""
 
-    def __init__(self, threads: int = 1) -> None:
-        """`threads` is how many may render at once, and so share the interpreter."""
+    def __init__(self) -> None:
         self.has_run_out = False
-        self._seconds = SECONDS * threads
-        self._is_paused = False
-        self._lock = threading.Lock()
+        self._deadline = 0.0
 
     @contextlib.contextmanager
     def limited(self) -> Iterator[None]:
-        if self.has_run_out:
-            raise EndlessError
-        done = threading.Event()
-        threading.Thread(target=self._watch, args=(threading.get_ident(), done), daemon=True).start()
+        self._deadline = time.thread_time() + SECONDS
+        self.check()
+        before = _RUNNING.set(self)
         try:
             yield
         finally:
-            with self._lock:
-                done.set()
-            if self.has_run_out:
-                raise EndlessError
+            _RUNNING.reset(before)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """For work that is not the Jinja's own, such as a query."""
-        with self._lock:
-            was_paused, self._is_paused = self._is_paused, True
+        left, before = self._deadline - time.thread_time(), _RUNNING.set(None)
         try:
             yield
         finally:
-            self._is_paused = was_paused
+            _RUNNING.reset(before)
+            self._deadline = time.thread_time() + left
 
-    def _watch(self, thread: int, done: threading.Event) -> None:
-        used, step, before = 0.0, SECONDS / _LOOKS_PER_LIMIT, time.process_time()
-        while not done.wait(step):
-            with self._lock:
-                worked, before = time.process_time() - before, time.process_time()
-                used += 0 if self._is_paused else min(worked, step)
-                if used > self._seconds and not (done.is_set() or self._is_paused):
-                    self.has_run_out = True
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(EndlessError))
+    def check(self) -> None:
+        self.has_run_out |= time.thread_time() > self._deadline
+        if self.has_run_out:
+            raise EndlessError
+
+
+def has_time() -> bool:
+    """Jinja calls this. It raises if the time is up, and does nothing outside `limited`, as in dbt's own build."""
+    if limit := _RUNNING.get():
+        limit.check()
+    return True
+
+
+def look_at_the_clock_in(template: nodes.Template) -> None:
+    """Adds a call of `has_time` to each macro, and to each turn of a loop."""
+    for block in list(template.find_all((nodes.For, nodes.Macro))):
+        look = nodes.Call(nodes.ImportedName(f"{__name__}.has_time"), [], [], None, None).set_lineno(block.lineno)
+        if isinstance(block, nodes.For) and block.test:
+            block.test = nodes.And(look, block.test, lineno=block.lineno)
+        elif isinstance(block, nodes.For | nodes.Macro):
+            block.body.insert(0, nodes.ExprStmt(look, lineno=block.lineno))
+    template.set_environment(template.environment)  # type: ignore[arg-type]

@@ -1,22 +1,23 @@
 """A value that only the warehouse could give, and the ways that Jinja may go on it."""
 
-import dis
+import inspect
 import operator
-import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partialmethod
 from types import FrameType
 from typing import Any
 
-from dbt_common.clients.jinja import MacroFuzzEnvironment
+from jinja2 import nodes
 from jinja2.tests import TESTS
 
 from gov_assets.model.project import UNKNOWN_WORD
 
 _ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
-_UNPACK = dis.opmap["UNPACK_SEQUENCE"]
 # Jinja's sandbox asks for these, and must find none.
 _ABSENT = frozenset({"unsafe_callable", "alters_data", "jinja_pass_arg"})
+
+# How names are nested in a target: `a, (b, c)` is `((), ((), ()))`.
+Shape = tuple["Shape", ...]
 
 
 class Choices:
@@ -64,8 +65,8 @@ class UnknownValue(str):
         return super().__getattribute__(name) if name.startswith("_") or name in _ABSENT else self
 
     def _decide(self, *_: Any) -> bool:
-        frame = _in_template(sys._getframe(1))
-        return frame is None or self._choices.decide((frame.f_code.co_name, frame.f_code.co_code, frame.f_lasti))
+        frame = _in_template(inspect.currentframe())
+        return frame is None or self._choices.decide((frame.f_code, frame.f_lasti))
 
     def _deny(self, *_: Any) -> bool:
         return not self._decide()
@@ -82,10 +83,7 @@ class UnknownValue(str):
         return int(self._decide())
 
     def __iter__(self) -> Iterator["UnknownValue"]:
-        caller = sys._getframe(1)
-        operation, count = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
-        # `{% for name, value in rows %}` takes as many as it names.
-        return iter([self] * (count if operation == _UNPACK else self._count()))
+        return iter([self] * self._count())
 
     def __float__(self) -> float:
         return float(self._count())
@@ -130,19 +128,41 @@ def _in_template(frame: FrameType | None) -> FrameType | None:
     return frame
 
 
-def teach_jinja() -> None:
-    """`is none` becomes a condition, and a function that cannot take an unknown value gives one."""
-    TESTS["none"] = lambda value: value._deny() if isinstance(value, UnknownValue) else value is None
-    call: Callable[..., Any] = MacroFuzzEnvironment.call
+def among(arguments: Iterable[Any]) -> UnknownValue | None:
+    """An unknown value, if one of a call's arguments is or contains one."""
+    texts = [value for value in arguments if isinstance(value, str)]
+    unknown = next((text for text in texts if isinstance(text, UnknownValue)), None)
+    if unknown is None and any(UNKNOWN_WORD in text for text in texts):
+        return UnknownValue(Choices())
+    return unknown
 
-    def forgiving(environment: Any, context: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        try:
-            return call(environment, context, function, *arguments, **keywords)
-        except (TypeError, ValueError):
-            texts = [value for value in (*arguments, *keywords.values()) if isinstance(value, str)]
-            unknown = next((text for text in texts if isinstance(text, UnknownValue)), None)
-            if unknown is None and not any(UNKNOWN_WORD in text for text in texts):
-                raise
-            return UnknownValue(Choices()) if unknown is None else unknown
 
-    MacroFuzzEnvironment.call = forgiving  # type: ignore[method-assign]
+def allow_unknown_values_in(template: nodes.Template) -> None:
+    """`is none` becomes a condition, and `for name, value in rows` or `set a, b = row` gets a value for each name."""
+    TESTS["none"] = _is_none
+    for statement in list(template.find_all((nodes.For, nodes.Assign))):
+        if isinstance(statement, nodes.For) and isinstance(statement.target, nodes.Tuple):
+            statement.iter = _call("each_unpackable", statement.iter, statement.target)
+        elif isinstance(statement, nodes.Assign) and isinstance(statement.target, nodes.Tuple):
+            statement.node = _call("unpackable", statement.node, statement.target)
+
+
+def _is_none(value: Any) -> bool:
+    return value._deny() if isinstance(value, UnknownValue) else value is None
+
+
+def _call(function: str, value: nodes.Node, target: nodes.Tuple) -> nodes.Call:
+    arguments = [value, nodes.Const(_shape(target))]
+    return nodes.Call(nodes.ImportedName(f"{__name__}.{function}"), arguments, [], None, None, lineno=value.lineno)
+
+
+def _shape(target: nodes.Node) -> Shape:
+    return tuple(map(_shape, target.items)) if isinstance(target, nodes.Tuple) else ()
+
+
+def unpackable(value: Any, shape: Shape) -> Any:
+    return [unpackable(value, part) for part in shape] if shape and isinstance(value, UnknownValue) else value
+
+
+def each_unpackable(rows: Iterable[Any], shape: Shape) -> Iterator[Any]:
+    return (unpackable(row, shape) for row in rows)

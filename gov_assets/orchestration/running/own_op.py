@@ -26,10 +26,10 @@ from gov_assets.orchestration import private
 from gov_assets.orchestration.alerting.delivery import deliver_reports
 from gov_assets.orchestration.alerting.sensor import WATCHED
 from gov_assets.orchestration.defining.specs import Specs
-from gov_assets.orchestration.private_speed import event_log_kept_open
 from gov_assets.orchestration.running.calls import HOW_TO_CALL, Calls, DbtCall, workspace_of
 from gov_assets.orchestration.running.results import Results, failure_of
 from gov_assets.orchestration.running.steps import Steps, could_not_run
+from gov_assets.orchestration.storage.connection import event_log_kept_open
 from gov_assets.workspace.settings import load_for_alerts
 
 

@@ -20,12 +20,12 @@ from gov_assets.model.finding import CONTRACT_DRIFT, Skipped
 from gov_assets.model.table import Measurement
 from gov_assets.orchestration import private
 from gov_assets.orchestration.defining.specs import Specs
-from gov_assets.orchestration.private_speed import event_log_kept_open
 from gov_assets.orchestration.running.outlet import FAULTS
 from gov_assets.orchestration.running.recording import Recording
 from gov_assets.orchestration.running.results import Results, failure_of
 from gov_assets.orchestration.running.retries import require_nothing_skipped
 from gov_assets.orchestration.running.run_options import CliArgs, event_times, with_cli_args
+from gov_assets.orchestration.storage.connection import event_log_kept_open
 from gov_assets.report.wording import printable
 from gov_assets.workspace.workspace import Workspace
 

@@ -1,11 +1,11 @@
-"""SQL as text, for what a parser cannot read or need not."""
+"""The names in SQL that may be tables, for what a parser cannot read or need not."""
 
 import re
 from collections.abc import Iterator
-from functools import cache, lru_cache
 from typing import NamedTuple
 
 from gov_assets.dbt.jinja import without_comments
+from gov_assets.sql.tokens import closing, tokens, unquoted
 
 EPHEMERAL_PREFIX = "__dbt__cte__"
 TSQL = frozenset({"sqlserver", "synapse", "fabric"})
@@ -15,14 +15,6 @@ _BEFORE_TABLE = frozenset({"from", "join", "using", "table", "clone"})
 _BEFORE_TARGET = frozenset({"into", "update", "truncate", "on", "describe"})
 _RUN_STRINGS = frozenset({"execute", "exec", "query", "query_table", "identifier", "do", "unload"})
 _ENDS_FROM = frozenset({"select", "where", "group", "order", "having", "qualify", "window", "limit", "set", ";"})
-
-
-class Token(NamedTuple):
-    # "string", "name" (dotted, with its quotes) or "other".
-    kind: str
-    text: str
-    start: int
-    end: int
 
 
 class Part(NamedTuple):
@@ -35,50 +27,6 @@ class Mention(NamedTuple):
 
     written: str
     parts: tuple[Part, ...]
-
-
-@cache
-def _token_pattern(dialect: str) -> re.Pattern[str]:
-    if dialect == "bigquery":
-        comment = r"#[^\n]*|"
-        string = r"""'''.*?'''|\"\"\".*?\"\"\"|'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
-        # A project's name may hold dashes, and a table's may end in a wildcard.
-        part, first = r"(?:`[^`\n]*+`|[\w$]++\*?)", r"(?:\w++(?:-\w++){1,20}+(?=\.)|`[^`\n]*+`|[\w$]++)"
-    else:
-        comment = r"//[^\n]*|" if dialect == "snowflake" else ""
-        escaped = r"'(?:[^'\\]|\\.|'')*+'"
-        plain = escaped if dialect == "snowflake" else rf"\b[eE]{escaped}|'(?:[^']|'')*+'"
-        string = rf"{plain}|\$(?P<tag>[A-Za-z_]*+)\$.*?\$(?P=tag)\$"
-        part = first = r"""(?:"(?:[^"\n]|"")*+"|`[^`\n]*+`|[\w$]++)"""
-        if dialect in TSQL:
-            string, part = rf"\b[nN]'(?:[^']|'')*+'|{string}", rf"(?:\[[^\]\n]*+\]|{part})"
-            first = part
-    name = rf"{first}(?:\s*+\.\.?\s*+{part})*+"
-    return re.compile(
-        rf"{comment}--[^\n]*|/\*.*?(?:\*/|\Z)|(?P<string>{string})|(?P<name>{name})|(?P<other>\|>|\S)", re.DOTALL
-    )
-
-
-@lru_cache(maxsize=8)
-def tokens(sql: str, dialect: str) -> list[Token]:
-    """All but comments and white space. Several checks ask about each statement, so callers share the list."""
-    matches = _token_pattern(dialect).finditer(sql)
-    return [Token(match.lastgroup, match[0], match.start(), match.end()) for match in matches if match.lastgroup]
-
-
-def words_in(sql: str) -> set[str]:
-    """In lower case. Those in strings and comments count too."""
-    return set(re.findall(r"\w+", sql.lower()))
-
-
-def closing(found: list[Token], opening: int) -> int | None:
-    """The position of the parenthesis that closes the one at `opening`."""
-    depth = 0
-    for position in range(opening, len(found)):
-        depth += (found[position].text == "(") - (found[position].text == ")")
-        if depth == 0:
-            return position
-    return None
 
 
 def name_parts(written: str) -> tuple[Part, ...]:
@@ -110,10 +58,6 @@ def mentions(sql: str, dialect: str, in_strings: bool = False, only_tables: bool
             stands_as_table = before in _BEFORE_TABLE or (in_from and before == ",")
             if (len(parts) > 1 and not only_tables) or (stands_as_table and word not in ctes):
                 yield Mention(token.text, parts)
-
-
-def unquoted(string: str) -> str:
-    return re.sub(r"^[eEnN]?(?:\$\w*\$|['\"]+)|(?:\$\w*\$|')$", "", string).replace("\\n", " ")
 
 
 def mentions_in_template(template: str, dialect: str) -> Iterator[Mention]:

@@ -9,9 +9,10 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
-from gov_assets.lineage.effects import text_run, word_set
-from gov_assets.lineage.text import Token, closing, name_parts, tokens, unquoted
 from gov_assets.model.table import Definition
+from gov_assets.sql.mentions import name_parts
+from gov_assets.sql.tokens import Token, closing, tokens, unquoted, word_set
+from gov_assets.sql.writing import text_run
 
 
 class Role(Enum):

@@ -4,12 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gov_assets.lineage.text import TSQL, Mention, Token, closing, name_parts, tokens, unquoted
-
-
-def word_set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from gov_assets.sql.mentions import TSQL, Mention, name_parts
+from gov_assets.sql.tokens import Token, closing, tokens, unquoted, word_set
 
 _VERBS = word_set("insert update delete merge truncate create drop alter copy")
 _BEFORE_STATEMENT = word_set("; ( ) begin then else do loop analyze") | {""}

@@ -1,0 +1,110 @@
+"""sqlglot's tokens as strings, whole dotted names and signs. They also serve for scripts that no parser takes."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+# sqlglot makes one token of `group by` and of `||`.
+_WORD_OR_SIGN = re.compile(r"([\w$]+)|\|>|\S")
+_DOLLAR_QUOTE = re.compile(r"\$(?!\d)\w*\$")
+# What follows the first word of a BigQuery project that has dashes in its name.
+_DASHES = re.compile(r"(?:-\w++){1,20}+(?=\.)")
+
+
+class Token(NamedTuple):
+    # "string", "name" (dotted, with its quotes) or "other".
+    kind: str
+    text: str
+    start: int
+    end: int
+
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+@lru_cache(maxsize=8)
+def tokens(sql: str, dialect: str) -> list[Token]:
+    """All but comments and white space. Several checks ask about each statement, so callers share the list."""
+    found: list[Token] = []
+    for kind, start, end in _pieces(sql, dialect):
+        if found and (joined := _joins(sql, found, kind, start, dialect)):
+            kind, start = "name", found[-joined].start
+            del found[-joined:]
+        found.append(Token(kind, sql[start:end], start, end))
+    return found
+
+
+def _joins(sql: str, found: list[Token], kind: str, start: int, dialect: str) -> int:
+    """How many of the last tokens make one name with the piece at `start`."""
+    last = found[-1]
+    if last.kind == "name":
+        if last.end != start:
+            return 0
+        if kind == "name":
+            return int(all(char not in '"`]' for char in (sql[start - 1], sql[start])) and sql[start] != "[")
+        if dialect != "bigquery" or last.text[-1] == "`":
+            return 0
+        is_wildcard = sql[start] == "*" and "." in last.text
+        return int(is_wildcard or ("." not in last.text and bool(_DASHES.match(sql, start))))
+    if kind != "name" or last.text != ".":
+        return 0
+    dots = 2 if len(found) > 2 and found[-2].text == "." else 1
+    return dots + 1 if len(found) > dots and found[-dots - 1].kind == "name" else 0
+
+
+def _pieces(sql: str, dialect: str) -> Iterator[tuple[str, int, int]]:
+    """A quote that is never closed counts as a sign, and what follows it is still read."""
+    # On use, because a check that finds everything in its cache must not pay for the import.
+    from sqlglot.errors import TokenError
+    from sqlglot.tokenizer_core import TokenType
+
+    from gov_assets.sql.dialects import tokenizer_of
+
+    tokenizer, offset = tokenizer_of(dialect), 0
+    while offset < len(sql):
+        done, is_whole = offset, True
+        try:
+            tokenizer.tokenize(sql[offset:])
+        except TokenError:
+            is_whole = False
+        for token in tokenizer.tokens:
+            start, end, kind = offset + token.start, offset + token.end + 1, token.token_type
+            if kind is TokenType.HEREDOC_STRING and not _DOLLAR_QUOTE.match(sql, start):
+                # sqlglot takes `$1,$` in `f($1,$2)` for the start of a string.
+                is_whole = False
+                break
+            if start < done or kind is TokenType.HINT:
+                continue
+            done = end
+            if kind is TokenType.IDENTIFIER or sql[start:end].isidentifier():
+                yield "name", start, end
+            elif end - start > 1 and kind.name.endswith("STRING") and sql[end - 1] in "'\"$":
+                yield "string", start, end
+            else:
+                words = _WORD_OR_SIGN.finditer(sql, start, end)
+                yield from (("name" if word[1] else "other", *word.span()) for word in words)
+        if is_whole or not (stumbled := _WORD_OR_SIGN.search(sql, done)):
+            return
+        yield "name" if stumbled[1] else "other", *stumbled.span()
+        offset = stumbled.end()
+
+
+def words_in(sql: str) -> set[str]:
+    """In lower case. Those in strings and comments count too."""
+    return set(re.findall(r"\w+", sql.lower()))
+
+
+def closing(found: list[Token], opening: int) -> int | None:
+    """The position of the parenthesis that closes the one at `opening`."""
+    depth = 0
+    for position in range(opening, len(found)):
+        depth += (found[position].text == "(") - (found[position].text == ")")
+        if depth == 0:
+            return position
+    return None
+
+
+def unquoted(string: str) -> str:
+    return re.sub(r"""^[a-zA-Z]{0,2}&?(?:\$\w*\$|['"]+)|(?:\$\w*\$|')$""", "", string).replace("\\n", " ")
