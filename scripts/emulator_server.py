@@ -48,11 +48,18 @@ def unload_projects() -> None:
         database._attached.discard(project)
 
 
+def attach_plain_file(connection: duckdb.DuckDBPyConnection, project: str) -> None:
+    """The emulator would make a DuckLake, for time travel. No test needs that, and it doubles the cost of each call."""
+    connection.execute(f"ATTACH IF NOT EXISTS '{settings.data_dir / project}.project' AS {database.quote(project)}")
+    database._attached.add(project)
+
+
 def main() -> None:
     # From their wheels, so that DuckDB downloads nothing. It still checks their signatures.
     for extension in Path(sysconfig.get_path("purelib")).glob("duckdb_extension_*/**/*.duckdb_extension"):
         duckdb.install_extension(str(extension))
     correct()
+    database._attach, database.projects = attach_plain_file, lambda: sorted(database._attached)
     # Its tables are tiny. More threads, and DuckDB's search for pandas at each query, would double the work.
     database.connection().execute("SET threads = 1")
     sys.modules["pandas"] = None

@@ -70,7 +70,7 @@ class Asks(NamedTuple):
 
 
 class Checked(NamedTuple):
-    """The answer to `Check`. Without `is_complete`, the check has learnt something, and there may be more."""
+    """The answer to `Inspect`. Without `is_complete`, the checks have learnt something, and may find more."""
 
     asked: Asks
     is_complete: bool

@@ -38,7 +38,7 @@ def _breaks_rule(bench: Workbench) -> bool:
 
 
 def _keep_table(bench: Workbench, staged: Sequence[Increment]) -> str:
-    """As the tests saw it."""
+    """Keeps the rejected table as the tests saw it, for people to look at."""
     kept, node = bench.run.kept, bench.node
     name, table = kept.names.candidate(node), bench.previewed or staged[0].table
     bench.drop(name)
@@ -52,7 +52,7 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
     if _breaks_rule(bench):
         saved.mark_gap(store, kept, node, staged)
         return ""
-    # Whatever goes wrong from here on, they are not dropped. The next build finds them by their names.
+    # The increments are not dropped with the build's other tables. If saving fails, the next build finds them.
     bench.give_away(*(each.table for each in staged))
     bench.drop_all()
     try:

@@ -48,17 +48,17 @@ class _Staged:
 
 
 class Job:
-    """It runs on the model's thread, and gets every statement that dbt sends there."""
+    """One model's way from Stage to Apply. It runs on the model's thread, and gets every statement sent there."""
 
     def __init__(self, bench: Workbench, member: Member | None = None) -> None:
         self.bench = bench
         self.tests = EarlyTests(bench)
         self.plan: Plan | None = None
-        # The one that is under way.
+        # The Apply step that is running, if any.
         self.apply: Apply | None = None
-        # Readers see new rows. The gate's checks have seen the table as they do.
+        # Whether readers see the new rows, and whether the gate has checked the table that they see.
         self.is_live = self.is_checked = False
-        # The SQL that dbt's statements are about, with the live names, and the query that stands for it.
+        # The model's SQL with the live names, and the select from the staged table that takes its place in Apply.
         self.sql: str | None = None
         self._query: str | None = None
         self._run, self._gate, self._store, self._dbt = bench.run, bench.run.gate, bench.store, bench.dbt
@@ -75,7 +75,7 @@ class Job:
 
     @contextlib.contextmanager
     def open(self, turn: Turn | None = None) -> Iterator[None]:
-        """Around all that dbt does for the model. A group has taken the `turn` for it."""
+        """Wraps the model's build, and cleans up after it. It locks the model, unless its group passes the `turn`."""
         bench = self.bench
         try:
             self._start(turn or self._store.take_turn(bench.live))
@@ -163,7 +163,7 @@ class Job:
         return self.build_directly(build, pre_hooks=sorted({*again, *plan.pre_in_apply}))
 
     def stage(self, build: Build) -> InPlace | None:
-        """Says why not, if the warehouse refuses it and may not refuse dbt's own statement."""
+        """Stores the query's result. Returns a reason to build in place if that is denied, or if a view fails."""
         bench, store, node = self.bench, self._store, self.bench.node
         self._require_live_names_unused(build)
         self.sql, is_view = build.sql and bench.disguises.removed_from(build.sql), node.materialized == "view"
@@ -257,7 +257,8 @@ class Job:
         try:
             if bench.is_increment:
                 may_touch_any = plan.hooks_change_rows or self._dbt.has_own_strategy_macros
-                increments, standing = [each.increment for each in self._staged], bench.standing or Standing("table")
+                increments = [each.increment for each in self._staged]
+                standing = bench.standing or self._store.look(bench.live) or Standing("table")
                 rest = make_stand_in(self._store, bench.live, standing, stand_in, increments, settings, may_touch_any)
                 self._dbt.set_cached(stand_in, "table")
             for each in self._staged:
@@ -322,12 +323,13 @@ class Job:
             self._dbt.raise_if_held(Phase.AUDITING)
 
     def _note_other_writer(self) -> None:
-        """Where runs take no turns, the live table may have changed since it was cloned."""
+        """Where runs take no turns, another may have changed the live table during the tests. Then they run again."""
         bench, before = self.bench, self.bench.standing
-        if bench.is_increment and self.tests.outcomes and not self._store.has_transactions:
+        if bench.is_increment and self.tests.outcomes and not bench.is_alone:
             now = None
             with contextlib.suppress(GovError):
-                now = self._store.look(bench.live)
+                # PostgreSQL's catalog has only an estimate, which would not show the change.
+                now = None if self._store.has_transactions else self._store.look(bench.live)
             if not (now and before and now.row_count == before.row_count and not now.is_streaming):
                 self.tests.forget(self.tests.ids)
                 self._gate.expect_untested_rows(bench.node.id)
@@ -378,7 +380,7 @@ class Job:
         self.tests.is_session_changed |= changes_session(sent, definitions)
         if self.plan is None:
             self._sent_by_jinja.append(sql)
-            # So that a refusal by the gate costs no rows.
+            # In a transaction, so that this write is undone if the gate refuses the model later.
             may_begin = not any(map(is_control, sent)) and all(hook.in_transaction for hook in bench.node.hooks)
             if may_begin and Effect.ROWS in effects_of(sent, bench.live, definitions):
                 self._store.begin()

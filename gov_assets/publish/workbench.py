@@ -62,7 +62,7 @@ class Workbench:
         self._tables = [entry for entry in self._tables if entry.relation not in tables]
 
     def drop(self, *tables: Relation) -> None:
-        """Those that are this build's own."""
+        """Drops those of the tables that this build has made."""
         self.store.drop(*(entry for entry in reversed(self._tables) if entry.relation in tables))
         self.give_away(*tables)
 

@@ -1,4 +1,4 @@
-"""The facts that a target's runs add up to. A run may build only a part of the project, so no single run tells."""
+"""Adds up the reports of a target's runs, table by table. One run is not enough, since it may build only a part."""
 
 from collections.abc import Iterator, Set
 from datetime import datetime

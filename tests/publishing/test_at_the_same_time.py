@@ -1,6 +1,8 @@
 """Readers, other runs and kills, while a build is under way."""
 
 import contextlib
+import json
+import os
 import signal
 import threading
 
@@ -89,18 +91,23 @@ def test_while_the_tests_run_readers_go_on_and_a_kill_changes_nothing(tmp_path, 
 
 
 def test_on_duckdb_a_kill_while_the_test_runs_changes_nothing(tmp_path):
-    endless = "select 1 from {{ ref('orders') }}, range({{ var('work') }}) where hash(range + id) = 0"
-    files = models(orders="select {{ var('work') }} as id") | {"tests/endless.sql": endless}
+    waiting = f"select 1 from {{{{ ref('orders') }}}} join read_csv('{tmp_path}/{{{{ var('file') }}}}') on id < n"
+    files = models(orders="select {{ var('load') }} as id") | {"tests/waiting.sql": waiting, "plain": "n\n0\n"}
     shop = Shop(tmp_path, files)
-    assert shop.build("--vars", "{work: 1}").status == 0
+    assert shop.build("--vars", "{load: 1, file: plain}").status == 0
+    os.mkfifo(tmp_path / "pipe")
 
-    with shop.building("--vars", "{work: 1000000000000}"):
-        log = tmp_path / "background/dbt.log"
-        wait_for(lambda: log.exists() and "hash(range + id)" in log.read_text())
+    def open_once_it_is_read():
+        with contextlib.suppress(OSError):
+            return os.open(tmp_path / "pipe", os.O_WRONLY | os.O_NONBLOCK)
+
+    with shop.building("--vars", "{load: 5, file: pipe}"):
+        pipe = wait_for(open_once_it_is_read)
+    os.close(pipe)
 
     wait_for(lambda: is_readable(shop))
     assert live(shop) == {"shop.orders": [(1,)]}
-    assert shop.build("--vars", "{work: 2}").status == 0
+    assert shop.build("--vars", "{load: 2, file: plain}").status == 0
     assert shop.everything() == {"shop.orders": [(2,)]}
 
 
@@ -194,3 +201,25 @@ def test_a_table_that_is_read_without_pause_is_published_once_the_readers_of_the
         assert build.wait(60) == 0
 
     assert shop.sql("select distinct load from public.outside") == [(1,)]
+
+
+def test_behind_a_pooler_an_increment_is_tested_again_with_what_another_run_has_added(tmp_path, postgres_server):
+    files = models(days="{{ config(materialized='incremental') }} select 1 as id")
+    files["tests/once.sql"] = "select 1 from {{ ref('days') }} having count(*) > 1"
+    shop = Shop(tmp_path, files, postgres_server)
+    shop.sql("create table shop.days (id int)")
+    # A pooler's client is told another process id than its queries see.
+    shop.sql("create function public.pg_backend_pid() returns int return 0")
+    shop.sql(f"alter database {shop.url.rpartition('/')[2]} set search_path = public, pg_catalog")
+
+    with contextlib.ExitStack() as stack:
+        # Its lock lets the test read the table, and holds Apply back.
+        other_run = stack.enter_context(psycopg.connect(shop.url))
+        other_run.execute("lock table shop.days in share mode; insert into shop.days values (1)")
+        build = stack.enter_context(shop.building())
+        wait_for(lambda: shop.is_waiting("relation"))
+        other_run.commit()
+        assert build.wait(60) == 1
+
+    results = json.loads((tmp_path / "background/run_results.json").read_text())["results"]
+    assert ([result["status"] for result in results], shop.rows("shop.days")) == (["success", "fail"], [(1,), (1,)])

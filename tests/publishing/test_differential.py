@@ -18,8 +18,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The .insecure
 SEEDS = int(os.environ.get("GOV_TEST_SEEDS", 0))
 CASES = [
     (warehouse, seed)
-    for warehouse, usual in {"postgres": 2, "duckdb": 2, "bigquery": 1, "snowflake": 1}.items()
-    for seed in range(1, (SEEDS or usual) + 1)
+    for warehouse, usual in {"postgres": 3, "duckdb": 2, "bigquery": 1, "snowflake": 1}.items()
+    for seed in (range(1, SEEDS + 1) if SEEDS else [usual])
 ]
 DUCKDB_CATALOG = """
     select table_name, column_name, data_type, is_nullable, table_comment

@@ -82,6 +82,6 @@ def test_hostile_text_gives_no_command_to_a_runner_or_a_terminal(format):
 
 
 def test_every_code_is_in_the_reference():
-    reference = (Path(__file__).parents[2] / "docs/rules.md").read_text(encoding="utf-8")
+    reference = "".join((Path(__file__).parents[2] / "docs" / page).read_text() for page in ("rules.md", "review.md"))
 
     assert [code for code in CODES if f"`{code}`" not in reference] == []

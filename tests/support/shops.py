@@ -5,6 +5,7 @@ import fcntl
 import os
 import subprocess
 
+import duckdb
 import psycopg
 
 from tests.support.engines import Invocation, gov_dbt
@@ -30,10 +31,11 @@ class Shop:
         self.root = root
         self.sql("create schema raw; create schema shop")
 
+    def _connect(self):
+        return psycopg.connect(self.url, autocommit=True) if self.url else duckdb.connect(self.project.database)
+
     def sql(self, statement):
-        if not self.url:
-            return self.project.sql(statement)
-        with psycopg.connect(self.url, autocommit=True) as connection:
+        with self._connect() as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else []
 
@@ -42,7 +44,10 @@ class Shop:
 
     def everything(self):
         """The rows of every table and view, by its name."""
-        return {name: self.rows(".".join(f'"{part}"' for part in name.split("."))) for name in self.names()}
+        quoted = {name: ".".join(f'"{part}"' for part in name.split(".")) for name in self.names()}
+        with self._connect() as connection:
+            rows = {name: connection.execute(f"select * from {table}").fetchall() for name, table in quoted.items()}
+        return {name: sorted(found, key=repr) for name, found in rows.items()}
 
     def names(self):
         return [name for (name,) in self.sql(_TABLES)]

@@ -45,6 +45,7 @@ OUTPUTS = {
 SCHEMA = """
 models: [{name: one, columns: [{name: id, data_tests: [unique]}]}]
 sources: [{name: raw, tables: [{name: two}]}]
+exposures: [{name: five, type: dashboard, owner: {name: n}, depends_on: [ref('one')]}]
 """
 
 
@@ -70,6 +71,8 @@ def _warm_up(folder):
     for name in MODULES.split():
         importlib.import_module(name)
     from dbt.cli.main import dbtRunner
+    from dbt.contracts.graph.manifest import Manifest
+    from dbt.parser.manifest import extended_mashumaro_encoder, extended_mashumuro_decoder
     from dbt_common.clients.jinja import template_cache
     from dbt_common.tests import enable_test_caching
 
@@ -77,8 +80,12 @@ def _warm_up(folder):
     _skip_slow_detours()
     (folder / "models").mkdir()
     (folder / "models/one.sql").write_text("{{ config(materialized='table') }} select 1 as id")
+    (folder / "seeds").mkdir()
+    (folder / "seeds/three.csv").write_text("id\n1\n")
+    (folder / "tests").mkdir()
+    (folder / "tests/four.sql").write_text("select * from {{ ref('one') }}")
     (folder / "models/schema.yml").write_text(SCHEMA)
-    (folder / "dbt_project.yml").write_text("{name: warm, profile: warm}")
+    (folder / "dbt_project.yml").write_text("{name: warm, profile: warm, on-run-end: select 1}")
     (folder / "profiles.yml").write_text(json.dumps({"warm": {"target": "duckdb", "outputs": OUTPUTS}}))
     for target in OUTPUTS:
         arguments = ["parse", "-q", "--log-level-file", "none", "--no-partial-parse", "--target", target]
@@ -88,6 +95,10 @@ def _warm_up(folder):
         manifest = contextvars.copy_context().run(dbtRunner().invoke, [*arguments, *places]).result
         for macro in manifest.macros.values():
             contextvars.copy_context().run(template_cache.get_node_template, macro)
+    # dbt writes the code that reads and writes each of its classes on first use, which is a tenth of a small build.
+    Manifest.from_msgpack(manifest.to_msgpack(extended_mashumaro_encoder), decoder=extended_mashumuro_decoder)
+    for node in manifest.nodes.values():
+        type(node).from_dict(node.to_dict())
     gc.collect()
     gc.freeze()
 

@@ -40,7 +40,7 @@ class DbtBuild:
         return tuple(self._runner.batches[self._runner.batch_idx]) if is_batch(self._runner) else None
 
     def _context(self, node: Any) -> dict[str, Any]:
-        """By the function as it is wrapped, so that the guard can tell the hooks."""
+        """Calls dbt's function through our patch, so that the guard knows which statements come from hooks."""
         context: dict[str, Any] = vars(run_module)["generate_runtime_model_context"](
             node, self._session.config, self._session.manifest
         )

@@ -122,7 +122,7 @@ class ResultReader:
         return None
 
     def _sql_to_open(self, result: Any, rejected: Job | None) -> str | None:
-        """dbt's own file goes with its target folder. Of an increment's preview, only the live rows are left."""
+        """A failed test's SQL, for the report. An increment's preview is gone by then, so it reads the live table."""
         sql = getattr(result.node, "compiled_code", None)
         if not sql or str(result.status).lower() == "pass":
             return None

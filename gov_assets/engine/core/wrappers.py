@@ -135,7 +135,7 @@ class Wrappers:
             return proceed(runner, manifest)
         self._listener.reached(runner.node.unique_id)
         result = self._listener.early_result(runner.node.unique_id) or proceed(runner, manifest)
-        # Before dbt logs it, so that a result that anybody has seen is already stored.
+        # Before dbt logs it, so that a failed test that anybody has seen is already stored.
         self._report(runner, result)
         return result
 

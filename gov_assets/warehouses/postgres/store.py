@@ -95,7 +95,7 @@ class PostgresStore(Store):
         return _standing(self.rows(f"{_RELATIONS} and c.oid = {oid_of(table)}"))
 
     def take_turn(self, live: Relation) -> Turn:
-        """Behind a pooler the lock would outlast the run, on a connection that others get. So there it takes none."""
+        """Locks the model against other runs. Not behind a pooler, where the lock would outlast the run."""
         is_direct = f"pg_backend_pid() = {self._connection.process_id}"
         # A limit that the role has for its queries is not meant for this wait.
         locking = f"""set local lock_timeout = 0; set local statement_timeout = 0;

@@ -13,7 +13,7 @@ from gov_assets.checks.authorization.patterns import Pattern
 from gov_assets.dbt.layers import Layers
 from gov_assets.model.config import AuthorizationConfig, Config
 from gov_assets.model.project import TestSettings
-from tests.review.rule_files import YAML, Shop, at
+from tests.adopt.rule_files import YAML, Shop, at
 from tests.support.factories import model, node, source
 from tests.support.judging import brief, judged
 

@@ -11,7 +11,7 @@ from gov_assets.model.config import Waiver
 from gov_assets.model.finding import AUTHORIZATION, SOURCE_FRESHNESS, finding
 from gov_assets.model.project import Freshness, Relation
 from gov_assets.model.table import LiveColumn, LiveTable, Measurement
-from tests.review.audits import NAMED, after, audited, stored_run
+from tests.audit.audits import NAMED, after, audited, stored_run
 from tests.support.factories import PII, SECRET, column, model, node, source
 
 pytestmark = pytest.mark.slow

@@ -12,7 +12,7 @@ from gov_assets.model.project import Freshness
 from gov_assets.model.run import StoredRun
 from gov_assets.model.table import Measurement
 from gov_assets.report.failures import failure_in_words
-from tests.review.audits import after, audited, result_of, stored_run
+from tests.audit.audits import after, audited, result_of, stored_run
 from tests.support.factories import data_test, model, node, source
 
 A, B, OTHER = (f"model.shop.{name}" for name in ("a", "b", "other"))

@@ -9,7 +9,7 @@ from gov_assets.explain.flow import FlowField
 from gov_assets.explain.tagged import Tagged
 from gov_assets.explain.text import as_mermaid, as_text
 from gov_assets.model.errors import GovError
-from tests.review.audits import HOSTILE, facts_of
+from tests.audit.audits import HOSTILE, facts_of
 from tests.support.factories import PII, column, model, project, source
 
 HASHED = column("digest", meta={"declassified": "salted"})

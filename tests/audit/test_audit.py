@@ -11,7 +11,7 @@ from gov_assets.model.config import Config
 from gov_assets.model.finding import Identity
 from gov_assets.model.project import Constraint, Freshness, Group, TestSettings
 from gov_assets.model.table import LiveColumn, LiveTable
-from tests.review.audits import HOSTILE, audited, hostile_audit
+from tests.audit.audits import HOSTILE, audited, hostile_audit
 from tests.support.factories import PII, column, data_test, model, node, source
 
 HEARD = Config(alerts=AlertsConfig(default="json://secret@127.0.0.1"))

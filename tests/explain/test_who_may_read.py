@@ -5,7 +5,7 @@ import pytest
 from gov_assets.explain.rule_words import pattern_in_words
 from gov_assets.model.config import Config, Waiver
 from gov_assets.model.finding import Identity
-from tests.review.audits import audited
+from tests.audit.audits import audited
 from tests.support.factories import model
 
 

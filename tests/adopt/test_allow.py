@@ -4,7 +4,7 @@ from gov_assets.adopt.rules.allowing import Allowing
 from gov_assets.adopt.rules.subjects import subject_named
 from gov_assets.model.config import AuthorizationConfig, Config
 from gov_assets.model.errors import GovError
-from tests.review.rule_files import Shop, at
+from tests.adopt.rule_files import Shop, at
 from tests.support.factories import model, node
 from tests.support.judging import judged
 

@@ -12,7 +12,7 @@ from gov_assets.model.config import PolicyTagsConfig
 from gov_assets.model.project import Fetched, Group, Relation
 from gov_assets.model.readers import LiveAccess, Mask, Protections
 from gov_assets.model.table import LiveColumn, LiveTable, UnreadableTable
-from tests.review.audits import NAMED, after, audited
+from tests.audit.audits import NAMED, after, audited
 from tests.support.factories import PII, column, model, node, source
 
 USERS = source("users", authorize="*", columns=["id", "country", column("email", tag=PII), column("phone", tag=PII)])

@@ -10,7 +10,7 @@ from gov_assets.model.run import RunReport, StoredRun, TestResult
 from gov_assets.record.history import history_of
 from gov_assets.record.history_text import as_text
 from gov_assets.record.periods import parse_since, parse_until
-from tests.review.audits import HOSTILE
+from tests.audit.audits import HOSTILE
 
 NOW = datetime(2026, 6, 15, 12, tzinfo=UTC)
 

@@ -15,7 +15,7 @@ from gov_assets.model.config import AccessConfig, Config, Waiver
 from gov_assets.model.finding import Waived
 from gov_assets.model.project import Freshness, Group, Relation, TestSettings
 from gov_assets.model.table import LiveColumn, LiveTable, Measurement, MissingTable
-from tests.review.audits import HOSTILE, NAMED, after, audited, facts_of, hostile_audit, stored_run
+from tests.audit.audits import HOSTILE, NAMED, after, audited, facts_of, hostile_audit, stored_run
 from tests.support.factories import PII, SECRET, column, model, node, project, source
 
 pytestmark = pytest.mark.slow

@@ -28,7 +28,7 @@ pytestmark = pytest.mark.slow
 OVERRIDE = "=the loader is being moved"
 WAIVER = {"code": "unauthorized-reference", "node": "legacy", "reason": "until the rewrite", "expires": "2999-01-01"}
 # What release b9a92a9 stored of the same build: the run and its report, without snapshots and tracebacks.
-FIRST_RELEASE = (Path(__file__).parent / "first_release_run.json").read_text(encoding="utf-8")
+FIRST_RELEASE = (Path(__file__).parents[1] / "record/first_release_run.json").read_text(encoding="utf-8")
 OLD_ID = json.loads(FIRST_RELEASE)["run"]["run_id"]
 
 
