@@ -44,7 +44,7 @@ def _ignored(node: Node, column: Column | None, keys: Sequence[str], in_meta: Se
 
 
 def _columns_with_keys(node: Node) -> Iterator[Column]:
-    return (column for column in node.columns if column.meta or column.config or node.stray_keys)
+    return (each for each in node.columns if each.meta or (each.config and each.config.meta) or node.stray_keys)
 
 
 def misplaced_tags(node: Node, mark_keys: Sequence[str]) -> Iterator[Finding]:

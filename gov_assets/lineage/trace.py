@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from graphlib import TopologicalSorter
 from importlib import import_module
 from pathlib import Path
@@ -25,9 +25,8 @@ from gov_assets.model.table import Definition, LiveTable, TableState
 from gov_assets.model.tags import sources_with_shared_tags, with_marks_as_tags
 from gov_assets.sql.steps import definitions_in
 
-# How many models have to be parsed, in all and at one depth, for a second process to pay for itself.
+# Nodes to parse, from which a second process pays for itself.
 WORTH_SHARING = 300
-WORTH_A_FORK = 30
 
 _MAX_ROUNDS = 6
 _PARSES_PER_COLLECTION = 20
@@ -67,6 +66,10 @@ def _keeps_rows(node: Node) -> bool:
     return node.kind in BUILT_KINDS or bool(node.test and node.test.stores_failures)
 
 
+def _columns_only(entry: CachedLineage) -> CachedLineage:
+    return replace(entry, lineage=NodeLineage(entry.lineage.layout), lookups=())
+
+
 def _by_depth(project: Project, scope: Set[str]) -> list[list[str]]:
     sorter = TopologicalSorter({node_id: project.nodes[node_id].parents for node_id in scope})
     sorter.prepare()
@@ -100,6 +103,7 @@ class Tracer:
         self.rows: dict[str, Row] = {}
         self.keys: dict[str, bytes] = {}
         self.met_cycle = False
+        self._depths_known = 0
         for node in project.nodes.values():
             if node.setup_sql or node.hook_sql or node.kind == "operation":
                 self.define_from(node)
@@ -165,18 +169,26 @@ class Tracer:
 
         if (processes := cores.process_count()) == 1:
             return
-        # Before the first fork, so that it is imported once.
+        # Before the fork, so that it is imported once.
         import_module("gov_assets.lineage.analysis")
-        for node_ids in _by_depth(self.project, scope):
-            if sum(self.project.nodes[node_id].kind in BUILT_KINDS for node_id in node_ids) >= WORTH_A_FORK:
-                for packed in cores.spread(node_ids, processes, self.run, self._trace_share):
-                    self._take_share(packed)
-            self.run(node_ids)
+        # The columns of each depth that is done, which the next depths read.
+        known: list[bytes] = []
+        with suppress(*cores.FAILURES), cores.forks(processes - 1, self._trace_share) as submit:
+            for node_ids in _by_depth(self.project, scope):
+                others = [submit(node_ids[rank::processes], tuple(known)) for rank in range(1, processes)]
+                self.run(node_ids[::processes])
+                for other in others:
+                    self._take_share(other.result())
+                known.append(msgspec.msgpack.encode({key: _columns_only(self.done[key]) for key in node_ids}))
         if self.assumed or self.met_cycle:
             # What was assumed in a cycle depends on where it was entered.
             self.done, self.assumed, self.rows = {}, {}, {}
 
-    def _trace_share(self, node_ids: Sequence[str]) -> bytes:
+    def _trace_share(self, node_ids: Sequence[str], known: Sequence[bytes]) -> bytes:
+        """Runs in a fork."""
+        for packed in known[self._depths_known :]:
+            self.done |= msgspec.msgpack.decode(packed, type=dict[str, CachedLineage])
+        self._depths_known = len(known)
         self.run(node_ids)
         entries = {node_id: self.done[node_id] for node_id in node_ids}
         keys = {node_id: self.keys[node_id] for node_id in node_ids if node_id in self.keys}

@@ -126,7 +126,6 @@ def test_sharing_the_work_between_processes_changes_neither_result_nor_cache(see
         current = editor.project()
         with monkeypatch.context() as patched:
             patched.setattr("gov_assets.lineage.trace.WORTH_SHARING", -1000)
-            patched.setattr("gov_assets.lineage.trace.WORTH_A_FORK", 0)
             patched.setattr(cores, "process_count", lambda: processes)
             shared = traced(current, tmp_path, editor.tables)
         assert shared == traced(current, None, editor.tables) == traced(current, tmp_path, editor.tables)
@@ -136,7 +135,6 @@ def test_a_process_that_dies_costs_only_time(monkeypatch):
     wide = project(*(model(name, f"select 1 as {name}") for name in NAMES))
     expected, parent, parse = traced(wide), os.getpid(), script.parse
     monkeypatch.setattr("gov_assets.lineage.trace.WORTH_SHARING", 0)
-    monkeypatch.setattr("gov_assets.lineage.trace.WORTH_A_FORK", 0)
     monkeypatch.setattr(cores, "process_count", lambda: 2)
     monkeypatch.setattr(script, "parse", lambda *given: parse(*given) if os.getpid() == parent else os._exit(9))
     assert traced(wide) == expected
