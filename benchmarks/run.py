@@ -17,7 +17,6 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from benchmarks import daemon
 from benchmarks.relay import running_relay
 from benchmarks.timing import Command, Cost, medians
 from scripts.postgres import running_postgres
@@ -137,6 +136,9 @@ def build(rounds: int) -> Iterator[Row]:
 
 
 def deployed(rounds: int) -> Iterator[Row]:
+    # Not at the top: a child's peak memory starts at that of this process, and Dagster is large.
+    from benchmarks import daemon
+
     seconds = daemon.medians(("governed", "plain"), project(200, "--macros", "--freshness"), rounds)
     work = "a run of 200 models that the daemon starts, with PostgreSQL storage and freshness / plain `@dbt_assets`"
     yield work, Cost(seconds["governed"]), Cost(seconds["plain"])
@@ -217,7 +219,7 @@ def page(_rounds: int) -> Iterator[Row]:
 def main() -> None:
     suites = {
         suite.__name__: suite
-        for suite in (check, offline, scale, load, build, deployed, latency, large, propagate, alerts, page)
+        for suite in (check, offline, scale, load, build, latency, large, propagate, alerts, page, deployed)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", choices=[[], *suites])

@@ -49,7 +49,7 @@ def unload_projects() -> None:
 
 
 def attach_plain_file(connection: duckdb.DuckDBPyConnection, project: str) -> None:
-    """The emulator would make a DuckLake, for time travel. No test needs that, and it doubles the cost of each call."""
+    """The emulator would make a DuckLake, for time travel. No test needs that, and each call costs far more."""
     connection.execute(f"ATTACH IF NOT EXISTS '{settings.data_dir / project}.project' AS {database.quote(project)}")
     database._attached.add(project)
 
