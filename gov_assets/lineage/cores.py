@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
-from multiprocessing import current_process, get_context
+from multiprocessing import current_process, get_context, parent_process
 
 Work = Callable[..., bytes]
 
@@ -29,8 +30,21 @@ def process_count() -> int:
 @contextlib.contextmanager
 def forks(count: int, work: Work) -> Iterator[Callable[..., Future[bytes]]]:
     """Gives a function that has a fork call `work` with its arguments. The forks start with the project in memory."""
-    with ProcessPoolExecutor(count, get_context("fork"), _work.append, (work,)) as pool:
+    with ProcessPoolExecutor(count, get_context("fork"), _prepare, (work,)) as pool:
         yield functools.partial(pool.submit, _do)
+
+
+def _prepare(work: Work) -> None:
+    """A fork leaves Ctrl-C to its parent. If that is killed, the fork ends too, and does not wait for ever."""
+
+    def end_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    _work.append(work)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 def _do(*arguments: object) -> bytes:

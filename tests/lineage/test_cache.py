@@ -140,6 +140,18 @@ def test_a_process_that_dies_costs_only_time(monkeypatch):
     assert traced(wide) == expected
 
 
+def test_the_forks_end_when_their_parent_is_killed():
+    code = """
+import os
+from gov_assets.lineage.cores import forks
+with forks(3, bytes) as submit:
+    submit().result()
+    os.kill(os.getpid(), 9)"""
+
+    # This waits for the end of the output, which every fork holds open.
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60).returncode == -9
+
+
 def test_only_what_an_edit_can_change_is_parsed_again(tmp_path, parsed):
     traced(shop(), tmp_path)
     parsed.clear()

@@ -45,7 +45,7 @@ class Patch(NamedTuple):
 
 _ALWAYS = (
     # The gate is set up and taken down with dbt's task.
-    Patch(Task, "run", Wrappers.run),
+    Patch(Task, "run", Wrappers.run, lambda: RunTask.run),
     Patch(RunOperationTask, "_run_unsafe", Wrappers.run_unsafe, lambda: RunOperationTask.run),
     # The gate learns what is selected, and adds the tests that a model has to pass.
     Patch(Task, "_runtime_initialize", Wrappers.runtime_initialize, lambda: Task.run),
@@ -114,7 +114,7 @@ def obstacle() -> str | None:
     for owner, name, wrapper, caller in (*_ALWAYS, *_OFFLINE):
         try:
             function = getattr(owner, name)
-            if caller and name not in caller().__code__.co_names:
+            if caller and caller() is not function and name not in caller().__code__.co_names:
                 return f"{caller().__qualname__} no longer calls {name}"
         except (AttributeError, KeyError) as error:
             return str(error)
