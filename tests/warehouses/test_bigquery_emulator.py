@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from gov_assets.model.errors import GovError
@@ -46,3 +48,14 @@ def test_a_query_is_described(warehouse):
     assert warehouse.describe("select addresses, 1.5 as x from db.raw.users") == (ADDRESSES, LiveColumn("x", "FLOAT64"))
     with pytest.raises(GovError, match="absent"):
         warehouse.describe("select * from db.raw.absent")
+
+
+def test_the_emulator_takes_inserts_into_one_table_from_several_threads(emulator):
+    lake = support.client(emulator, "many-writers")
+    lake.create_dataset("raw")
+    lake.query_and_wait("create table raw.log (n int64)")
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda n: lake.query_and_wait(f"insert into raw.log values ({n})"), range(120)))
+
+    assert lake.get_table("raw.log").num_rows == 120
