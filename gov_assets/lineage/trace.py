@@ -185,7 +185,7 @@ class Tracer:
             self.done, self.assumed, self.rows = {}, {}, {}
 
     def _trace_share(self, node_ids: Sequence[str], known: Sequence[bytes]) -> bytes:
-        """Runs in a fork."""
+        """Traces some nodes in a second process. `known` has the columns of the nodes upstream, depth by depth."""
         for packed in known[self._depths_known :]:
             self.done |= msgspec.msgpack.decode(packed, type=dict[str, CachedLineage])
         self._depths_known = len(known)

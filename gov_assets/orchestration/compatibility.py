@@ -15,7 +15,7 @@ PATCHED = {
     # A team's own op starts gov-dbt where its code says dbt: `running/calls.py`.
     "dagster_dbt:DbtCliResource": "cli",
 }
-# By `private.py` and `private_speed.py`. Several names of one owner stand in one string.
+# For each module or class, the private names that `private.py` and `private_speed.py` use.
 USED = {
     "dagster:AssetsDefinition": "dagster_internal_init get_attributes_dict node_check_specs_by_output_name",
     "dagster:GraphDefinition": (

@@ -14,7 +14,7 @@ def dialect_of(adapter: str) -> Dialect:
 
 
 def tokenizer_of(adapter: str) -> Tokenizer:
-    """A new one, since a tokenizer has state."""
+    """Makes a new tokenizer for each call, because threads cannot share one."""
     return _tokenizer_class(adapter)(dialect=dialect_of(adapter))
 
 

@@ -1,11 +1,11 @@
-"""sqlglot's tokens as strings, whole dotted names and signs. They also serve for scripts that no parser takes."""
+"""Splits SQL into strings, whole dotted names and signs with sqlglot's tokenizer, even if it does not parse."""
 
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-# sqlglot makes one token of `group by` and of `||`.
+# Splits tokens such as `group by` and `||`, since callers look at one word or sign at a time.
 _WORD_OR_SIGN = re.compile(r"([\w$]+)|\|>|\S")
 _DOLLAR_QUOTE = re.compile(r"\$(?!\d)\w*\$")
 # What follows the first word of a BigQuery project that has dashes in its name.
@@ -26,7 +26,7 @@ def word_set(text: str) -> frozenset[str]:
 
 @lru_cache(maxsize=8)
 def tokens(sql: str, dialect: str) -> list[Token]:
-    """All but comments and white space. Several checks ask about each statement, so callers share the list."""
+    """The SQL's tokens, without comments. The list is cached and shared, so a caller must not change it."""
     found: list[Token] = []
     for kind, start, end in _pieces(sql, dialect):
         if found and (joined := _joins(sql, found, kind, start, dialect)):
@@ -55,7 +55,7 @@ def _joins(sql: str, found: list[Token], kind: str, start: int, dialect: str) ->
 
 
 def _pieces(sql: str, dialect: str) -> Iterator[tuple[str, int, int]]:
-    """A quote that is never closed counts as a sign, and what follows it is still read."""
+    """The kind, start and end of each word, string and sign. After an unclosed quote, the rest is still read."""
     # On use, because a check that finds everything in its cache must not pay for the import.
     from sqlglot.errors import TokenError
     from sqlglot.tokenizer_core import TokenType
@@ -92,7 +92,7 @@ def _pieces(sql: str, dialect: str) -> Iterator[tuple[str, int, int]]:
 
 
 def words_in(sql: str) -> set[str]:
-    """In lower case. Those in strings and comments count too."""
+    """Every word of the SQL in lower case, including the words in strings and comments."""
     return set(re.findall(r"\w+", sql.lower()))
 
 

@@ -74,7 +74,7 @@ _ALWAYS = (
     # The gate judges breaking changes itself, with their waivers.
     Patch(ModelNode, "same_contract", Wrappers.same_contract),
     Patch(ModelNode, "same_contract_removed", Wrappers.same_contract),
-    # An edited rule is never missed.
+    # Partial parsing rereads an edited YAML file, even if its modification time is unchanged.
     Patch(read_files, "load_source_file", Wrappers.load_source_file, lambda: read_files.get_source_files),
     # Jinja that the gate renders ahead cannot loop for ever.
     Patch(Jinja, "_generate", Wrappers.generate, lambda: Jinja.compile),

@@ -36,7 +36,7 @@ def event_log_kept_open(instance: DagsterInstance, run_id: str) -> Iterator[None
 
 
 def _replace_if_closed(connection: Any, *_: Any) -> None:
-    """A restart or an idle timeout may have closed it while a slow model ran. The pool then opens another."""
+    """Has the pool open a new connection if the server has closed this one, as after an idle timeout."""
     import sqlalchemy
 
     try:
