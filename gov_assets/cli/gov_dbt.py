@@ -1,5 +1,6 @@
 """The `gov-dbt` command: dbt-core, with the gate inside."""
 
+import contextlib
 import gc
 import os
 import sys
@@ -39,6 +40,8 @@ def main() -> None:
                 caller.tell(Trouble(message, cannot_enter=True))
             print(f"error: {message} Use `gov build`, which then builds in stages.", file=sys.stderr)
             sys.exit(2)
+        if is_offline:
+            _keep_from_connecting()
         cli(prog_name="gov-dbt")
     from gov_assets.engine.core import patches
     from gov_assets.engine.core.listener import TaskListener
@@ -57,6 +60,14 @@ def _obstacle() -> str | None:
     except ImportError as error:
         return str(error)
     return patches.obstacle()
+
+
+def _keep_from_connecting() -> None:
+    # Where even this fails, the process is still sealed.
+    with contextlib.suppress(ImportError):
+        from gov_assets.engine.core import listener, patches
+
+        patches.keep_from_connecting(listener.TaskListener(None))
 
 
 def _print_versions() -> None:

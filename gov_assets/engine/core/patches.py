@@ -7,7 +7,7 @@ short, adapter calls fire none, and dbt swallows some of what a callback raises.
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.pool import Pool
 from typing import Any, NamedTuple
 
@@ -79,12 +79,15 @@ _ALWAYS = (
     # Jinja that the gate renders ahead cannot loop for ever.
     Patch(Jinja, "_generate", Wrappers.generate, lambda: Jinja.compile),
 )
-_OFFLINE = (
+_NO_CONNECTION = (
     # No connection is opened. A driver in C passes no audit hook, and DuckDB opens a file.
     Patch(LazyHandle, "resolve", Wrappers.resolve, lambda: vars(Connection)["handle"].fget),
     Patch(
         Profile, "_credentials_from_profile", Wrappers.credentials_from_profile, lambda: Profile.from_raw_profile_info
     ),
+)
+_OFFLINE = (
+    *_NO_CONNECTION,
     # Jinja goes on with an unknown value in place of the warehouse's answer.
     Patch(Jinja, "_generate", Wrappers.generate_offline, lambda: Jinja.compile),
     Patch(Jinja, "call", Wrappers.call),
@@ -111,16 +114,19 @@ def obstacle() -> str | None:
     for owner, names in PRIVATE_NAMES.items():
         if missing := [name for name in names if not has_attribute(owner, name)]:
             return f"{owner.__name__} no longer has {missing[0]}"
-    for owner, name, wrapper, caller in (*_ALWAYS, *_OFFLINE):
-        try:
-            function = getattr(owner, name)
-            if caller and caller() is not function and name not in caller().__code__.co_names:
-                return f"{caller().__qualname__} no longer calls {name}"
-        except (AttributeError, KeyError) as error:
-            return str(error)
-        if mismatch := _mismatch(function, wrapper):
-            return f"{function.__qualname__} {mismatch}"
-    return None
+    return next(filter(None, map(_misfit, (*_ALWAYS, *_OFFLINE))), None)
+
+
+def _misfit(patch: Patch) -> str | None:
+    owner, name, wrapper, caller = patch
+    try:
+        function = getattr(owner, name)
+        if caller and caller() is not function and name not in caller().__code__.co_names:
+            return f"{caller().__qualname__} no longer calls {name}"
+    except (AttributeError, KeyError) as error:
+        return str(error)
+    mismatch = _mismatch(function, wrapper)
+    return mismatch and f"{function.__qualname__} {mismatch}"
 
 
 def _mismatch(original: Proceed, wrapper: Proceed) -> str | None:
@@ -137,8 +143,17 @@ def _mismatch(original: Proceed, wrapper: Proceed) -> str | None:
 
 
 def install(listener: Listener, is_offline: bool) -> None:
+    _install(listener, (*_ALWAYS, *(_OFFLINE if is_offline else ())))
+
+
+def keep_from_connecting(listener: Listener) -> None:
+    """For an offline dbt that the gate cannot enter, and that only parses."""
+    _install(listener, [patch for patch in _NO_CONNECTION if not _misfit(patch)])
+
+
+def _install(listener: Listener, patches: Sequence[Patch]) -> None:
     wrappers = Wrappers(listener)
-    for owner, name, wrapper, _ in (*_ALWAYS, *(_OFFLINE if is_offline else ())):
+    for owner, name, wrapper, _ in patches:
         setattr(owner, name, _around(getattr(owner, name), functools.partial(wrapper, wrappers)))
 
 
