@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gov_assets.lineage.names import ANY_SCHEMA
 from gov_assets.model.project import reachable
 from gov_assets.sql.mentions import Mention, Part, mentions
-from gov_assets.sql.tokens import tokens, unquoted
+from gov_assets.sql.tokens import tokens
 
 # `f"{schema}.orders"`, `"{}.orders"`, `"%s.orders"` and `schema + ".orders"`.
 _AFTER_PLACEHOLDER = re.compile(r"""(?:^|\}|%s|%\(\w+\)s)["`]?\.["`]?([\w$]+)""")
@@ -21,7 +21,7 @@ def mentions_in_python(code: str, dialect: str) -> Iterator[Mention]:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        strings = [unquoted(token.text) for token in tokens(code, "bigquery") if token.kind == "string"]
+        strings = [token.value for token in tokens(code, "bigquery") if token.kind == "string"]
         sent = []
     else:
         docstrings = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}

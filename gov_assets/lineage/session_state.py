@@ -4,7 +4,7 @@ import re
 
 from gov_assets.lineage.names import ANY_SCHEMA
 from gov_assets.sql.mentions import Part, is_name, name_parts
-from gov_assets.sql.tokens import Token, tokens, unquoted
+from gov_assets.sql.tokens import Token, tokens
 
 Place = tuple[Part, ...]
 
@@ -30,7 +30,7 @@ def search_path(statement: str, dialect: str) -> list[Place] | None:
         return None
     if any(token.kind == "other" or token.text.lower() in ("select", "identifier") for token in values):
         return [(ANY_SCHEMA,)]
-    texts = (unquoted(token.text) if token.kind == "string" else token.text for token in values)
+    texts = (token.value if token.kind == "string" else token.text for token in values)
     return [parts for text in texts for name in text.split(",") if (parts := name_parts(name))]
 
 
@@ -65,5 +65,5 @@ class SessionVariables:
         for name in names:
             self._values.pop(name, None)
         if len(names) == len(values):
-            texts = {name: unquoted(v.text) for name, v in zip(names, values, strict=True) if v.kind == "string"}
+            texts = {name: v.value for name, v in zip(names, values, strict=True) if v.kind == "string"}
             self._values |= {name: text for name, text in texts.items() if is_name(text, self._dialect)}

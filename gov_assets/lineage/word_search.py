@@ -11,7 +11,7 @@ from gov_assets.lineage.result import ANY_STATISTICS, COMPUTED_NAME, WHOLE_DATAB
 from gov_assets.model.table import Definition
 from gov_assets.sql.mentions import Mention, Part, is_name, mentions, name_parts
 from gov_assets.sql.steps import Role
-from gov_assets.sql.tokens import tokens, unquoted
+from gov_assets.sql.tokens import tokens
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class WordSearch:
         words = ["", *(token.text.lower() for token in found), ""]
         is_call = statement.is_unknown and words[1] in ("call", "exec", "execute")
         is_open = statement.is_unknown or bool(statement.writes or statement.fills)
-        strings = [unquoted(token.text) for token in found if token.kind == "string"] if is_open else []
+        strings = [token.value for token in found if token.kind == "string"] if is_open else []
         # In another language's code, double quotes hold text too.
         strings += [token.text[1:-1] for token in found if is_open and token.text[0] == '"' and " " in token.text]
         # Alone, a `*` is rather part of a schedule or a list of columns.

@@ -65,7 +65,7 @@ def needs_live_name(statement: Statement, model: NewRows) -> bool:
         return False
     qualifiers = {name[0].lower() for name in statement.names if len(name) == 2 and name not in statement.reads}
     # Where the name stands alone, it is a CTE's or an alias. In `orders.*` a dot follows it.
-    alone = {statement.keywords[n + 1] == "." for n, w in enumerate(statement.words) if w.name and w.text == table}
+    alone = {statement.keywords[n + 1] == "." for n, word in enumerate(statement.keywords) if word == table}
     return (table in qualifiers or True in alone) and False not in alone
 
 

@@ -83,7 +83,7 @@ def _direct(statement: Statement, own: Relation) -> Iterator[Effect]:
     # A BigQuery job has no session that outlasts it.
     has_session = statement.dialect != "bigquery"
     names_own = any(_is_about(name, own) for name in statement.names[1:])
-    if not statement.words:
+    if not statement.tokens:
         yield Effect.UNKNOWN
     elif verb == "discard" or (verb in _SETTING and not {"role", "roles", "authorization"}.isdisjoint(words[1:4])):
         yield Effect.ROLE
@@ -104,7 +104,7 @@ def _direct(statement: Statement, own: Relation) -> Iterator[Effect]:
         yield Effect.DEFINITION if _PROTECTING.isdisjoint(words[:8]) else Effect.PROTECTION
     elif (verb in _DESCRIBING and names_own) or (verb in ("alter", "drop") and words[1] == "index"):
         yield Effect.DEFINITION
-    elif verb not in _READING | {"do", "execute"} and words[1] not in (":=", "="):
+    elif verb not in _READING | {"do", "execute"} and words[1] not in (":", "="):
         is_understood = verb in _DESCRIBING | _EXPORTING | {"call"} or not names_own
         yield Effect.ELSEWHERE if is_understood else Effect.UNKNOWN
 
@@ -134,7 +134,7 @@ def _indirect(statement: Statement, own: Relation, definitions: Definitions, dep
         return
     if statement.verb == "do" or "execute" in words or any(name[-1] == "execute" for name in statement.names):
         inner = [each for text in statement.strings for each in statements(text, dialect)]
-        if statement.verb == "do" or (len(statement.strings) == 1 and statement.words[-1].string is not None):
+        if statement.verb == "do" or (len(statement.strings) == 1 and statement.tokens[-1].kind == "string"):
             yield from effects_of(inner, own, definitions, depth + 1)
         else:
             is_harmless = inner and inner[0].verb in _HARMLESS_WHEN_COMPUTED
@@ -157,7 +157,7 @@ def _indirect(statement: Statement, own: Relation, definitions: Definitions, dep
                 (Effect.DEFINITION, Effect.PROTECTION), Effect.ELSEWHERE
             )
             yield from (instead.get(effect, effect) for effect in inside)
-        elif statement.verb == "call" and name == statement.words[1].name and definitions.can_ask:
+        elif statement.verb == "call" and name == statement.name_at(1) and definitions.can_ask:
             yield Effect.UNKNOWN
 
 

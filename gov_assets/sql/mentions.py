@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gov_assets.dbt.jinja import without_comments
-from gov_assets.sql.tokens import closing, tokens, unquoted
+from gov_assets.sql.tokens import closing, tokens
 
 EPHEMERAL_PREFIX = "__dbt__cte__"
 TSQL = frozenset({"sqlserver", "synapse", "fabric"})
@@ -53,7 +53,7 @@ def mentions(sql: str, dialect: str, in_strings: bool = False, only_tables: bool
     for before, word, token in zip(words, words[1:], found, strict=False):
         in_from = word == "from" or (in_from and word not in _ENDS_FROM)
         if token.kind == "string" and in_strings:
-            yield from mentions(unquoted(token.text), dialect)
+            yield from mentions(token.value, dialect)
         elif token.kind == "name" and before not in _BEFORE_TARGET and (parts := name_parts(token.text)):
             stands_as_table = before in _BEFORE_TABLE or (in_from and before == ",")
             if (len(parts) > 1 and not only_tables) or (stands_as_table and word not in ctes):

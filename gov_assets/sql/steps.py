@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gov_assets.model.table import Definition
 from gov_assets.sql.mentions import name_parts
-from gov_assets.sql.tokens import Token, closing, tokens, unquoted, word_set
+from gov_assets.sql.tokens import Token, closing, tokens, word_set
 from gov_assets.sql.writing import text_run
 
 
@@ -390,5 +390,5 @@ def _parameters(found: list[Token], kind: str) -> tuple[str, ...]:
 def _body(sql: str, found: Sequence[Token]) -> str:
     body = found[position_of(found, "as", "return", "begin") + 1 :]
     if body and body[0].kind == "string":
-        return unquoted(body[0].text).replace("''", "'") if body[0].text[0] == "'" else unquoted(body[0].text)
+        return body[0].value
     return _text(sql, body[1:] if body and body[0].text.lower() in ("table", "atomic") else body)

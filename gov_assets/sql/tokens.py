@@ -18,6 +18,9 @@ class Token(NamedTuple):
     text: str
     start: int
     end: int
+    # What a string holds, without its quotes and escapes.
+    value: str = ""
+    is_keyword: bool = False
 
 
 def word_set(text: str) -> frozenset[str]:
@@ -28,11 +31,12 @@ def word_set(text: str) -> frozenset[str]:
 def tokens(sql: str, dialect: str) -> list[Token]:
     """The SQL's tokens, without comments. The list is cached and shared, so a caller must not change it."""
     found: list[Token] = []
-    for kind, start, end in _pieces(sql, dialect):
-        if found and (joined := _joins(sql, found, kind, start, dialect)):
-            kind, start = "name", found[-joined].start
-            del found[-joined:]
-        found.append(Token(kind, sql[start:end], start, end))
+    for piece in _pieces(sql, dialect):
+        if found and (joined := _joins(sql, found, piece.kind, piece.start, dialect)):
+            start = found[-joined].start
+            found[-joined:] = [Token("name", sql[start : piece.end], start, piece.end)]
+        else:
+            found.append(piece)
     return found
 
 
@@ -54,8 +58,8 @@ def _joins(sql: str, found: list[Token], kind: str, start: int, dialect: str) ->
     return dots + 1 if len(found) > dots and found[-dots - 1].kind == "name" else 0
 
 
-def _pieces(sql: str, dialect: str) -> Iterator[tuple[str, int, int]]:
-    """The kind, start and end of each word, string and sign. After an unclosed quote, the rest is still read."""
+def _pieces(sql: str, dialect: str) -> Iterator[Token]:
+    """Each word, string and sign. After an unclosed quote, the rest is still read."""
     # On use, because a check that finds everything in its cache must not pay for the import.
     from sqlglot.errors import TokenError
     from sqlglot.tokenizer_core import TokenType
@@ -77,18 +81,23 @@ def _pieces(sql: str, dialect: str) -> Iterator[tuple[str, int, int]]:
                 break
             if start < done or kind is TokenType.HINT:
                 continue
-            done = end
-            if kind is TokenType.IDENTIFIER or sql[start:end].isidentifier():
-                yield "name", start, end
-            elif end - start > 1 and kind.name.endswith("STRING") and sql[end - 1] in "'\"$":
-                yield "string", start, end
+            done, text = end, sql[start:end]
+            is_keyword = kind is not TokenType.VAR and kind is not TokenType.IDENTIFIER
+            if kind is TokenType.IDENTIFIER or text.isidentifier():
+                yield Token("name", text, start, end, "", is_keyword)
+            elif len(text) > 1 and kind.name.endswith("STRING") and text[-1] in "'\"$":
+                # The body of a routine may be in a language that has escapes of its own.
+                yield Token("string", text, start, end, token.text.replace("\\n", " "))
             else:
-                words = _WORD_OR_SIGN.finditer(sql, start, end)
-                yield from (("name" if word[1] else "other", *word.span()) for word in words)
+                yield from (_word_or_sign(each, is_keyword) for each in _WORD_OR_SIGN.finditer(sql, start, end))
         if is_whole or not (stumbled := _WORD_OR_SIGN.search(sql, done)):
             return
-        yield "name" if stumbled[1] else "other", *stumbled.span()
+        yield _word_or_sign(stumbled, is_keyword=False)
         offset = stumbled.end()
+
+
+def _word_or_sign(found: re.Match[str], is_keyword: bool) -> Token:
+    return Token("name" if found[1] else "other", found[0], *found.span(), "", is_keyword)
 
 
 def words_in(sql: str) -> set[str]:
@@ -104,7 +113,3 @@ def closing(found: list[Token], opening: int) -> int | None:
         if depth == 0:
             return position
     return None
-
-
-def unquoted(string: str) -> str:
-    return re.sub(r"""^[a-zA-Z]{0,2}&?(?:\$\w*\$|['"]+)|(?:\$\w*\$|')$""", "", string).replace("\\n", " ")

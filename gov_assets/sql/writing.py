@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gov_assets.sql.mentions import TSQL, Mention, name_parts
-from gov_assets.sql.tokens import Token, closing, tokens, unquoted, word_set
+from gov_assets.sql.tokens import Token, closing, tokens, word_set
 
 _VERBS = word_set("insert update delete merge truncate create drop alter copy")
 _BEFORE_STATEMENT = word_set("; ( ) begin then else do loop analyze") | {""}
@@ -40,6 +40,8 @@ class Write(NamedTuple):
     renamed_from: Mention | None = None
     # It makes a view or a routine, which holds no rows of its own.
     only_defines: bool = False
+    # It is about a routine or a whole schema, and not about a table or a view.
+    is_other_object: bool = False
 
     @property
     def copies_rows(self) -> bool:
@@ -57,7 +59,13 @@ class TextRun(NamedTuple):
 
 
 def writes_of(sql: str, dialect: str) -> Iterator[Write]:
-    found = tokens(sql, dialect)
+    """Includes the writes of the texts that it runs."""
+    yield from writes_in(tokens(sql, dialect))
+    for text in text_run(sql, dialect).texts:
+        yield from writes_of(text, dialect)
+
+
+def writes_in(found: Sequence[Token]) -> Iterator[Write]:
     words = [*(token.text.lower() for token in found), "", "", ""]
     verb = ""
     for position, word in enumerate(words[: len(found)]):
@@ -68,8 +76,6 @@ def writes_of(sql: str, dialect: str) -> Iterator[Write]:
             yield from _writes_at(found, words, position) if word in _VERBS else ()
         elif word == "into" and verb == "select":
             yield from _writes_at(found, words, position)
-    for text in text_run(sql, dialect).texts:
-        yield from writes_of(text, dialect)
 
 
 def _writes_at(found: Sequence[Token], words: Sequence[str], start: int) -> Iterator[Write]:
@@ -88,7 +94,8 @@ def _writes_at(found: Sequence[Token], words: Sequence[str], start: int) -> Iter
         table = Mention(table.written, (*table.parts, *name_parts("*")))
     stores = verb in ("insert", "update", "merge", "copy", "into") or (verb == "create" and _fills(rest))
     only_defines = not between.isdisjoint(_OBJECTS - {"table"}) and "materialized" not in between
-    yield Write(table, verb, stores, not between.isdisjoint(_TEMPORARY), only_defines=only_defines)
+    is_other = not between.isdisjoint(("function", "macro", "procedure", "schema"))
+    yield Write(table, verb, stores, not between.isdisjoint(_TEMPORARY), None, only_defines, is_other)
     is_rename = verb == "alter" and tuple(rest[:2]) in (("rename", "to"), ("swap", "with"))
     if is_rename and (new := _name_at(found, position + 3)):
         parts = (*table.parts[: -len(new.parts)], *new.parts)
@@ -97,7 +104,7 @@ def _writes_at(found: Sequence[Token], words: Sequence[str], start: int) -> Iter
             yield Write(table, "create", stores=True, renamed_from=new, only_defines=only_defines)
     while verb in ("drop", "truncate") and words[position + 1] == "," and (table := _name_at(found, position + 2)):
         position += 2
-        yield Write(table, verb)
+        yield Write(table, verb, is_other_object=is_other)
 
 
 def _is_kind(words: Sequence[str], position: int) -> bool:
@@ -155,7 +162,7 @@ def text_run(sql: str, dialect: str, in_block: bool = False, is_deep: bool = Tru
     texts, is_computed, maintains = [], False, False
     for argument in _text_arguments(found, dialect, in_block):
         for part in _alternatives(argument):
-            literals = [_contents(token.text) for token in part if token.kind == "string"]
+            literals = [token.value for token in part if token.kind == "string"]
             if literals and all(token.kind == "string" or token.text in ("|", "+", "(", ")") for token in part):
                 text = "".join(literals)
                 inner = text_run(text, dialect, in_block=True) if is_deep else TextRun()
@@ -166,10 +173,6 @@ def text_run(sql: str, dialect: str, in_block: bool = False, is_deep: bool = Tru
             else:
                 is_computed = True
     return TextRun(tuple(texts), is_computed, maintains and not is_computed)
-
-
-def _contents(string: str) -> str:
-    return unquoted(string) if string.startswith("$") else unquoted(string).replace("''", "'").replace("\\'", "'")
 
 
 def _text_arguments(found: list[Token], dialect: str, in_block: bool) -> Iterator[list[Token]]:

@@ -3,6 +3,7 @@
 import pytest
 
 from gov_assets.sql.mentions import mentions
+from gov_assets.sql.statement import statements
 from gov_assets.sql.tokens import tokens
 
 
@@ -29,3 +30,28 @@ def test_each_word_and_sign_is_a_token():
     found = tokens("group  by a||b::int, system$wait($1)", "snowflake")
 
     assert " ".join(token.text for token in found) == "group by a | | b : : int , system$wait ( $1 )"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql", "reads", "writes"),
+    [
+        ("postgres", "insert into Log select f($1,$2) from raw.users where g($1,$2)", [("raw", "users")], [("log",)]),
+        ("postgres", "explain analyze update shop.orders set a = 1", [], [("shop", "orders")]),
+        ("postgres", "alter table a rename to b", [("a",)], [("a",)]),
+        ("postgres", "create function f() returns table (a int) as 'select 1'", [], []),
+        ("snowflake", 'create stream s on table shop."orders"', [("SHOP", "orders")], []),
+        ("bigquery", "insert log select 1 from my-lake.raw.users", [("my-lake", "raw", "users")], [("log",)]),
+    ],
+)
+def test_publishing_sees_the_same_names_as_the_gate(dialect, sql, reads, writes):
+    (statement,) = statements(sql, dialect)
+
+    assert (statement.reads, statement.writes) == (reads, writes)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "written"),
+    [("postgres", "'it''s'"), ("postgres", "e'it\\'s'"), ("postgres", "$a$it's$a$"), ("bigquery", '"""it\'s"""')],
+)
+def test_a_string_has_its_contents(dialect, written):
+    assert [token.value for token in tokens(written, dialect)] == ["it's"]
