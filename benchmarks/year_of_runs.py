@@ -14,7 +14,7 @@ from gov_assets.alerts.packing import pack
 from gov_assets.model.finding import AUTHORIZATION, CONTRACT_DRIFT, POLICY_TAG_PARITY, Waived
 from gov_assets.model.project import Project
 from gov_assets.model.run import RunReport, TestResult
-from gov_assets.orchestration import private
+from gov_assets.orchestration.running import private
 from gov_assets.workspace.workspace import Workspace
 
 DAYS = 365

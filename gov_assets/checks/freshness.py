@@ -9,6 +9,7 @@ from gov_assets.checks.check import Check, Need, Unknown
 from gov_assets.checks.facts import Facts
 from gov_assets.model.finding import SOURCE_FRESHNESS, Finding, finding
 from gov_assets.model.project import Node
+from gov_assets.model.run import PASSED_BY_RUN
 from gov_assets.model.table import Measurement
 from gov_assets.model.wording import count
 
@@ -33,7 +34,7 @@ def _judge(facts: Facts, source: Node) -> Iterator[Finding | Unknown]:
         yield finding("stale-source", source.id, _problem(source, measured), remedy, severity="warn")
     elif measured.status != "pass" and is_passed(facts, source.id):
         reason = facts.overrides.get(source.id) or "it was loaded after the end of the run's time window."
-        message = f"{_problem(source, measured)} This run passed it: {reason}"
+        message = f"{_problem(source, measured)} {PASSED_BY_RUN}: {reason}"
         yield finding("stale-source", source.id, message, "load it.", severity="warn")
     elif measured.status != "pass":
         remedy = f"load it, or {how_to_pass('stale', source.label)}"

@@ -12,6 +12,10 @@ from gov_assets.model.table_status import ReadersSee
 
 TestStatus = Literal["pass", "warn", "fail", "error"]
 
+# Stored reports are searched for these words, so they cannot change.
+NEW_ROWS_ARE_IN = "The new rows are in"
+PASSED_BY_RUN = "This run passed it"
+
 
 class TestResult(Struct, frozen=True, kw_only=True):
     """A dbt data test or unit test that ran. It holds no row of data."""
@@ -43,7 +47,7 @@ class TestResult(Struct, frozen=True, kw_only=True):
     @property
     def where_new_rows_are(self) -> str:
         """The end of `what_is_live`, which stays true when the live table changes. Empty if no rows were kept."""
-        _, words, place = (self.what_is_live or "").partition("The new rows are in ")
+        _, words, place = (self.what_is_live or "").partition(f"{NEW_ROWS_ARE_IN} ")
         return words + place
 
 

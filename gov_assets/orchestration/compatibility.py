@@ -15,7 +15,7 @@ PATCHED = {
     # A team's own op starts gov-dbt where its code says dbt: `running/calls.py`.
     "dagster_dbt:DbtCliResource": "cli",
 }
-# For each module or class, the private names that `private.py` and `private_speed.py` use.
+# For each module or class, the private names that the files named `private.py` and `private_speed.py` use.
 USED = {
     "dagster:AssetsDefinition": "dagster_internal_init get_attributes_dict node_check_specs_by_output_name",
     "dagster:GraphDefinition": (

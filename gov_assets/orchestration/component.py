@@ -7,9 +7,9 @@ from typing import Any
 from dagster import AssetsDefinition, Component, ComponentLoadContext, Definitions, Model, Resolvable
 from dagster_dbt import DbtProjectComponent
 
-from gov_assets.orchestration import private
 from gov_assets.orchestration.alerting.sensor import project_sensor
 from gov_assets.orchestration.decorator import governed
+from gov_assets.orchestration.defining import private
 from gov_assets.orchestration.project import build_definitions
 from gov_assets.workspace.workspace import Workspace
 

@@ -13,10 +13,10 @@ from dagster_dbt import dbt_assets
 from gov_assets.dbt.manifest import MANIFEST, decode_manifest
 from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.model.config import Config
-from gov_assets.orchestration import private
+from gov_assets.orchestration.defining import private
+from gov_assets.orchestration.defining.private_speed import OPTIONAL, without_garbage_collection
 from gov_assets.orchestration.defining.sharing import share_code_location
 from gov_assets.orchestration.defining.specs import named, with_governance
-from gov_assets.orchestration.private_speed import OPTIONAL, without_garbage_collection
 from gov_assets.orchestration.running.own_op import OwnOp
 from gov_assets.orchestration.storage.run_log import GOVERNED_TAG
 from gov_assets.workspace.workspace import Workspace

@@ -30,9 +30,8 @@ from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Project
 from gov_assets.model.run import RunReport
-from gov_assets.orchestration import private
 from gov_assets.orchestration.alerting.delivery import deliver_run
-from gov_assets.orchestration.defining.assets import OpOptions, graph_of_ops
+from gov_assets.orchestration.defining.assets import OpOptions, one_op
 from gov_assets.orchestration.defining.sharing import share_code_location
 from gov_assets.orchestration.defining.sources import KeepingSourcesApart
 from gov_assets.orchestration.defining.specs import Specs, build_specs
@@ -40,6 +39,7 @@ from gov_assets.orchestration.jobs import builds
 from gov_assets.orchestration.jobs.rollback import ROLLBACK_OP, RollbackConfig, rollback_job, rollback_request
 from gov_assets.orchestration.running.recording import Recording
 from gov_assets.orchestration.running.steps import COULD_NOT_RUN, Steps, could_not_run
+from gov_assets.orchestration.storage import private
 from gov_assets.orchestration.storage.history import user_tags
 from gov_assets.orchestration.storage.instances import cause_of, named_instance, own_instance
 from gov_assets.orchestration.storage.run_log import COMMAND_JOB, GOVERNED_TAG, read_reports
@@ -79,7 +79,8 @@ def launch(
         return None
     name = f"{project.name}_dbt"
     steps = Steps(workspace.reloaded(table_facts=("column_metadata",)), specs, replays=allowed.replays)
-    assets = graph_of_ops(steps, OpOptions(name, None, None, None, None, {}))
+    # The build measures the sources itself. A step of its own for that would start dbt once more.
+    assets = one_op(steps, OpOptions(name, None, None, None, None, {}))
     definitions = Definitions(assets=[assets], jobs=[builds.job(COMMAND_JOB, selection, project.name)])
     config = {
         "allow_stale": allowed.allow_stale,

@@ -25,12 +25,12 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.project import Project
 from gov_assets.orchestration.alerting.sensor import project_sensor
 from gov_assets.orchestration.defining.assets import OpOptions, graph_of_ops, one_op
+from gov_assets.orchestration.defining.private import Job
+from gov_assets.orchestration.defining.private_speed import without_garbage_collection
 from gov_assets.orchestration.defining.sharing import share_code_location
 from gov_assets.orchestration.defining.sources import KeepingSourcesApart, source_assets
 from gov_assets.orchestration.defining.specs import Specs, build_specs
 from gov_assets.orchestration.jobs import builds
-from gov_assets.orchestration.private import Job
-from gov_assets.orchestration.private_speed import without_garbage_collection
 from gov_assets.orchestration.running.run_options import CliArgs, with_cli_args
 from gov_assets.orchestration.running.steps import DbtVars, Steps
 from gov_assets.settings import cache

@@ -1,27 +1,73 @@
-"""What becomes of staged rows that were not applied."""
+"""The end of a model's build: keeps the rows that were not applied, and drops the tables that are left over."""
 
+import contextlib
 from collections.abc import Sequence
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import AUTHORIZATION, POLICY_TAG_PARITY, finding
+from gov_assets.model.run import NEW_ROWS_ARE_IN
 from gov_assets.model.tags import declared_tags
-from gov_assets.publish import saved
+from gov_assets.publish import replay, saved
 from gov_assets.publish.names import TableRole, working
+from gov_assets.publish.row_counts import RowCounter
 from gov_assets.publish.saved import Increment
 from gov_assets.publish.workbench import Workbench
 from gov_assets.warehouses.candidates import KeptTable
 
 
-def keep_unpublished(bench: Workbench, staged: Sequence[Increment]) -> str:
-    """Returns a sentence on where they are, if anywhere."""
+class Aftermath:
+    def __init__(self, bench: Workbench, rows: RowCounter) -> None:
+        self._bench, self._rows = bench, rows
+        # Sentences for whoever hears that the model was not published. The first is empty if its table is unchanged.
+        self.what_became_of_live = self.where_rows_are = ""
+
+    def clean_up(self, has_failed: bool) -> None:
+        bench, node, gate = self._bench, self._bench.node, self._bench.run.gate
+        try:
+            bench.store.rollback()
+            if bench.is_live:
+                self._went_live()
+            else:
+                gate.rolled_back(node.id)
+                bench.dbt.set_cached(node.relation, None if self.what_became_of_live else bench.live_type)
+            left = [each for each in bench.staged if not each.is_applied]
+            if left and bench.replayed:
+                self.where_rows_are = "The saved rows are as they were."
+            elif left and not (bench.is_live and len(bench.staged) == 1):
+                self.where_rows_are = _keep_unpublished(bench, [each.increment for each in left])
+            elif bench.is_built_directly and bench.is_increment and not bench.is_live and gate.is_held(node.id):
+                _mark_undone_increment(bench)
+            bench.drop_all()
+            if has_failed and bench.is_staged:
+                bench.drop_what_dbt_left()
+        except GovError as error:
+            cause = bench.dbt.cause(error)
+            bench.dbt.warn(f"Tables of {node.label} may be left in {bench.live.schema}__candidate: {cause}")
+
+    def _went_live(self) -> None:
+        bench, node, store, kept = self._bench, self._bench.node, self._bench.store, self._bench.run.kept
+        self.what_became_of_live = ""
+        applied = [each.increment for each in bench.staged if each.is_applied]
+        if applied and bench.replayed:
+            replay.take_out_replayed(bench, bench.replayed, applied[0].table)
+        elif applied and kept.saved(node.id) and not bench.dbt.is_partial:
+            saved.take_out(store, kept, node, store.strategy(bench.dbt.settings), applied)
+        with contextlib.suppress(GovError):
+            if not bench.dbt.is_partial:
+                kept.push_out_versions(store, node.id, bench.run.versions.get(node.id, 0))
+        self._rows.report()
+
+
+def _keep_unpublished(bench: Workbench, staged: Sequence[Increment]) -> str:
+    """Returns a sentence on where the rows are kept, if anywhere."""
     named = working(staged[0].table)
     if named and named.role == TableRole.INCREMENT:
         return _save_increment(bench, staged)
     return "" if _breaks_rule(bench) or bench.is_increment else _keep_table(bench, staged)
 
 
-def mark_undone_increment(bench: Workbench) -> None:
-    """For one that was not staged, and that the gate has refused before dbt's commit."""
+def _mark_undone_increment(bench: Workbench) -> None:
+    """For an increment that was not staged, and that the gate has refused before dbt's commit."""
     store, kept, node = bench.store, bench.run.kept, bench.node
     if not (bench.dbt.is_partial or store.prepare(kept.names.schema(node), bench.live._replace(table=""))):
         saved.mark_gap(store, kept, node, ())
@@ -44,7 +90,7 @@ def _keep_table(bench: Workbench, staged: Sequence[Increment]) -> str:
     bench.drop(name)
     rejected = bench.keep(KeptTable(table, node.materialized == "view", kept.mark(node)), name)
     bench.store.add_tags(rejected.relation, declared_tags(node) if node.is_stored else {})
-    return f"The new rows are in {kept.names.shown(rejected.relation)}."
+    return f"{NEW_ROWS_ARE_IN} {kept.names.shown(rejected.relation)}."
 
 
 def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
@@ -64,5 +110,5 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
         bench.run.gate.add_findings(
             [finding("unpublished-rows", node.id, message, remedy, severity="warn", related=name)]
         )
-        return f"The new rows are in {name}."
-    return f"The new rows are in {kept.names.shown(table.relation)}." if table else ""
+        return f"{NEW_ROWS_ARE_IN} {name}."
+    return f"{NEW_ROWS_ARE_IN} {kept.names.shown(table.relation)}." if table else ""

@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,8 +12,8 @@ from gov_assets.gate.lifecycle import Phase
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
 from gov_assets.model.tags import declared_tags
-from gov_assets.publish import replay, saved
-from gov_assets.publish.aftermath import keep_unpublished, mark_undone_increment
+from gov_assets.publish import replay
+from gov_assets.publish.aftermath import Aftermath
 from gov_assets.publish.apply import Apply, Shortcut
 from gov_assets.publish.late_tests import NewRows, needs_live_name
 from gov_assets.publish.names import TableRole
@@ -22,29 +21,16 @@ from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_te
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
 from gov_assets.publish.preview import make_stand_in, show
 from gov_assets.publish.row_counts import RowCounter
-from gov_assets.publish.saved import Increment
 from gov_assets.publish.steps import Build, Send
 from gov_assets.publish.testing import EarlyTests
 from gov_assets.publish.together import Member
-from gov_assets.publish.workbench import Workbench
+from gov_assets.publish.workbench import Staged, Workbench
 from gov_assets.sql.effects import Effect, changes_session, effects_of, is_control
 from gov_assets.sql.statement import is_same_table, statements
-from gov_assets.warehouses.candidates import KeptTable
 from gov_assets.warehouses.store import Standing, Turn
 
 _DENIED = re.compile(r"(?i)access ?denied|permission denied|insufficient privileges|not authorized|\b403\b")
 _SEE_THE_DOCS = "see that cause in docs/publishing.md"
-
-
-@dataclass
-class _Staged:
-    build: Build
-    table: Relation
-    is_applied: bool = False
-
-    @property
-    def increment(self) -> Increment:
-        return Increment(self.table, self.build.window)
 
 
 class Job:
@@ -56,22 +42,19 @@ class Job:
         self.plan: Plan | None = None
         # The Apply step that is running, if any.
         self.apply: Apply | None = None
-        # Whether readers see the new rows, and whether the gate has checked the table that they see.
-        self.is_live = self.is_checked = False
+        # Whether the gate has checked the table that readers see.
+        self.is_checked = False
         # The model's SQL with the live names, and the select from the staged table that takes its place in Apply.
         self.sql: str | None = None
         self._query: str | None = None
         self._run, self._gate, self._store, self._dbt = bench.run, bench.run.gate, bench.store, bench.dbt
         self._member = member
-        self._staged: list[_Staged] = []
-        self._replayed: Sequence[KeptTable] = ()
+        self._staged = bench.staged
         self._sent_by_jinja: list[str] = []
         self._untested: InPlace | None = None
         self._is_previewing = False
-        self._live_type: str | None = None
         self._rows = RowCounter(bench)
-        self._is_built_directly = False
-        self._what_became_of_live = self._where_rows_are = ""
+        self.aftermath = Aftermath(bench, self._rows)
 
     @contextlib.contextmanager
     def open(self, turn: Turn | None = None) -> Iterator[None]:
@@ -81,16 +64,18 @@ class Job:
             self._start(turn or self._store.take_turn(bench.live))
         except GovError as error:
             self._dbt.warn(f"The tables of {bench.node.label} could not be looked at: {self._dbt.cause(error)}")
-        self._live_type = self._dbt.cached_type(bench.node.relation)
+        bench.live_type = self._dbt.cached_type(bench.node.relation)
         is_incremental = bench.node.materialized == "incremental"
-        bench.is_increment = is_incremental and self._live_type == "table" and not self._dbt.is_full_refresh
+        bench.is_increment = is_incremental and bench.live_type == "table" and not self._dbt.is_full_refresh
         has_failed = True
         try:
             yield
             has_failed = not all(each.is_applied for each in self._staged)
         finally:
             self._dbt.read_as({})
-            self._end(has_failed)
+            self.aftermath.clean_up(has_failed)
+            if bench.is_live:
+                self._warn_of_untested_rows()
 
     def _start(self, turn: Turn) -> None:
         bench, kept = self.bench, self._run.kept
@@ -134,7 +119,7 @@ class Job:
     def replay(self, build: Build) -> Any:
         """Publishes the model's saved rows. `build` only adds rows, and has no pre-hook."""
         bench, node = self.bench, self.bench.node
-        tables = self._replayed = replay.saved_rows(bench)
+        tables = bench.replayed = replay.saved_rows(bench)
         if obstacle := self._run.obstacles.get(node.id):
             raise GovError(f"{node.label} cannot be replayed, because {obstacle.reason}.")
         after = replace(node, hooks=tuple(hook for hook in node.hooks if hook.when == "post"))
@@ -144,13 +129,13 @@ class Job:
         bench.is_staged, self._untested = True, self.plan.in_place
         self._rows.count_before()
         replay.stage_saved(bench, tables, table := bench.new(TableRole.NEW_TABLE))
-        self._staged.append(_Staged(build, table))
+        self._staged.append(Staged(build, table))
         return self.publish()[0]
 
     def build_directly(self, build: Build, is_last: bool = True, pre_hooks: Sequence[int] | None = None) -> Any:
         """As dbt would, from the model's own query."""
         self._gate.expect_untested_rows(self.bench.node.id)
-        self._is_built_directly = True
+        self.bench.is_built_directly = True
         self.sql = build.sql and self.bench.disguises.removed_from(build.sql)
         return self._apply(build, self.sql if self.sql != build.sql else None, pre_hooks, None, is_last)
 
@@ -186,7 +171,7 @@ class Job:
             bench.is_trying = False
         store.close_off(table)
         store.commit()
-        self._staged.append(_Staged(build, table))
+        self._staged.append(Staged(build, table))
         return None
 
     def _require_live_names_unused(self, build: Build) -> None:
@@ -202,12 +187,12 @@ class Job:
     def _has_shortcut(self, build: Build) -> bool:
         """Whether the staged table can take the live one's place, where dbt would make a new one."""
         bench, dbt, node = self.bench, self._dbt, self.bench.node
-        is_plain = not (dbt.has_own_table_macros or build.window or self._replayed)
+        is_plain = not (dbt.has_own_table_macros or build.window or bench.replayed)
         if node.materialized not in ("table", "incremental") or not is_plain:
             return False
         # Saved rows are compared with the staged ones afterwards, and a copy counts against a table's daily quota.
         is_needed = bool(self._run.kept.saved(node.id)) and self._store.has_transactions
-        is_costly = node.materialized == "incremental" and self._live_type and not self._store.has_transactions
+        is_costly = node.materialized == "incremental" and bench.live_type and not self._store.has_transactions
         if is_needed or (is_costly and not declared_tags(node)):
             return False
         return self._store.can_put_in_place(bench.live, dbt.settings, dbt.has_constraints)
@@ -236,7 +221,7 @@ class Job:
                 break
         return results
 
-    def _query_of(self, staged: _Staged) -> str | None:
+    def _query_of(self, staged: Staged) -> str | None:
         """A view holds no rows, and a seed is loaded again."""
         self.sql = staged.build.sql and self.bench.disguises.removed_from(staged.build.sql)
         if self.bench.node.materialized in ("view", "seed"):
@@ -306,7 +291,9 @@ class Job:
         if node.is_stored and not self._dbt.is_partial:
             known = first.build.row_count if self._store.has_transactions else shortcut and shortcut.standing.row_count
             is_staged_table = table == first.table
-            self._rows.judge(tested if rest else table, known if is_staged_table else None, self._live_type == "table")
+            self._rows.judge(
+                tested if rest else table, known if is_staged_table else None, self.bench.live_type == "table"
+            )
             self._dbt.raise_if_held(Phase.AUDITING)
         tables = {**self._others, node.id: tested}
         self._dbt.read_as(tables)
@@ -338,17 +325,17 @@ class Job:
         self, build: Build, query: str | None, pre_hooks: Sequence[int] | None, shortcut: Shortcut | None, is_last: bool
     ) -> Any:
         bench, kept, node = self.bench, self._run.kept, self.bench.node
-        is_replaced = not (bench.is_increment or self.is_live) and self._live_type == "table"
+        is_replaced = not (bench.is_increment or bench.is_live) and bench.live_type == "table"
         is_worth_keeping = is_replaced and node.id in self._run.versions and self._rows.before != 0
         is_worth_keeping &= kept.names.schema(node) in self._run.schemas
         version = kept.new_version(node) if is_worth_keeping else None
-        apply = self.apply = Apply(bench, self.plan or Plan(), build, shortcut, version, is_last and not self.is_live)
+        apply = self.apply = Apply(bench, self.plan or Plan(), build, shortcut, version, is_last and not bench.is_live)
         try:
             return apply.run(query, pre_hooks)
         finally:
             self.apply, self.is_checked = None, apply.is_checked
-            self.is_live |= apply.is_live
-            self._what_became_of_live = apply.what_became_of_live
+            bench.is_live |= apply.is_live
+            self.aftermath.what_became_of_live = apply.what_became_of_live
             if apply.version:
                 kept.add(apply.version)
             if apply.has_untried_change:
@@ -391,45 +378,6 @@ class Job:
         if any(len(name) > 1 and is_same_table(name, self.bench.live) for name in written):
             raise self._dbt.refusal("a hook names the live table")
 
-    def _end(self, has_failed: bool) -> None:
-        bench, node, store = self.bench, self.bench.node, self._store
-        try:
-            store.rollback()
-            if self.is_live:
-                self._went_live()
-            else:
-                self._gate.rolled_back(node.id)
-                self._dbt.set_cached(node.relation, self._live_type if not self._what_became_of_live else None)
-            left = [each for each in self._staged if not each.is_applied]
-            if left and self._replayed:
-                self._where_rows_are = "The saved rows are as they were."
-            elif left and not (self.is_live and len(self._staged) == 1):
-                self._where_rows_are = keep_unpublished(bench, [each.increment for each in left])
-            elif self._is_built_directly and bench.is_increment and not self.is_live and self._gate.is_held(node.id):
-                mark_undone_increment(bench)
-            bench.drop_all()
-            if has_failed and bench.is_staged:
-                bench.drop_what_dbt_left()
-        except GovError as error:
-            self._dbt.warn(
-                f"Tables of {node.label} may be left in {bench.live.schema}__candidate: {self._dbt.cause(error)}"
-            )
-        if self.is_live:
-            self._warn_of_untested_rows()
-
-    def _went_live(self) -> None:
-        bench, node, kept = self.bench, self.bench.node, self._run.kept
-        self._what_became_of_live = ""
-        applied = [each.increment for each in self._staged if each.is_applied]
-        if applied and self._replayed:
-            replay.take_out_replayed(bench, self._replayed, applied[0].table)
-        elif applied and kept.saved(node.id) and not self._dbt.is_partial:
-            saved.take_out(self._store, kept, node, self._store.strategy(self._dbt.settings), applied)
-        with contextlib.suppress(GovError):
-            if not self._dbt.is_partial:
-                kept.push_out_versions(self._store, node.id, self._run.versions.get(node.id, 0))
-        self._rows.report()
-
     def _warn_of_untested_rows(self) -> None:
         node, label = self.bench.node, self._gate.project.label
         if self._untested and (self.tests.ids or self._member or max_row_loss(node) is not None):
@@ -442,10 +390,11 @@ class Job:
 
     def what_readers_see(self, bad_rows: str = "") -> str:
         """`bad_rows` says which tests the live table fails, if any."""
+        live_type = self.bench.live_type
         seen = {
             None: "It does not exist for readers yet.",
             "view": "Readers still see the previous view, which shows whatever its tables hold now.",
-        }.get(self._live_type, "Readers still see the previous table.")
-        is_alone = self._live_type == "view" and self.tests.failed() and not self._member
+        }.get(live_type, "Readers still see the previous table.")
+        is_alone = live_type == "view" and self.tests.failed() and not self._member
         advice = " With `meta: {publish: together}` on the view, those would wait for its tests." * bool(is_alone)
-        return f"{self._what_became_of_live or bad_rows or seen}{advice} {self._where_rows_are}".strip()
+        return f"{self.aftermath.what_became_of_live or bad_rows or seen}{advice}"

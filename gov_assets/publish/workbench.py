@@ -1,11 +1,28 @@
 """What the steps of one model's build share."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from gov_assets.model.project import Node, Relation
 from gov_assets.publish.names import Disguises, TableRole
 from gov_assets.publish.run import Run
-from gov_assets.publish.steps import ModelSteps
+from gov_assets.publish.saved import Increment
+from gov_assets.publish.steps import Build, ModelSteps
 from gov_assets.warehouses.candidates import KeptTable, Listed
 from gov_assets.warehouses.store import Standing, Store
+
+
+@dataclass
+class Staged:
+    """The staged rows of a model, or of one of its batches."""
+
+    build: Build
+    table: Relation
+    is_applied: bool = False
+
+    @property
+    def increment(self) -> Increment:
+        return Increment(self.table, self.build.window)
 
 
 class Workbench:
@@ -16,11 +33,20 @@ class Workbench:
         self.live = run.kept.names.live(self.node)
         # The live table when this build began. None if there is none, or if it could not be looked at.
         self.standing: Standing | None = None
+        # `table` or `view`, if the model had one when this build began.
+        self.live_type: str | None = None
         # No other run works on the model meanwhile.
         self.is_alone = False
         # It adds to the live table, and does not replace it.
         self.is_increment = False
         self.is_staged = False
+        self.staged: list[Staged] = []
+        # The saved increments that this build publishes, in place of the query's result.
+        self.replayed: Sequence[KeptTable] = ()
+        # dbt has been given the model's own query to run on the live table.
+        self.is_built_directly = False
+        # Readers see the new rows.
+        self.is_live = False
         # Apply has failed, and may have written the rows all the same.
         self.may_be_live = False
         # The stand-in, once dbt has tried the new rows on it.

@@ -10,7 +10,7 @@ from gov_assets.checks import publishing
 from gov_assets.checks.freshness import how_to_pass
 from gov_assets.model.finding import SOURCE_FRESHNESS, Finding
 from gov_assets.model.project import BUILT_KINDS
-from gov_assets.model.run import Rollback, RunReport, TestResult, unpublished
+from gov_assets.model.run import PASSED_BY_RUN, Rollback, RunReport, TestResult, unpublished
 from gov_assets.model.table_status import Cause
 from gov_assets.model.wording import count, label_of
 
@@ -206,7 +206,7 @@ class _Evidence:
         waited_for = {stops[key].root for key in self._built & stops.keys() if not stops[key].is_over}
         self._let_by = waited_for - stops.keys()
         # A backfill passes a stale source that covers its time window. The source is still stale.
-        self._still_stale = {item.node for item in report.findings if "This run passed it" in item.message}
+        self._still_stale = {item.node for item in report.findings if PASSED_BY_RUN in item.message}
 
     def ends(self, fault: RecordedFault) -> bool:
         cause, report = fault.cause, self._report

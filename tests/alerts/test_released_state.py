@@ -7,8 +7,8 @@ import dagster as dg
 
 from gov_assets.alerts.memory import STATE_VERSION, AlertState
 from gov_assets.alerts.packing import unpack
-from gov_assets.orchestration import private
 from gov_assets.orchestration.alerting.store import InstanceStore
+from gov_assets.orchestration.running import private
 from gov_assets.orchestration.storage.memory import Failures
 from gov_assets.orchestration.storage.run_log import read_reports
 from tests.support.projects import QUIET

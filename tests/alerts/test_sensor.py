@@ -14,7 +14,7 @@ from gov_assets.orchestration.alerting import runs as alert_runs
 from gov_assets.orchestration.alerting import sensor
 from gov_assets.orchestration.alerting.delivery import deliver_run
 from gov_assets.orchestration.alerting.store import InstanceStore
-from gov_assets.orchestration.private import get_value, set_value
+from gov_assets.orchestration.storage.private import get_value, set_value
 from gov_assets.orchestration.storage.run_log import GOVERNED_TAG, read_reports, record_report
 from tests.alerts.reports import report, result, settings
 

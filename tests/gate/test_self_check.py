@@ -75,7 +75,7 @@ def test_every_private_name_of_dbt_that_we_use_is_checked():
 
 def test_every_private_name_of_dagster_that_we_use_is_checked():
     listed = compatibility.PATCHED | compatibility.USED | compatibility.USED_OF_STORAGE
-    syntax = syntax_of("orchestration/private*.py")
+    syntax = syntax_of("orchestration/*/private*.py")
     imports = (node for node in syntax if isinstance(node, ast.ImportFrom))
     private = (node for node in imports if node.module.startswith(("dagster.", "dagster_dbt.")))
     used = {alias.name for node in private for alias in node.names} | private_attributes(syntax)

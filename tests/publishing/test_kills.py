@@ -1,4 +1,4 @@
-"""A build, a group and a rollback are killed before and after each of their steps, on PostgreSQL."""
+"""A build, a group, a rollback and a replay are killed before and after each of their steps, on PostgreSQL."""
 
 import subprocess
 from types import SimpleNamespace
@@ -64,7 +64,7 @@ def wait_until_alone(shop):
     )
 
 
-@pytest.mark.parametrize(("load", "moment"), enumerate(KILLS, 1))
+@pytest.mark.parametrize(("load", "moment"), list(enumerate(KILLS, 1)))
 def test_each_table_is_old_or_new_and_no_increment_is_lost_without_a_warning(wired, load, moment):
     shop, (patterns, is_after, new, is_saved) = wired.shop, KILLS[moment]
     wired.wire.set(*patterns, is_after=is_after)
@@ -102,3 +102,32 @@ def test_a_rollback_that_is_killed_at_its_commit_keeps_both_tables(wired, is_aft
     tables = [loads(shop, "public.outside"), loads(shop, version)]
     assert tables == ([{100: 50}, {101: 50}] if is_after else [{101: 50}, {100: 50}])
     assert (process.returncode, "the rollback of orders did not finish" in said) == (2, True), said
+
+
+def test_a_kill_while_rows_are_saved_replayed_or_discarded_loses_none_and_repeats_none(tmp_path, postgres_server):
+    files = models(events="{{ config(materialized='incremental') }} select {{ var('load', 0) }} as load")
+    files["tests/told_to_fail.sql"] = "select * from {{ ref('events') }} where {{ var('fail', 'false') }}"
+    with Tripwire(postgres_server) as wire:
+        shop = Shop(tmp_path, files, postgres_server, login={"port": wire.port, "threads": 1})
+
+        def kill(arguments, *patterns):
+            wire.set(*patterns, is_after=True)
+            with subprocess.Popen([BIN / arguments[0], *arguments[1:]], cwd=shop.root) as process:
+                assert wire.has_tripped.wait(120)
+                process.kill()
+            wait_until_alone(shop)
+
+        assert shop.build().status == 0
+        for load, step in ((1, "comment on table"), (2, "rename to .*unpublished")):
+            kill(["gov-dbt", "build", "--vars", f"{{load: {load}, fail: 'true'}}"], "dbt_internal_test", step)
+        kill(["gov", "unpublished", "events", "--discard"], "pg_(try_)?advisory_lock")
+        assert shop.rows("shop.events") == [(0,)]
+
+        # The rows are live, and still saved.
+        kill(["gov", "unpublished", "events", "--replay"], INTO_EVENTS, "COMMIT")
+        assert shop.rows("shop.events") == [(0,), (1,), (2,)]
+        assert shop.project.gov("unpublished").stdout.count("shop__candidate.") == 2
+        done = shop.project.gov("unpublished", "events", "--replay")
+
+        assert (done.returncode, shop.rows("shop.events")) == (0, [(0,), (1,), (2,)]), done.stdout
+        assert [name for name in shop.names() if "__candidate" in name] == []

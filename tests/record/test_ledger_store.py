@@ -6,8 +6,8 @@ import dagster as dg
 import pytest
 
 from gov_assets.model.run import RunReport
-from gov_assets.orchestration import private
 from gov_assets.orchestration.storage import ledger as ledger_store
+from gov_assets.orchestration.storage import private
 from gov_assets.orchestration.storage.run_log import record_report
 
 pytestmark = pytest.mark.slow

@@ -13,8 +13,8 @@ from dagster import deserialize_value
 from filelock import FileLock
 
 from gov_assets.model.errors import GovError
-from gov_assets.orchestration import private
 from gov_assets.orchestration.alerting.store import InstanceStore
+from gov_assets.orchestration.storage import private
 from gov_assets.orchestration.storage.history import stored_runs
 from gov_assets.orchestration.storage.instances import own_instance
 from gov_assets.orchestration.storage.memory import Failures

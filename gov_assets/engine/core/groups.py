@@ -50,7 +50,7 @@ class Groups:
     def order_queue(self) -> None:
         """The first member waits for all that any of them needs from outside, and the others wait for it."""
         for group in self._locks:
-            self._session.wait_as_one(group.members)
+            self._session.scheduling.wait_as_one(group.members)
 
     def place_of(self, node_id: str) -> tuple[Member | None, Turn | None]:
         return self._places.get(node_id, (None, None))
@@ -154,7 +154,7 @@ class Groups:
         runner = session.task.get_runner_type(node)(session.config, session.adapter, node, 0, 0)
         if isinstance(runner, MicrobatchModelRunner):
             runner.set_parent_task(session.task)
-            runner.set_pool(session.pool)
+            runner.set_pool(session.scheduling.pool)
         with log_contextvars(node_info=node.node_info):
             return runner, inspect.unwrap(type(runner).safe_run)(runner, manifest)
 

@@ -113,7 +113,7 @@ class StatementGuard:
                 try:
                     return proceed()
                 finally:
-                    self._sent[node_id].has_changed_table |= job.is_live
+                    self._sent[node_id].has_changed_table |= job.bench.is_live
 
     @contextlib.contextmanager
     def _dropping_staging_tables(self, node_id: str) -> Iterator[None]:
@@ -370,16 +370,18 @@ class StatementGuard:
         """Returns when the node may go on, which may mean waiting for a node that it reads without `ref()`."""
         session = self._session
         while True:
-            if session.is_cancelled and self._node(node_id).kind != "operation":
+            if session.scheduling.is_cancelled and self._node(node_id).kind != "operation":
                 raise Refusal("The run has been cancelled.")
-            is_free = may_wait and session.can_wait and not self._thread.has_unsaved_write
+            is_free = may_wait and session.scheduling.can_wait and not self._thread.has_unsaved_write
             answer = self._gate.ask(node_id, phase, may_wait=is_free)
             if isinstance(answer, Refuse):
                 raise self._refusal(node_id, answer.cause)
             if not isinstance(answer, Wait):
                 return
-            with session.waiting():
-                while not (session.is_cancelled or self._gate.wait_for(answer.nodes, _SECONDS_BETWEEN_LOOKS)):
+            with session.scheduling.waiting():
+                while not (
+                    session.scheduling.is_cancelled or self._gate.wait_for(answer.nodes, _SECONDS_BETWEEN_LOOKS)
+                ):
                     pass
 
     def _refusal(self, node_id: str, cause: str | None) -> Refusal:

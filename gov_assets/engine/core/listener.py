@@ -284,7 +284,7 @@ class TaskListener:
                 # What the test reads may be a view that this run leaves alone, on a table that it rebuilds.
                 for node_id in graph.above([read]):
                     waiting.setdefault(node_id, set()).update(models)
-            self._session.wait_in_queue(waiting)
+            self._session.scheduling.wait_in_queue(waiting)
             self._build.publishing.groups.order_queue()
 
     def is_held(self, node_id: str) -> bool:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gov_assets.checks.authorization.derived import has_guarded_values
 from gov_assets.checks.facts import Facts
 from gov_assets.dbt.render import PlainJinja
-from gov_assets.engine.core import offline
+from gov_assets.engine.core import freshness, offline
 from gov_assets.engine.core.project_tables import ProjectTables
 from gov_assets.engine.core.read_only import ConnectedRehearsal, OnlyReading
 from gov_assets.engine.core.rehearsal import Rehearsal
@@ -147,7 +147,7 @@ class DbtRenderer:
 
         def measure_one(source: Node) -> Measurement:
             with self._session.guarded_by(OnlyReading(self._session)):
-                measured = self._session.measure(source.id)
+                measured = freshness.measure(self._session, source.id)
             if measured.reason and has_guarded_values(self._project, self._setup.config, source):
                 self._session.say(measured.reason, "warn")
                 return replace(measured, reason=without_values(measured.reason))

@@ -56,7 +56,8 @@ class ResultReader:
         elif has_failed and gate.state.of(node_id).is_live:
             result.message = f"{result.message}\n  Its new rows are live."
         elif has_failed and job:
-            result.message = f"{result.message}{' ' if job.tests.failed() else chr(10) + '  '}{self._seen(job)}"
+            gap = " " if job.tests.failed() else "\n  "
+            result.message = f"{result.message}{gap}{self._seen(job)} {job.aftermath.where_rows_are}".rstrip()
         status, message = str(result.status).lower(), result.message and self._session.scrubbed(str(result.message))
         rejected = self._rejected_by(node_id)
         gate.finished(
@@ -80,15 +81,15 @@ class ResultReader:
     def _rejected_by(self, test_id: str) -> Job | None:
         """The job on whose new rows the test has run, if those did not go live."""
         job = self._publishing.jobs.get(self._gate.plan.gated_model.get(test_id, ""))
-        return job if job and test_id in job.tests.outcomes and not job.is_live else None
+        return job if job and test_id in job.tests.outcomes and not job.bench.is_live else None
 
     def _after_failed_test(self, test_id: str, status: str) -> str | None:
         if job := self._rejected_by(test_id):
             seen, node = self._seen(job), job.bench.node
             # A view has no rows of its own to keep back.
             if node.materialized == "view" and self._live_failures.get(test_id):
-                return seen.partition(" The new rows are in ")[0]
-            return f"{node.label} was not published. {seen}"
+                return seen
+            return f"{node.label} was not published. {seen} {job.aftermath.where_rows_are}".rstrip()
         return bad_rows_are_live(self._gate.project, test_id) if status == "fail" else None
 
     def _seen(self, job: Job) -> str:

@@ -1,11 +1,11 @@
-"""One of dbt's tasks, as the gate needs it: what dbt has resolved, its connections and its threads."""
+"""One of dbt's tasks, as the gate needs it: what dbt has resolved, and its connections."""
 
 import contextlib
 import contextvars
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,7 +18,7 @@ from dbt.adapters.reference_keys import _make_ref_key
 from dbt.artifacts.schemas.results import TestStatus
 from dbt.flags import get_flags
 from dbt.task.clone import CloneTask
-from dbt.task.freshness import FreshnessRunner, FreshnessTask
+from dbt.task.freshness import FreshnessTask
 from dbt.task.run import MicrobatchModelRunner, RunTask
 from dbt_common.events.base_types import EventLevel
 from dbt_common.events.contextvars import get_node_info
@@ -29,9 +29,9 @@ from dbt_common.invocation import get_invocation_id
 
 from gov_assets.dbt.profile import Target
 from gov_assets.engine.core.adapter_calls import AMOUNTS_TO, SENDERS, is_computation
-from gov_assets.model.project import Node, Relation, reachable
+from gov_assets.engine.core.scheduling import Scheduling
+from gov_assets.model.project import Node, Relation
 from gov_assets.model.secrets import scrubbed
-from gov_assets.model.table import Measurement
 from gov_assets.warehouses.kinds import kind_of
 
 Item = TypeVar("Item")
@@ -67,7 +67,6 @@ class _ThisThread(threading.local):
     instead_of_release: Callable[[], None] | None = None
     adjust_context: Callable[[dict[str, Any]], None] | None = None
     is_sending = False
-    is_worker = False
 
 
 class Session:
@@ -90,10 +89,7 @@ class Session:
         self._materialization = functools.cache(self._find_materialization)
         self._guard: Guard | None = None
         self._thread = _ThisThread()
-        self.pool: Any = None
-        self._workers = threading.Semaphore(task.config.threads)
-        self._spare_threads = 0
-        self._lock = threading.Lock()
+        self.scheduling = Scheduling(task, self.adapter.connections)
 
     @functools.cached_property
     def target(self) -> Target:
@@ -229,24 +225,6 @@ class Session:
         self.task.defer_to_manifest()
         return self.task.get_result([], 0.0, datetime.now(UTC).replace(tzinfo=None))
 
-    def measure(self, source_id: str) -> Measurement:
-        """With dbt's own code, and without the hooks that `dbt source freshness` runs."""
-        source = self.manifest.sources[source_id]
-        try:
-            result = FreshnessRunner(self.config, self.adapter, source, 1, 1).execute(source, self.manifest)
-        except Exception as error:
-            return Measurement("unmeasured", reason=self.cause(error))
-        status: Any = str(result.status)
-        # dbt gives the year 1 for a null, whether or not there are rows.
-        has_rows = self._has_rows(source) if result.max_loaded_at.year == 1 and source.loaded_at_field else None
-        return Measurement(status, result.age, result.max_loaded_at.isoformat(), has_rows=has_rows)
-
-    def _has_rows(self, source: Any) -> bool | None:
-        sql = f"select count(*) from {source.relation_name} where {source.freshness.filter or '1 = 1'}"
-        with contextlib.suppress(Exception), self.adapter.connection_named(source.unique_id):
-            return bool(self.adapter.execute(sql, fetch=True)[1][0][0])
-        return None
-
     def guard_with(self, guard: Guard | None) -> None:
         """From now on nothing reaches the warehouse through dbt but by way of this guard, or of a thread's own."""
         self._guard = guard
@@ -352,70 +330,10 @@ class Session:
         """Of this thread's connection. What is sent through it passes no guard."""
         return contextlib.nullcontext(self.connection().handle.cursor())
 
-    def wait_in_queue(self, waiting: Mapping[str, Set[str]]) -> None:
-        """Adds edges to dbt's queue: for each node, the nodes that must not start before it has ended."""
-        queue = self.task.job_queue
-        edges = [
-            (first, then) for first, later in waiting.items() for then in later if {first, then} <= queue.graph.nodes
-        ]
-        if edges:
-            queue.graph.add_edges_from(edges)
-            self.task.job_queue = type(queue)(queue.graph, self.manifest, queue.get_selected_nodes())
-
-    def wait_as_one(self, node_ids: Sequence[str]) -> None:
-        """The first of these waits for all that any of them waits for, but for what lies between them."""
-        graph, (first, *others) = self.task.job_queue.graph, node_ids
-        below = reachable(node_ids, lambda key: graph.successors(key) if key in graph else ())
-        needed = {key for node_id in below for key in (graph.predecessors(node_id) if node_id in graph else ())}
-        above = reachable(node_ids, lambda key: graph.predecessors(key) if key in graph else ())
-        self.wait_in_queue({key: {first} for key in needed & above - below} | {first: set(others)})
-
     @property
     def in_transaction(self) -> bool:
         connection = self.adapter.connections.get_if_exists()
         return bool(connection and connection.transaction_open)
-
-    @property
-    def is_cancelled(self) -> bool:
-        return bool(self.pool and self.pool.is_closed())
-
-    @property
-    def can_wait(self) -> bool:
-        return self.pool is not None and not self.config.args.single_threaded
-
-    @contextlib.contextmanager
-    def worker(self) -> Iterator[None]:
-        """No more nodes work at once than `threads` says, however many threads have been added for those that wait."""
-        with self._workers:
-            self._thread.is_worker = True
-            try:
-                yield
-            finally:
-                self._thread.is_worker = False
-
-    @contextlib.contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Lets other nodes run while this one waits, also with `threads: 1`. Its transaction must hold no write."""
-        had_transaction = self.in_transaction
-        # It would keep locks that the awaited node needs, and go on seeing that node's old table.
-        self.adapter.connections.rollback_if_open()
-        with self._lock:
-            if self._spare_threads == 0:
-                self.pool._processes += 1
-                self.pool.max_microbatch_models = getattr(self.pool, "max_microbatch_models", 0) + 1
-                self.pool._repopulate_pool()
-            self._spare_threads = max(self._spare_threads - 1, 0)
-        if self._thread.is_worker:
-            self._workers.release()
-        try:
-            yield
-        finally:
-            if self._thread.is_worker:
-                self._workers.acquire()
-            with self._lock:
-                self._spare_threads += 1
-        if had_transaction:
-            self.adapter.connections.begin()
 
 
 def is_batch(runner: Any) -> bool:

@@ -104,12 +104,12 @@ class Wrappers:
         return sql or ("select 1" if self._listener.is_held(hook.unique_id) else "")
 
     def run_queue(self, proceed: Proceed, task: Any, pool: Any) -> None:
-        self.session.pool = pool
+        self.session.scheduling.pool = pool
         self._listener.before_queue()
         proceed(task, pool)
 
     def call_runner(self, proceed: Proceed, task: Any, runner: Any, *arguments: Any, **keywords: Any) -> Any:
-        with nullcontext() if is_batch(runner) else self.session.worker():
+        with nullcontext() if is_batch(runner) else self.session.scheduling.worker():
             result = proceed(task, runner, *arguments, **keywords)
         self._report(runner, result)
         stops = str(result.status) in ("error", "fail", "partial success")

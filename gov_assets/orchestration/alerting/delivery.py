@@ -19,7 +19,7 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.run import RunReport
 from gov_assets.orchestration.alerting.runs import ended_runs, outcome_of
 from gov_assets.orchestration.alerting.store import AlertStore, Busy, InstanceStore
-from gov_assets.orchestration.private import has_value_store
+from gov_assets.orchestration.storage.private import has_value_store
 
 # A new sensor looks this far back: enough for the runs that began with it, and no replay of history.
 _LOOK_BACK = 24 * 3600

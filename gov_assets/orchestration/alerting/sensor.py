@@ -9,7 +9,7 @@ from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.orchestration.alerting.delivery import Round, mark_start
 from gov_assets.orchestration.alerting.store import AlertStore, Busy, CursorStore, InstanceStore
-from gov_assets.orchestration.private import has_value_store, is_preview, location_name
+from gov_assets.orchestration.storage.private import has_value_store, is_preview, location_name
 from gov_assets.orchestration.storage.run_log import GOVERNED_TAG
 from gov_assets.workspace.settings import load_for_alerts
 from gov_assets.workspace.workspace import Workspace

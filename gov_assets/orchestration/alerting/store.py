@@ -13,7 +13,7 @@ from typing import Protocol
 from dagster import DagsterInstance
 
 from gov_assets.model.errors import GovError
-from gov_assets.orchestration.private import get_value, set_value
+from gov_assets.orchestration.storage.private import get_value, set_value
 
 _LEASE_SECONDS = 60
 _SETTLE_SECONDS = 0.1

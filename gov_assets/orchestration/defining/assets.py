@@ -23,9 +23,9 @@ from dagster import (
 )
 
 from gov_assets.gate.freshness import with_thresholds
-from gov_assets.orchestration import private
+from gov_assets.orchestration.defining import private
+from gov_assets.orchestration.defining.private_speed import OPTIONAL, SameName
 from gov_assets.orchestration.defining.specs import named
-from gov_assets.orchestration.private_speed import OPTIONAL, SameName
 from gov_assets.orchestration.running.outlet import FAULTS
 from gov_assets.orchestration.running.steps import CONFIG_SCHEMA, Steps
 from gov_assets.orchestration.storage.run_log import GOVERNED_TAG

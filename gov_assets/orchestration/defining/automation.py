@@ -17,7 +17,7 @@ from dagster import (
 )
 
 from gov_assets.model.finding import SOURCE_FRESHNESS
-from gov_assets.orchestration import private
+from gov_assets.orchestration.running import private
 from gov_assets.orchestration.storage.run_log import GOVERNED_TAG
 
 # "true" on a run whose failed checks are all warnings, or about sources or held models.

@@ -10,10 +10,10 @@ from typing import Any
 
 from dagster import AssetCheckKey, AssetsDefinition, AssetSpec, ScheduleDefinition, SensorDefinition, SourceAsset
 
-from gov_assets.orchestration import private
+from gov_assets.orchestration.defining import private
+from gov_assets.orchestration.defining.private_speed import speed_up_jobs, without_garbage_collection
 from gov_assets.orchestration.defining.sources import DBT_SOURCE
 from gov_assets.orchestration.defining.specs import TABLE_NAME, is_source_check
-from gov_assets.orchestration.private_speed import speed_up_jobs, without_garbage_collection
 from gov_assets.orchestration.storage.run_log import GOVERNED_TAG
 
 _JOBS = ("governed_build_job", "governance_checks_job", "governance_audit", "governance_rollback", "metadata_push")

@@ -25,9 +25,9 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.finding import PUBLISHING, SOURCE_FRESHNESS
 from gov_assets.model.graph import Graph, build_order
 from gov_assets.model.project import BUILT_KINDS, READABLE_KINDS, Project
-from gov_assets.orchestration import private
+from gov_assets.orchestration.defining import private
 from gov_assets.orchestration.defining.columns import with_column_tags
-from gov_assets.orchestration.private import NODE_ID_KEY
+from gov_assets.orchestration.defining.private import NODE_ID_KEY
 
 _CHECKED = "gov_assets/nodes"
 TABLE_NAME = "dagster/table_name"

@@ -21,11 +21,11 @@ from dagster import (
 from gov_assets.model.config import ScheduleConfig
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import PUBLISHING
+from gov_assets.orchestration.defining.private import Job
 from gov_assets.orchestration.defining.specs import is_gate_check
 from gov_assets.orchestration.jobs.audit import audit_job
 from gov_assets.orchestration.jobs.metadata import metadata_push_definitions
 from gov_assets.orchestration.jobs.rollback import rollback_job
-from gov_assets.orchestration.private import Job
 from gov_assets.orchestration.storage.run_log import GOVERNED_TAG
 from gov_assets.workspace.workspace import Workspace
 

@@ -21,8 +21,8 @@ from gov_assets.gate.events import BuildEnded, NodeRan, NodeVerdict
 from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
 from gov_assets.model.run import RunReport
-from gov_assets.orchestration import private
 from gov_assets.orchestration.defining.specs import Specs
+from gov_assets.orchestration.running import private
 from gov_assets.orchestration.running.recording import Recording
 from gov_assets.workspace.workspace import Workspace
 

@@ -17,8 +17,9 @@ from dagster import (
     Output,
 )
 
-from gov_assets.orchestration import private
 from gov_assets.orchestration.defining.automation import WarningTag
+from gov_assets.orchestration.defining.private import output_names
+from gov_assets.orchestration.running import private
 from gov_assets.orchestration.running.retries import retry_from_asset_failure
 
 # The output that starts the later op.
@@ -32,7 +33,7 @@ class ResultOutlet:
         awaited = private.awaited_assets(context)
         self._events = private.CheckEvents(context, awaited)
         self._tag = WarningTag(context)
-        self._outputs = private.output_names(context.assets_def)
+        self._outputs = output_names(context.assets_def)
         self._specs = context.assets_def.specs_by_key
         self._own_checks = private.checks_of_op(context)
         self._awaited = awaited if FAULTS in context.op_def.output_dict else set()

@@ -22,9 +22,9 @@ from gov_assets.gate.events import BuildEnded, NodeVerdict
 from gov_assets.model.errors import GovError
 from gov_assets.model.run import RunReport, merged
 from gov_assets.model.wording import few
-from gov_assets.orchestration import private
 from gov_assets.orchestration.alerting.delivery import deliver_reports
 from gov_assets.orchestration.alerting.sensor import WATCHED
+from gov_assets.orchestration.defining import private
 from gov_assets.orchestration.defining.specs import Specs
 from gov_assets.orchestration.running.calls import HOW_TO_CALL, Calls, DbtCall, workspace_of
 from gov_assets.orchestration.running.results import Results, failure_of

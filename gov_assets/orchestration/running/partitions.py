@@ -9,8 +9,8 @@ from dagster import OpExecutionContext, TimeWindowPartitionsDefinition
 from msgspec import Struct
 
 from gov_assets.model.wording import few
-from gov_assets.orchestration import private
 from gov_assets.orchestration.defining.specs import Specs
+from gov_assets.orchestration.running import private
 
 
 class Span(Struct, frozen=True, array_like=True):

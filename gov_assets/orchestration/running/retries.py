@@ -16,7 +16,7 @@ from dagster import (
 )
 
 from gov_assets.model.wording import few
-from gov_assets.orchestration import private
+from gov_assets.orchestration.running import private
 
 _STRATEGY_TAG = "dagster/retry_strategy"
 

@@ -18,14 +18,15 @@ from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import CONTRACT_DRIFT, Skipped
 from gov_assets.model.table import Measurement
-from gov_assets.orchestration import private
 from gov_assets.orchestration.defining.specs import Specs
+from gov_assets.orchestration.running import private
 from gov_assets.orchestration.running.outlet import FAULTS
 from gov_assets.orchestration.running.recording import Recording
 from gov_assets.orchestration.running.results import Results, failure_of
 from gov_assets.orchestration.running.retries import require_nothing_skipped
 from gov_assets.orchestration.running.run_options import CliArgs, event_times, with_cli_args
 from gov_assets.orchestration.storage.connection import event_log_kept_open
+from gov_assets.orchestration.storage.private import events_of_run, metadata_of
 from gov_assets.report.wording import printable
 from gov_assets.workspace.workspace import Workspace
 
@@ -184,11 +185,9 @@ def _verdict(context: OpExecutionContext) -> dict[str, Measurement]:
 def _siblings_output(context: OpExecutionContext, key: str) -> Mapping[str, Any]:
     """The metadata with this key that another op of the graph has put on an output, in this run."""
     graph = private.step_key(context).rpartition(".")[0]
-    events = (
-        private.events_of_run(context.instance, context.run.run_id, {DagsterEventType.STEP_OUTPUT}) if graph else []
-    )
+    events = events_of_run(context.instance, context.run.run_id, {DagsterEventType.STEP_OUTPUT}) if graph else []
     for event in reversed(events):
-        if (event.step_key or "").rpartition(".")[0] == graph and key in (metadata := private.metadata_of(event)):
+        if (event.step_key or "").rpartition(".")[0] == graph and key in (metadata := metadata_of(event)):
             return metadata
     return {}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from dagster import DagsterInstance
 
-from gov_assets.orchestration.private_speed import sqlite_kept_open
+from gov_assets.orchestration.storage.private_speed import sqlite_kept_open
 
 # PostgreSQL's and SQLAlchemy's values for "no limit".
 _UNLIMITED = {"statement_timeout": 0, "pool_recycle": -1, "max_overflow": -1}

@@ -16,10 +16,10 @@ from gov_assets.model.finding import SOURCE_FRESHNESS, Finding
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Node, Project
 from gov_assets.model.run import RunReport, StoredRun
-from gov_assets.orchestration.private_speed import skip_schema_check
 from gov_assets.orchestration.running.partitions import Span, names_by_node
 from gov_assets.orchestration.storage.instances import all_instances, cause_of
 from gov_assets.orchestration.storage.memory import Failures
+from gov_assets.orchestration.storage.private_speed import skip_schema_check
 from gov_assets.orchestration.storage.run_log import GOVERNED_TAG, left_by_kill, stored_reports
 from gov_assets.record.past import Past
 from gov_assets.workspace.workspace import Workspace

@@ -8,7 +8,7 @@ from dagster import DagsterInstance
 from filelock import FileLock
 
 from gov_assets.model.errors import GovError
-from gov_assets.orchestration import private
+from gov_assets.orchestration.storage import private
 from gov_assets.orchestration.storage.memory import Failures
 from gov_assets.orchestration.storage.run_log import stored_reports
 from gov_assets.record.folder import INSTANCE, other_records, record_folder, require_intact, unusable

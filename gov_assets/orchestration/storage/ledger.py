@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gov_assets.alerts.packing import pack, unpack
 from gov_assets.model.errors import GovError
-from gov_assets.orchestration import private
+from gov_assets.orchestration.storage import private
 from gov_assets.orchestration.storage.history import runs_in
 from gov_assets.orchestration.storage.run_log import stored_reports
 from gov_assets.record.ledger import LEDGER_VERSION, Ledger

@@ -8,7 +8,8 @@ from dagster import AssetKey, DagsterEventType, DagsterInstance, DagsterRun, Met
 from gov_assets.alerts.packing import pack, unpack
 from gov_assets.model.errors import GovError
 from gov_assets.model.run import RunReport, merged
-from gov_assets.orchestration import private
+from gov_assets.orchestration.running.private import store_event
+from gov_assets.orchestration.storage import private
 
 # The key of a tag on the governed ops and jobs. Its value is the dbt project's name.
 GOVERNED_TAG = "gov_assets/project"
@@ -32,9 +33,7 @@ def record_progress(context: OpExecutionContext, found: RunReport) -> None:
 
 def _record(context: OpExecutionContext, message: str, key: str, report: RunReport) -> None:
     # As JSON, which the UI keeps folded.
-    private.store_event(
-        context, message, {key: MetadataValue.json({"project": report.project, "report": pack(report)})}
-    )
+    store_event(context, message, {key: MetadataValue.json({"project": report.project, "report": pack(report)})})
 
 
 def read_reports(instance: DagsterInstance, run_id: str) -> list[RunReport]:
