@@ -35,13 +35,12 @@ def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node
 
 def _may_have_them(text: str, keys: Sequence[str]) -> bool:
     """False if each of them plainly stands in its place. It saves parsing every file."""
-    ours = [written for written in set(_KEY.findall(text)) if meant_key(written, keys)]
-    if not ours:
-        return False
-    for found in re.finditer(rf"""(?:{"|".join(ours)})(?=["']?:)""", text):
-        parent = _parent_key(text, found.start())
-        if parent != "meta" and (found[0], parent) != (TAGS_KEY, "columns"):
-            return True
+    words = " ".join(set(text.split()))
+    for key in (written for written in set(_KEY.findall(words)) if meant_key(written, keys)):
+        for found in re.finditer(rf"""{key}["']?:""", text):
+            parent = _parent_key(text, found.start())
+            if parent != "meta" and (key, parent) != (TAGS_KEY, "columns"):
+                return True
     return False
 
 
@@ -54,12 +53,9 @@ def _parent_key(text: str, position: int) -> str | None:
     if before.count("{") > before.lstrip().startswith("- {"):
         return None
     indent = len(before) - len(before.lstrip(" -"))
-    while start:
-        end, start = start - 1, text.rfind("\n", 0, start - 1) + 1
-        content = text[start:end].lstrip(" -")
-        if content.strip() and not content.startswith("#") and end - start - len(content) < indent:
-            return content.partition(":")[0]
-    return None
+    # The last line above that is indented less, and is no comment.
+    above = indent and re.compile(rf"(?ms).*^[ -]{{0,{indent - 1}}}([^\s#-][^:\n]*)").match(text, 0, start)
+    return above[1] if above else None
 
 
 def _stray_keys(node: Node, tree: Any, path: Path, keys: Sequence[str]) -> Iterator[StrayKey]:

@@ -177,7 +177,7 @@ class Inspector:
     def _needs_table(self, node: Node) -> bool:
         is_compared = drift.applies_to(node) or kind_of(self._project.adapter).has_policy_tags
         # Any other table is only read for the columns that its SQL does not tell.
-        return is_compared or self._gatherer.may_differ_from_sql(node) or self._gatherer.lineage.shape(node.id) is None
+        return is_compared or self._gatherer.may_differ_from_sql(node) or not self._gatherer.lineage.has_shape(node.id)
 
     def check_unrun(self) -> None:
         """Judges the nodes that never ran, without a statement of theirs, so that one run shows every fault."""

@@ -16,6 +16,8 @@ from gov_assets.lineage.result import NodeLineage
 from gov_assets.settings.files import replace_file
 
 FILE_NAME = "lineage.bin"
+# The code that computes the results. After a change of it, none of them counts.
+SOURCES = ("lineage/*.py", "sql/*.py", "model/*.py", "dbt/jinja.py")
 
 _FORMAT = b"gov lineage 1\n"
 # Results that this run did not use are kept for other branches and selections, up to this many.
@@ -93,9 +95,8 @@ def _header(body: bytes | memoryview) -> bytes:
 
 @cache
 def _code_digest() -> bytes:
-    """Of the code that computes the results. sqlglot's version is read from its file, as importing it is slow."""
-    package = Path(__file__).parent
-    files = sorted([*package.glob("*.py"), *(package.parent / "model").glob("*.py")])
+    """Of our code and of sqlglot's version, which is read from its file, as importing it is slow."""
+    files = sorted(file for pattern in SOURCES for file in Path(__file__).parents[1].glob(pattern))
     spec = importlib.util.find_spec("sqlglot")
     files.append(Path(spec.origin if spec and spec.origin else "").with_name("_version.py"))
     return digest([file.read_bytes() for file in files])

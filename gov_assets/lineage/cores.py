@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import signal
 import sys
@@ -9,8 +10,9 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from multiprocessing import current_process, get_context, parent_process
+from typing import Any
 
-Work = Callable[..., bytes]
+Work = Callable[..., Any]
 
 # A fork could not start, or has died.
 FAILURES = (OSError, NotImplementedError, BrokenExecutor)
@@ -28,7 +30,7 @@ def process_count() -> int:
 
 
 @contextlib.contextmanager
-def forks(count: int, work: Work) -> Iterator[Callable[..., Future[bytes]]]:
+def forks(count: int, work: Work) -> Iterator[Callable[..., Future[Any]]]:
     """Gives a function that has a fork call `work` with its arguments. The forks start with the project in memory."""
     with ProcessPoolExecutor(count, get_context("fork"), _prepare, (work,)) as pool:
         yield functools.partial(pool.submit, _do)
@@ -43,9 +45,11 @@ def _prepare(work: Work) -> None:
             os._exit(1)
 
     _work.append(work)
+    # A collection would touch every inherited object, and so copy the parent's memory.
+    gc.freeze()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _do(*arguments: object) -> bytes:
+def _do(*arguments: object) -> Any:
     return _work[0](*arguments)

@@ -164,7 +164,11 @@ class Lineage:
     def shape(self, node_id: str) -> tuple[Field, ...] | None:
         """The columns that the compiled SQL gives, in order, or None unless their names are certain."""
         selected = self.of(node_id).selected
-        return _fields(selected) if selected and selected.known is Known.FULLY else None
+        return _fields(selected) if selected and self.has_shape(node_id) else None
+
+    def has_shape(self, node_id: str) -> bool:
+        selected = self.of(node_id).selected
+        return bool(selected and selected.known is Known.FULLY)
 
     def inputs(self, node_id: str) -> Mapping[str, Set[FieldRef]]:
         """For each known leaf field, the fields that its value is computed from."""

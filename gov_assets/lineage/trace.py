@@ -103,7 +103,7 @@ class Tracer:
         self.rows: dict[str, Row] = {}
         self.keys: dict[str, bytes] = {}
         self.met_cycle = False
-        self._depths_known = 0
+        self._shares_known = 0
         for node in project.nodes.values():
             if node.setup_sql or node.hook_sql or node.kind == "operation":
                 self.define_from(node)
@@ -171,28 +171,31 @@ class Tracer:
             return
         # Before the fork, so that it is imported once.
         import_module("gov_assets.lineage.analysis")
-        # The columns of each depth that is done, which the next depths read.
-        known: list[bytes] = []
-        with suppress(*cores.FAILURES), cores.forks(processes - 1, self._trace_share) as submit:
+        # The columns of each share that is done, which the next depths read, and the rest of its result.
+        known, results = list[bytes](), list[bytes]()
+        with suppress(*cores.FAILURES), cores.forks(processes, self._trace_share) as submit:
+            # This process takes no share: while it parsed, the pool's threads could not hand out the others.
             for node_ids in _by_depth(self.project, scope):
-                others = [submit(node_ids[rank::processes], tuple(known)) for rank in range(1, processes)]
-                self.run(node_ids[::processes])
-                for other in others:
-                    self._take_share(other.result())
-                known.append(msgspec.msgpack.encode({key: _columns_only(self.done[key]) for key in node_ids}))
+                for share in [submit(node_ids[rank::processes], tuple(known)) for rank in range(processes)]:
+                    columns, result = share.result()
+                    known.append(columns)
+                    results.append(result)
+        for result in results:
+            self._take_share(result)
         if self.assumed or self.met_cycle:
             # What was assumed in a cycle depends on where it was entered.
             self.done, self.assumed, self.rows = {}, {}, {}
 
-    def _trace_share(self, node_ids: Sequence[str], known: Sequence[bytes]) -> bytes:
-        """Traces some nodes in a second process. `known` has the columns of the nodes upstream, depth by depth."""
-        for packed in known[self._depths_known :]:
+    def _trace_share(self, node_ids: Sequence[str], known: Sequence[bytes]) -> tuple[bytes, bytes]:
+        """Traces some nodes in a fork. `known` has the columns of the nodes upstream, share by share."""
+        for packed in known[self._shares_known :]:
             self.done |= msgspec.msgpack.decode(packed, type=dict[str, CachedLineage])
-        self._depths_known = len(known)
+        self._shares_known = len(known)
         self.run(node_ids)
         entries = {node_id: self.done[node_id] for node_id in node_ids}
         keys = {node_id: self.keys[node_id] for node_id in node_ids if node_id in self.keys}
-        return msgspec.msgpack.encode((entries, keys, bool(self.assumed)))
+        columns = {node_id: _columns_only(entry) for node_id, entry in entries.items()}
+        return msgspec.msgpack.encode(columns), msgspec.msgpack.encode((entries, keys, bool(self.assumed)))
 
     def _take_share(self, packed: bytes) -> None:
         entries, keys, met_cycle = msgspec.msgpack.decode(

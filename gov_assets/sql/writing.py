@@ -22,10 +22,9 @@ _HOLD_NO_ROWS = word_set("index role user schema policy sequence")
 _MOVES_VALUES = re.compile(
     r"(?s)\b(?:select|rename|swap|generated|clone|set\s+schema|type\b.*\busing|(?:add|set)\b.*\bdefault)\b"
 )
-_MAY_EXPORT = re.compile(r"(?i)\b(?:copy|export|unload)\b")
-_RUNS_TEXT = re.compile(
-    r"(?i)\b(?:(?:query|query_table|identifier|table|unload)\s*\(|exec(?:ute)?\b|do\s*(?:[$']|language))"
-)
+# Quick ways to rule most SQL out, once it is in lower case.
+_MAY_EXPORT = re.compile(r"copy|export|unload")
+_MAY_RUN_TEXT = re.compile(r"query\s*\(|identifier\s*\(|table\s*\(|unload\s*\(|exec(?:ute)?\b|do\s*(?:[$']|language)")
 _DO = (("do", ""), ("do", ";"))
 _PREPARES = word_set("postgres alloydb redshift duckdb trino athena")
 
@@ -126,7 +125,7 @@ def _name_at(found: Sequence[Token], position: int) -> Mention | None:
 
 def exports(sql: str, dialect: str) -> bool:
     """Whether it writes rows to a file: `copy ... to`, `copy into @stage`, `export data` or `unload`."""
-    if not _MAY_EXPORT.search(sql):
+    if not _MAY_EXPORT.search(sql.lower()):
         return False
     found = tokens(sql, dialect)
     words = [*(token.text.lower() for token in found), ";", ";"]
@@ -156,7 +155,7 @@ def only_reads(sql: str, dialect: str) -> bool:
 
 def text_run(sql: str, dialect: str, in_block: bool = False, is_deep: bool = True) -> TextRun:
     """`in_block` says that the SQL is itself such a text. With `is_deep`, the texts within those texts count too."""
-    if not _RUNS_TEXT.search(sql):
+    if not _MAY_RUN_TEXT.search(sql.lower()):
         return TextRun()
     found = tokens(sql, dialect)
     texts, is_computed, maintains = [], False, False

@@ -1,6 +1,7 @@
 import errno
 import os
 import random
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -194,6 +195,15 @@ def test_another_version_of_the_code_starts_afresh(tmp_path, monkeypatch, parsed
     monkeypatch.setattr(cache, "_code_digest", lambda: b"0" * 16)
     traced(shop(), tmp_path)
     assert len(parsed) == 4
+
+
+def test_that_version_covers_all_the_code_that_lineage_imports():
+    package = Path(cache.__file__).parents[1]
+    covered = {file for pattern in cache.SOURCES for file in package.glob(pattern)}
+    imported = {name for file in covered for name in re.findall(r"from gov_assets\.(\w+\.\w+) ", file.read_text())}
+
+    # The cache is written through it.
+    assert {name for name in imported if package / f"{name.replace('.', '/')}.py" not in covered} == {"settings.files"}
 
 
 def test_a_folder_that_cannot_be_written_only_loses_the_cache(tmp_path):

@@ -49,10 +49,10 @@ def tags_without_column(node: Node, facts: Facts, paths: Iterable[str]) -> Itera
     if node.kind in ("source", "seed"):
         names = [column.name for column in table.columns] if isinstance(table, LiveTable) else []
     else:
-        is_whole = lineage and lineage.shape(node.id) is not None and not (node.keeps_old_columns or _is_altered(node))
+        is_whole = lineage and lineage.has_shape(node.id) and not (node.keeps_old_columns or _is_altered(node))
         names = list(lineage.of(node.id).layout.names) if lineage and is_whole else []
-    known = {unquote(name).strip().lower() for name in names}
-    for path in paths if known else ():
+    for path in (path for path in paths if names and path not in names):
+        known = {unquote(name).strip().lower() for name in names}
         if known.isdisjoint((unquote(path).strip().lower(), path.partition(".")[0].lower())):
             message = f"{node.label} has no column {path}, so the tag on it has no effect.{suggestion(path, known)}"
             remedy = "correct the column's name in YAML."
