@@ -114,31 +114,33 @@ def _skip_slow_detours():
 
 
 def _serve(listener):
-    """Returns only in a copy, with its command. The server ends when the tests close its input."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
-        connection, _ = listener.accept()
-        if os.fork() == 0:
-            listener.close()
-            return _supervise(connection)
-        connection.close()
-    os._exit(0)
+    """Returns only in a copy, with its command. The server ends when the tests close its input.
 
-
-def _supervise(connection):
-    """The copy dies with its stand-in, and the stand-in gets the copy's status."""
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    message, files, *_ = socket.recv_fds(connection, 2**20, 250)
-    if (pid := os.fork()) == 0:
-        connection.close()
-        return json.loads(message), files
-    for file in files:
-        os.close(file)
-    with contextlib.suppress(OSError):
-        connection.send(str(pid).encode())
-        if connection in select.select([connection, os.pidfd_open(pid)], [], [])[0]:
+    A copy dies with its stand-in, and the stand-in gets the copy's status.
+    """
+    copies = {}
+    while sys.stdin not in (ready := select.select([listener, sys.stdin, *itertools.chain(*copies)], [], [])[0]):
+        for connection, ending in [pair for pair in copies if pair[0] in ready or pair[1] in ready]:
+            pid = copies.pop((connection, ending))
             os.kill(pid, signal.SIGKILL)
-        connection.send(str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])).encode())
+            with connection, contextlib.suppress(OSError):
+                os.close(ending)
+                connection.send(str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])).encode())
+        if listener not in ready:
+            continue
+        connection, _ = listener.accept()
+        message, files, *_ = socket.recv_fds(connection, 2**20, 250)
+        if (pid := os.fork()) == 0:
+            for each in (listener, connection, *(other for other, _ in copies)):
+                each.close()
+            for _, ending in copies:
+                os.close(ending)
+            return json.loads(message), files
+        for file in files:
+            os.close(file)
+        copies[connection, os.pidfd_open(pid)] = pid
+        with contextlib.suppress(OSError):
+            connection.send(str(pid).encode())
     os._exit(0)
 
 
