@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -35,6 +36,19 @@ def pytest_configure(config):
 def cold_start(monkeypatch):
     """Each command is a new Python process, as it is for a user."""
     monkeypatch.delenv(warm_start.VARIABLE, raising=False)
+
+
+@pytest.fixture
+def refusing_port():
+    """It is bound and not listened on, so that no other program can answer there."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+def pytest_collection_finish():
+    """What has been imported lives to the end, and need not be searched for garbage."""
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -13,7 +13,6 @@ from gov_assets.alerts.dispatch import Dispatch
 from gov_assets.alerts.memory import AlertState, Memory
 from gov_assets.model.run import NodeSummary
 from tests.alerts.reports import ORDERS, USERS, finding, outcome, report, result, settings, transport
-from tests.support.receivers import free_port
 
 pytestmark = pytest.mark.slow
 
@@ -163,9 +162,9 @@ def test_a_receiver_that_hangs_does_not_hold_up_the_others(hook, other_hook, mon
         ("mailto://me:hunter2@127.0.0.1:{port}?from=a@example.com", "connection failed"),
     ],
 )
-def test_a_bad_url_names_its_route_and_never_the_secret(url, cause, hook, caplog):
+def test_a_bad_url_names_its_route_and_never_the_secret(url, cause, hook, caplog, refusing_port):
     caplog.set_level(logging.DEBUG)
-    sender = Sender({"EMPTY": ""}, routes=[{"to": [hook.url, url.replace("{port}", str(free_port()))]}])
+    sender = Sender({"EMPTY": ""}, routes=[{"to": [hook.url, url.replace("{port}", str(refusing_port))]}])
     (problem,) = sender.send(report(result()))
     assert problem.startswith("alerts.routes[0].to[1]")
     assert cause in problem

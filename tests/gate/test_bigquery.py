@@ -9,7 +9,6 @@ from gov_assets import build_definitions
 from tests.support.emulator import client, profile
 from tests.support.factories import PII
 from tests.support.projects import tiny
-from tests.support.receivers import free_port
 
 pytestmark = pytest.mark.slow
 
@@ -132,8 +131,8 @@ def test_a_failing_post_hook_leaves_a_table_built_in_place_tagged_and_a_tag_unde
     assert "dropped" not in lake.tables()
 
 
-def test_an_unreachable_bigquery_is_one_message_and_status_2(tmp_path):
-    profiles = {"tiny": {"target": "dev", "outputs": {"dev": profile(f"http://127.0.0.1:{free_port()}")}}}
+def test_an_unreachable_bigquery_is_one_message_and_status_2(tmp_path, refusing_port):
+    profiles = {"tiny": {"target": "dev", "outputs": {"dev": profile(f"http://127.0.0.1:{refusing_port}")}}}
 
     done = tiny(tmp_path, {"models/a.sql": "select 1 as id", "profiles.yml": profiles}).gov("build")
 

@@ -1,6 +1,5 @@
 """The gate cannot always look into the warehouse: it may lack the extra, or not know the adapter."""
 
-import subprocess
 import sys
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from gov_assets.engine.staged.build import warehouse_if_installed
 from gov_assets.model.errors import GovError
 from gov_assets.workspace.workspace import Workspace
+from tests.support.engines import gov_dbt
 from tests.support.projects import tiny
 
 
@@ -23,10 +23,8 @@ def test_another_dbt_builds_without_the_extra_unless_access_is_on(tmp_path, monk
 
 # The real adapter stands in for one that gov_assets has no code for.
 WITHOUT_DUCKDB = """
-from gov_assets.cli import gov_dbt
 from gov_assets.warehouses import kinds
 kinds.KINDS.remove(kinds.kind_of("duckdb"))
-gov_dbt.main()
 """
 
 
@@ -41,9 +39,7 @@ def test_an_unknown_adapter_is_gated_and_told_once_what_is_not_checked(tmp_path)
     }
     folder = tiny(tmp_path, files)
 
-    run = subprocess.run(
-        [sys.executable, "-c", WITHOUT_DUCKDB, "build"], cwd=tmp_path, capture_output=True, text=True, check=False
-    )
+    run = gov_dbt(folder, "build", RUN_FIRST=WITHOUT_DUCKDB)
 
-    assert (run.returncode, folder.tables()) == (1, {"wages", "offices"}), run.stdout + run.stderr
-    assert run.stdout.count("On duckdb the gate judges the SQL and the YAML only") == 1
+    assert (run.status, folder.tables()) == (1, {"wages", "offices"}), run.output
+    assert run.output.count("On duckdb the gate judges the SQL and the YAML only") == 1

@@ -43,11 +43,11 @@ FILES = {
 # It has no `source freshness`.
 WITHOUT_FRESHNESS = f'#!/bin/sh\n[ "$1" = source ] && exit 2\nexec {BIN}/dbt "$@"\n'
 WITHOUT_A_SEAM = """
-    import sys
-    if "gov_assets.cli.gov_dbt" in sys.orig_argv or sys.orig_argv[1].endswith("gov-dbt"):
-        from dbt.task.base import BaseRunner
-        unwrapped = BaseRunner.safe_run
-        BaseRunner.run_with_hooks = lambda self, manifest: unwrapped(self, manifest)
+import sys
+if "gov_assets.cli.gov_dbt" in sys.orig_argv or sys.orig_argv[1].endswith("gov-dbt"):
+    from dbt.task.base import BaseRunner
+    unwrapped = BaseRunner.safe_run
+    BaseRunner.run_with_hooks = lambda self, manifest: unwrapped(self, manifest)
 """
 
 
@@ -86,10 +86,9 @@ def test_it_asks_the_same_gate_and_reports_what_it_cannot_see(tmp_path, executab
 def test_a_dbt_core_that_no_longer_goes_through_a_seam_is_noticed_and_the_staged_build_is_used(tmp_path):
     files = {name: FILES[name] for name in ("models/vault.sql", "models/thief.sql")}
     project = tiny(tmp_path, files | {"tests/empty.sql": "select 1 from {{ ref('vault') }} where false"})
-    project.write({"site/sitecustomize.py": WITHOUT_A_SEAM})
 
-    by_hand = gov_dbt(project, "build", PYTHONPATH=str(tmp_path / "site"))
-    done = project.gov("build", PYTHONPATH=str(tmp_path / "site"))
+    by_hand = gov_dbt(project, "build", RUN_FIRST=WITHOUT_A_SEAM)
+    done = project.gov("build", RUN_FIRST=WITHOUT_A_SEAM)
 
     assert (by_hand.status, "cannot enter" in by_hand.output) == (2, True)
     assert (done.returncode, project.tables()) == (1, {"vault"})
@@ -101,10 +100,10 @@ def test_offline_such_a_dbt_core_looks_for_no_credentials(tmp_path):
     output = {"type": "bigquery", "method": "oauth", "dataset": "main"}
     files = {name: FILES[name] for name in ("models/vault.sql", "models/thief.sql")}
     files |= {"profiles.yml": {"tiny": {"target": "dev", "outputs": {"dev": output}}}}
-    project = tiny(tmp_path, files | {"site/sitecustomize.py": WITHOUT_A_SEAM})
+    project = tiny(tmp_path, files)
 
     # Google's library would fail on this file before it looked anywhere else.
     absent = str(tmp_path / "absent.json")
-    done = project.gov("check", "--offline", PYTHONPATH=str(tmp_path / "site"), GOOGLE_APPLICATION_CREDENTIALS=absent)
+    done = project.gov("check", "--offline", RUN_FIRST=WITHOUT_A_SEAM, GOOGLE_APPLICATION_CREDENTIALS=absent)
 
     assert (done.returncode, "thief" in done.stdout) == (1, True), done.stderr

@@ -36,11 +36,8 @@ class Invocation:
             timeout=400,
         )
         self.status, self.output = done.returncode, done.stdout + done.stderr
-        events = (
-            [json.loads(line) for line in log.read_text().splitlines() if line.startswith("{")] if log.exists() else []
-        )
-        queries = (event["data"] for event in events if event["info"]["name"] == "SQLQuery")
-        self.sent = [(name_of(q.get("node_info", {}).get("unique_id", "")), q.get("sql", "")) for q in queries]
+        if environ.get("DBT_LOG_LEVEL_FILE") != "none":
+            self.sent = _sent(log)
         self.results = {name_of(r["unique_id"]): r for r in _read(target / "run_results.json").get("results", ())}
         self.statuses = {name: result["status"] for name, result in self.results.items()}
         self.report = _read(target / "governance.json")
@@ -60,6 +57,14 @@ def gov_dbt(project, *arguments, version=DEFAULT_VERSION, **environ):
 def name_of(node_id):
     name = node_id.split(".", 2)[-1]
     return name.split(".")[0] if node_id.startswith("test.") else name
+
+
+def _sent(log):
+    """Each statement, after the name of its node."""
+    lines = log.read_text().splitlines() if log.exists() else ()
+    events = (json.loads(line) for line in lines if line.startswith("{") and '"SQLQuery"' in line)
+    queries = (event["data"] for event in events if event["info"]["name"] == "SQLQuery")
+    return [(name_of(q.get("node_info", {}).get("unique_id", "")), q.get("sql", "")) for q in queries]
 
 
 def _read(path):

@@ -166,6 +166,8 @@ def _become(command, files):
 
 
 def _run(arguments):
+    sys.orig_argv[1:] = arguments
+    exec(os.environ.get("RUN_FIRST", ""), {})
     kind, *rest = itertools.dropwhile(("-B", "-P").__contains__, arguments)
     if "-P" not in arguments[:2]:
         sys.path.insert(0, str(Path.cwd() if kind in ("-m", "-c") else Path(kind).parent))

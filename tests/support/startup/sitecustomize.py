@@ -40,6 +40,8 @@ def stand_in(address):
 prefix, _, address = os.environ.get("WARM_START", "").partition(os.pathsep)
 if prefix == sys.prefix and is_usual(sys.orig_argv[1:]):
     stand_in(address)
+# Code with which a test changes a library, before the command starts.
+exec(os.environ.get("RUN_FIRST", ""), {})
 # Most processes are short, and would spend a tenth of their time on seeking garbage.
 gc.set_threshold(50_000, 20, 100)
 atexit.register(gc.freeze)
