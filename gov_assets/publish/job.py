@@ -29,7 +29,7 @@ from gov_assets.sql.effects import Effect, changes_session, effects_of, is_contr
 from gov_assets.sql.statement import is_same_table, statements
 from gov_assets.warehouses.store import Standing, Turn
 
-_DENIED = re.compile(r"(?i)access ?denied|permission denied|insufficient privileges|not authorized|\b403\b")
+_DENIED = re.compile(r"(?i)access ?denied|permission (?:\S+ )?denied|insufficient privileges|not authorized")
 _SEE_THE_DOCS = "see that cause in docs/publishing.md"
 
 

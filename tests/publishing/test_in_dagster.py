@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from dagster import AssetSelection, DagsterInstance
+from dagster import AssetCheckKey, AssetKey, AssetSelection, DagsterInstance
 
 from gov_assets import build_definitions
 from gov_assets.alerts.collect import collect
@@ -50,6 +50,23 @@ def test_a_model_that_is_not_published_has_no_materialization_and_holds_its_chil
     shop.sql("delete from raw.ids where rowid = 0")
     assert run(AssetSelection.assets("orders").without_checks()).success
     assert (run(child).success, shop.rows("shop.child")) == (True, [(1,)])
+
+
+def test_a_pass_on_rejected_rows_does_not_clear_a_failure_of_the_live_table(tmp_path):
+    shop = Shop(tmp_path, FILES | {"models/tests.yml": with_tests("orders", tests=("unique", "not_null"))})
+    shop.sql("create table raw.ids as from (values (1), (1)) ids(id)")
+    defs, instance = build_definitions(tmp_path), DagsterInstance.ephemeral()
+
+    def run(selection, **options):
+        return shop.project.run(selection, instance, defs=defs, **options)
+
+    assert run(AssetSelection.assets("orders"), config={"allow_failed": {TEST: "Known."}}).success
+    shop.sql("update raw.ids set id = null where rowid = 0")
+    assert run(AssetSelection.assets("orders")).red == {("orders", "not_null_orders_id")}
+    assert run(AssetSelection.checks(AssetCheckKey(AssetKey("orders"), "not_null_orders_id"))).success
+
+    assert TEST in run(AssetSelection.assets("child")).findings["failed-test", "orders"].message
+    assert "shop.child" not in shop.names()
 
 
 def test_a_test_that_never_finished_on_a_model_built_in_place_holds_the_children(tmp_path, postgres_server):

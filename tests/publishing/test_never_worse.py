@@ -285,3 +285,18 @@ def test_the_plan_can_be_seen_before_any_build(tmp_path):
         "  Apply: dbt builds the live table, with post-hooks 1, 2.",
         "  Afterwards: about_indexed, which reads the catalog.",
     ]
+
+
+def test_an_error_that_only_has_the_number_403_is_no_reason_to_skip_the_tests(tmp_path, postgres_server):
+    files = models(orders="select raw.fails_once() as id") | {"models/tests.yml": with_tests("orders")}
+    shop = Shop(tmp_path, files, postgres_server)
+    shop.sql("""
+        create sequence raw.calls;
+        create function raw.fails_once() returns int language plpgsql as $$ begin
+          if nextval('raw.calls') = 1 then raise 'Process 403 waits for a lock'; end if; return null;
+        end $$
+    """)
+
+    run = shop.build()
+
+    assert (run.statuses["orders"], "shop.orders" in shop.names()) == ("error", False), run.output

@@ -1,5 +1,6 @@
 """Stores what a build finds as it happens, so that a kill loses no failed test and no warning."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from dagster import OpExecutionContext
@@ -10,7 +11,7 @@ from gov_assets.gate.events import BuildEnded, BuildEvent, FindingsFound, TestsD
 from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
 from gov_assets.model.graph import Graph
-from gov_assets.model.run import RunReport, merged, unpublished
+from gov_assets.model.run import RunReport, TestResult, merged, unpublished
 from gov_assets.model.table_status import ReadersSee
 from gov_assets.orchestration.defining.specs import Specs
 from gov_assets.orchestration.running.partitions import RunPartitions, names_by_node
@@ -70,8 +71,14 @@ class Recording:
             self._pieces.append(replace(self._pieces[0], tests=(event.test,)))
             if event.test.status == "pass" and event.test.id in self._remembered:
                 record_progress(self._context, self._pieces[-1])
-            if self._memory and (event.test.status != "pass" or event.test.id in self._remembered | self._due):
-                self._memory.update([event.test], self._unpartitioned)
+            if event.test.status != "pass" or event.test.id in self._remembered | self._due:
+                self._remember([event.test])
+
+    def _remember(self, results: Sequence[TestResult]) -> None:
+        """A test that passes on rejected rows may still fail on the live table, so its earlier failure stands."""
+        standing = {test.id for test in results if test.status == "pass" and test.unpublished} & self._remembered
+        if self._memory:
+            self._memory.update([test for test in results if test.id not in standing], self._unpartitioned)
 
     def _expect(self, event: TestsDue) -> None:
         if self._memory and event.is_withdrawn:
@@ -89,7 +96,7 @@ class Recording:
         report = replace(report, problem=problem)
         if self._memory:
             # Another run may have remembered a failure of a test that has passed here since.
-            self._memory.update(report.tests, self._unpartitioned)
+            self._remember(report.tests)
             self._memory.remember_unpublished(unpublished(report))
             self._memory.forget(set(report.built), self._unpartitioned)
             passed = {test.id for test in report.tests if test.status == "pass"}
