@@ -184,10 +184,11 @@ def _selection(specs: Specs, node_ids: set[str]) -> AssetSelection | None:
     keys = {specs.keys[node_id] for node_id in models}
     tests = ((key, test) for test, key in specs.check_by_test.items() if test not in specs.excluded_tests)
     checks = [key for key, test in tests if test in node_ids or key.asset_key in keys]
+    # Those of the sources. A model's gate checks get their results without being selected.
     checks += [
         key
         for key, owners in specs.nodes_by_check.items()
-        if key.asset_key in keys or (key.asset_key not in specs.node_by_asset and above.intersection(owners))
+        if key.asset_key not in specs.node_by_asset and above.intersection(owners)
     ]
     if not keys and not checks:
         return None

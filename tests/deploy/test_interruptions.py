@@ -77,8 +77,8 @@ def test_a_build_that_breaks_off(request, project, victim, how, says):
     assert project.tables() == {"quick"}
     with DagsterInstance.local_temp(str(project.root / ".gov/dagster")) as instance:
         for name in ("slow", "after"):
-            record = instance.get_latest_asset_check_evaluation_record(AssetCheckKey(AssetKey(name), "authorization"))
-            assert record.status.value == "PLANNED"
+            check = AssetCheckKey(AssetKey(name), "authorization")
+            assert instance.get_latest_asset_check_evaluation_record(check) is None
 
 
 def test_the_next_run_works(project):

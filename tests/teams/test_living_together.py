@@ -84,6 +84,38 @@ def test_gates_passed_waits_for_an_error_and_not_for_a_warning_or_a_sources_chec
     assert gates_passed().is_serializable
 
 
+@pytest.mark.parametrize("single_op", [False, True])
+def test_our_job_selects_no_gate_check_and_each_still_reports_and_blocks(tmp_path, single_op):
+    drifting = "{{ config(meta={'publish': 'in_place'}, access='public', post_hook=[]) }} select 1 as id"
+    typed = {"models": [{"name": "orders", "columns": [{"name": "id", "data_type": "integer"}]}]}
+    folder = tiny(tmp_path, {"models/orders.sql": drifting, "models/orders.yml": typed})
+    folder.write({"governance.yml": {"severity": {"missing-contract": "off"}}})
+    project, instance = GovernedProject(folder.root), dg.DagsterInstance.ephemeral()
+    models, reader = project.assets(single_op=single_op), reading("orders")
+    defs = dg.Definitions(assets=[models, reader], jobs=[project.job(models, reader)])
+
+    def is_requested():
+        waiting = reading("orders", dg.AutomationCondition.all_deps_blocking_checks_passed())
+        return bool(dg.evaluate_automation_conditions([models, waiting], instance).total_requested)
+
+    good = folder.run(instance=instance, defs=defs)
+    assert (set(good.materialized), good.checks["orders", "contract_drift"].passed) == (
+        {"orders", "below_orders"},
+        True,
+    )
+    assert not instance.all_logs(good.result.run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED)
+    assert is_requested()
+
+    # As when a run is killed between a table and its checks. The earlier results do not speak for the new table.
+    instance.report_runless_asset_event(dg.AssetMaterialization("orders"))
+    assert not is_requested()
+
+    folder.edit("models/orders.sql", "[]", "'alter table {{ this }} alter id type text'")
+    bad = folder.run(instance=instance, defs=defs)
+    assert (bad.success, bad.red, set(bad.materialized)) == (False, {("orders", "contract_drift")}, {"orders"})
+    assert not is_requested()
+
+
 MICROBATCH = """
 {{ config(materialized='incremental', incremental_strategy='microbatch', event_time='at', batch_size='day',
           begin='2026-01-01') }}

@@ -1,7 +1,7 @@
 """Assets and checks for a selection of a dbt project, and the dbt nodes behind each."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -44,6 +44,15 @@ def gate_check(key: AssetCheckKey) -> str:
 
 def is_gate_check(spec: AssetCheckSpec) -> bool:
     return _CHECKED in spec.metadata
+
+
+def comes_with(spec: AssetCheckSpec, built: Set[AssetKey]) -> bool:
+    """Whether a run that builds these assets gives the check a result, even if it has not selected the check.
+
+    Our own jobs leave such checks out. Dagster stores an event for each selected check before a run can start, which
+    takes minutes in a large project.
+    """
+    return spec.asset_key in built and is_gate_check(spec)
 
 
 def is_source_check(spec: AssetCheckSpec) -> bool:
@@ -94,12 +103,15 @@ class Specs:
         return replace(self, checks=private.declared_checks(definition))
 
     def selected_in(self, definition: AssetsDefinition) -> "Specs":
-        """What a run has selected, under the keys that it has by then: Dagster and users may rename them."""
+        """What a run has selected, under the keys that it has by then: Dagster and users may rename them.
+
+        A model's gate checks come with the model, since its build evaluates them anyway.
+        """
         assets = [definition.specs_by_key[key] for key in definition.keys]
-        selected = definition.check_keys
-        declared = self.declared_in(definition).source_checks
-        others = {key: node_ids for key, node_ids in declared.items() if key not in selected}
-        return replace(self, assets=assets, checks=list(definition.check_specs), unselected_source_checks=others)
+        selected, declared = definition.check_keys, self.declared_in(definition)
+        checks = [spec for spec in declared.checks if spec.key in selected or comes_with(spec, definition.keys)]
+        others = {key: node_ids for key, node_ids in declared.source_checks.items() if key not in selected}
+        return replace(self, assets=assets, checks=checks, unselected_source_checks=others)
 
 
 def build_specs(

@@ -22,7 +22,7 @@ from gov_assets.model.config import ScheduleConfig
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import PUBLISHING
 from gov_assets.orchestration.defining.private import Job
-from gov_assets.orchestration.defining.specs import is_gate_check
+from gov_assets.orchestration.defining.specs import comes_with, is_gate_check
 from gov_assets.orchestration.jobs.audit import audit_job
 from gov_assets.orchestration.jobs.metadata import metadata_push_definitions
 from gov_assets.orchestration.jobs.rollback import rollback_job
@@ -41,10 +41,11 @@ class _OfDefinitions(AssetSelection):
         return set(self.asset_keys) if self.builds else set()
 
     def resolve_checks_inner(self, asset_graph: Any, allow_missing: bool) -> Set[AssetCheckKey]:
-        specs = (spec for each in asset_graph.assets_defs_for_keys(self.asset_keys) for spec in each.check_specs)
+        specs = [spec for each in asset_graph.assets_defs_for_keys(self.asset_keys) for spec in each.check_specs]
         if self.builds:
-            nodes = map(asset_graph.get, self.asset_keys)
-            return {*(spec.key for spec in specs), *(key for node in nodes for key in node.check_keys)}
+            built, nodes = set(self.asset_keys), map(asset_graph.get, self.asset_keys)
+            every = {*(spec.key for spec in specs), *(key for node in nodes for key in node.check_keys)}
+            return every - {spec.key for spec in specs if comes_with(spec, built)}
         return {spec.key for spec in specs if is_gate_check(spec) and spec.name != PUBLISHING}
 
 

@@ -67,10 +67,7 @@ class OwnOp:
         unbuilt = [] if error else sorted(key for key in claimed if selected.node_by_asset[key] not in built)
         failure = calls.refusal or self._failure(calls.made, ended) or (_not_gated(unbuilt) if unbuilt else None)
         if ended:
-            # A job from a dbt selection has only dbt's tests as its checks.
-            unselected = {key: ids for key, ids in declared.items() if key.asset_key in selected.node_by_asset}
-            unasked = {**unselected, **selected.unselected_source_checks}
-            yield from results.of_end(ended, failure, unasked, fails=bool(failure or error))
+            yield from results.of_end(ended, failure, fails=bool(failure or error))
         if cause := failure or error:
             raise cause
 

@@ -99,14 +99,14 @@ class Results:
         if not self._shared.keeps(result):
             yield from self._outlet.checked([result])
 
-    def of_end(self, ended: BuildEnded, failure: Failure | None, unselected: Checks, fails: bool) -> Iterator[Any]:
-        """`unselected` are checks that the run has not asked for, and that get their results all the same."""
+    def of_end(self, ended: BuildEnded, failure: Failure | None, fails: bool) -> Iterator[Any]:
         report, specs = ended.report, self._specs
         verdicts = {verdict.node: verdict for verdict in ended.verdicts}
         yield from self._ages(report, verdicts)
         notices = list(self._holds.ended(report))
         yield from notices
-        checks = {**specs.nodes_by_check, **unselected}
+        # "Materialize" in the UI selects no source's check. The sources were measured all the same.
+        checks = {**specs.nodes_by_check, **specs.unselected_source_checks}
         results = self._gate_results(checks, verdicts, held_because(report, self._label))
         at_fault = self._at_fault(report)
         asked = {key.asset_key for key in checks if key.name == PUBLISHING}

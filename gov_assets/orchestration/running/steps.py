@@ -103,9 +103,7 @@ class Steps:
             recording.close(None)
             assert recording.ended
             failure = failure_of(recording.ended.report, selected.project.label)
-            # "Materialize" in the UI selects no source's check. The sources were measured all the same.
-            unselected = selected.unselected_source_checks if selected.checks else {}
-            yield from results.of_end(recording.ended, failure, unselected, fails=bool(failure))
+            yield from results.of_end(recording.ended, failure, fails=bool(failure))
 
     def fail(self, context: OpExecutionContext) -> Iterator[Any]:
         metadata = dict(_siblings_output(context, FAULTS))
