@@ -55,9 +55,9 @@ class Request(Struct, frozen=True):
         tests = project.of_kind("test", "unit_test")
         wanted = (test.id for test in tests if test.id not in self.unwanted_tests and _is_about(test, covered))
         own = {node_id for node_id in self.models if not project.nodes[node_id].is_foreign}
-        return {*own, *self.tests, *inlined, *functions, *wanted, *self.cured_by(project, covered)}
+        return {*own, *self.tests, *inlined, *functions, *wanted, *self.tests_to_repeat(project, covered)}
 
-    def cured_by(self, project: Project, node_ids: Set[str]) -> set[str]:
+    def tests_to_repeat(self, project: Project, node_ids: Set[str]) -> set[str]:
         """The failed tests of these nodes, since a rebuild only counts as the cure if they run again.
 
         With them come those nodes' other error tests, whose last result was about rows that have been rejected.

@@ -51,7 +51,7 @@ class Aftermath:
         if applied and bench.replayed:
             replay.take_out_replayed(bench, bench.replayed, applied[0].table)
         elif applied and kept.saved(node.id) and not bench.dbt.is_partial:
-            saved.take_out(store, kept, node, store.strategy(bench.dbt.settings), applied)
+            saved.remove_resent_rows(store, kept, node, store.strategy(bench.dbt.settings), applied)
         with contextlib.suppress(GovError):
             if not bench.dbt.is_partial:
                 kept.push_out_versions(store, node.id, bench.run.versions.get(node.id, 0))
@@ -99,7 +99,7 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
         saved.mark_gap(store, kept, node, staged)
         return ""
     # The increments are not dropped with the build's other tables. If saving fails, the next build finds them.
-    bench.give_away(*(each.table for each in staged))
+    bench.spare(*(each.table for each in staged))
     bench.drop_all()
     try:
         table = saved.save(store, kept, node, store.strategy(bench.dbt.settings), staged, bench.may_be_live)

@@ -19,7 +19,7 @@ from gov_assets.publish.late_tests import NewRows, needs_live_name
 from gov_assets.publish.names import TableRole
 from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_tests_finding
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
-from gov_assets.publish.preview import make_stand_in, show
+from gov_assets.publish.preview import make_preview, make_stand_in
 from gov_assets.publish.row_counts import RowCounter
 from gov_assets.publish.steps import Build, Send
 from gov_assets.publish.testing import EarlyTests
@@ -82,7 +82,7 @@ class Job:
         bench.is_alone, bench.standing = turn.is_alone, turn.live
         if turn.listed is not None:
             # Another run may have built the model since dbt looked.
-            kept.take(turn.listed, bench.node)
+            kept.note_listing(turn.listed, bench.node)
             self._dbt.set_cached(bench.node.relation, turn.live.kind if turn.live else None)
         self._dbt.read_as(self._others)
         kept.clear(self._store, bench.node, turn.is_alone)
@@ -201,9 +201,9 @@ class Job:
         """Tests what is staged, and applies it. Returns dbt's result for each part that it has tried to apply."""
         bench, node, plan = self.bench, self.bench.node, self.plan or Plan()
         self._dbt.raise_if_held(Phase.AUDITING)
-        table, rest = (None, None) if self._untested else self._preview()
+        table, rest = (None, None) if self._untested else self._try_on_stand_in()
         shortcut = self._shortcut(table)
-        tested = self._judge(table, rest, shortcut) if table else None
+        tested = self._check_and_test(table, rest, shortcut) if table else None
         self._wait_for_group(tested)
         if shortcut and self._store.has_transactions:
             # The view would follow the staged table into the live schema.
@@ -229,7 +229,7 @@ class Job:
         self._query = f"select * from {self._store.name(staged.table)}"
         return self._query
 
-    def _preview(self) -> tuple[Relation | None, str | None]:
+    def _try_on_stand_in(self) -> tuple[Relation | None, str | None]:
         """The table that has the rows as they would be, and a query for the live rows that it lacks."""
         bench, plan, settings = self.bench, self.plan or Plan(), self._dbt.settings
         is_changed = plan.post_in_preview or len(self._staged) > 1 or self._store.changes_columns(settings)
@@ -282,10 +282,10 @@ class Job:
             return None
         return Shortcut(first.table, standing) if standing else None
 
-    def _judge(self, table: Relation, rest: str | None, shortcut: Shortcut | None) -> Relation:
+    def _check_and_test(self, table: Relation, rest: str | None, shortcut: Shortcut | None) -> Relation:
         """Runs the gate's checks, which cost less, and then the tests. Returns what `ref()` gives for the model."""
         node, first = self.bench.node, self._staged[0]
-        tested = show(self.bench, table, rest, is_read=bool(self.tests.ids or self._member))
+        tested = make_preview(self.bench, table, rest, is_read=bool(self.tests.ids or self._member))
         self._gate.check_candidate(node.id, table)
         self._dbt.raise_if_held(Phase.AUDITING)
         if node.is_stored and not self._dbt.is_partial:

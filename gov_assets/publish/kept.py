@@ -29,8 +29,8 @@ class Kept:
         self._by_node: dict[str, dict[Relation, KeptTable]] = {}
         self._lock = threading.Lock()
 
-    def take(self, listed: Iterable[Listed], node: Node | None = None) -> None:
-        """Takes what the warehouse lists. With a node, only what concerns it, in place of what was known."""
+    def note_listing(self, listed: Iterable[Listed], node: Node | None = None) -> None:
+        """Notes which tables the candidate schemas have. With a node, it replaces what was known of that node alone."""
         if node:
             known: list[KeptTable | Listed] = [*self._of(node.id), *self.leftovers(node.id)]
             self._forget([self.names.candidate(node), *(each.relation for each in known)])

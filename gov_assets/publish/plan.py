@@ -1,4 +1,4 @@
-"""What happens to a model, decided before its first statement. Nothing here reaches the warehouse or dbt."""
+"""What happens to a model, decided before its first statement. It changes nothing in the warehouse."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

@@ -37,7 +37,7 @@ def make_stand_in(
     return f"select * from {store.name(live)} as live where {parts[1]}" if parts else None
 
 
-def show(bench: Workbench, table: Relation, rest: str | None, is_read: bool) -> Relation:
+def make_preview(bench: Workbench, table: Relation, rest: str | None, is_read: bool) -> Relation:
     """Returns what `ref()` is to give for the model: the table, or a view that adds the `rest` of the rows.
 
     Where no other run can want that name, the view has the model's own, since SQL may say `orders.id`.
@@ -50,7 +50,7 @@ def show(bench: Workbench, table: Relation, rest: str | None, is_read: bool) -> 
         return table
     view = bench.use(name, is_view=True) if has_name else bench.new(TableRole.PREVIEW, is_view=True)
     query = " union all ".join(filter(None, (rest, f"select * from {store.name(table)}")))
-    store.show(KeptTable(view, True, kept.mark(bench.node)), query)
+    store.create_view(KeptTable(view, True, kept.mark(bench.node)), query)
     store.commit()
     bench.dbt.set_cached(view, "view")
     return view

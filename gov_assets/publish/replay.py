@@ -25,12 +25,12 @@ def list_saved(
 ) -> Iterator[SavedIncrement]:
     """Of one model, or of all, also of those that the project no longer has."""
     models = [node for node in project.of_kind("model") if node.is_stored]
-    kept.take(store.listing({kept.names.schema(node) for node in models}))
+    kept.note_listing(store.listing({kept.names.schema(node) for node in models}))
     if discards and node_id in project.nodes:
         node = project.nodes[node_id or ""]
         turn = store.take_turn(kept.names.live(node))
         if turn.listed is not None:
-            kept.take(turn.listed, node)
+            kept.note_listing(turn.listed, node)
     for key in [node_id] if node_id else sorted({*kept.node_ids(), *(node.id for node in models)}):
         stopped = (KeptTable(each.relation, False, kept.stopped_mark(key)) for each in kept.left_increments(key))
         for each in (*kept.saved(key), *stopped):

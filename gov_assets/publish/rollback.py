@@ -20,11 +20,11 @@ def roll_back(
 ) -> Iterator[tuple[str, Rollback]]:
     """Gives each when it is done. Raises GovError before any has changed, unless the warehouse itself refuses."""
     ordered = sorted(nodes, key=kept.names.live)
-    kept.take(store.listing({kept.names.schema(node) for node in nodes}))
+    kept.note_listing(store.listing({kept.names.schema(node) for node in nodes}))
     for node in ordered:
         turn = store.take_turn(kept.names.live(node))
         if turn.listed is not None:
-            kept.take(turn.listed, node)
+            kept.note_listing(turn.listed, node)
         if turn.live is None or turn.live.kind != "table":
             raise GovError(
                 f"{node.label} cannot be rolled back: {kept.names.shown(kept.names.live(node))} is no table."

@@ -58,7 +58,7 @@ class Run:
         built = {key for key in gate.selected if nodes[key].is_buildable}
         reported = (key for key in gate.scope if nodes[key].materialized == "incremental")
         try:
-            self.kept.take(store.listing({names.schema(nodes[key]) for key in {*built, *reported}}))
+            self.kept.note_listing(store.listing({names.schema(nodes[key]) for key in {*built, *reported}}))
             if built:
                 self.kept.drop_abandoned(store, built - settings.keys())
         except GovError as error:

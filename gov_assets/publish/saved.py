@@ -31,15 +31,15 @@ def window_names(increments: Sequence[Increment]) -> tuple[str, ...]:
     return tuple(f"{_BATCH}{each.window[0]:%Y-%m-%dT%H:%M}" for each in increments if each.window)
 
 
-def take_out(store: Store, kept: Kept, node: Node, strategy: Strategy, later: Sequence[Increment]) -> None:
-    """Takes the rows of a later increment out of those that are saved. It never reads the live table."""
+def remove_resent_rows(store: Store, kept: Kept, node: Node, strategy: Strategy, later: Sequence[Increment]) -> None:
+    """Deletes the saved rows that a later increment has brought again. It never reads the live table."""
     covered = window_names(later)
     for older in kept.saved(node.id):
         left = tuple(window for window in older.mark.windows if window not in covered)
         # If the two cannot be compared, as after a change of columns, the rows stay.
         with contextlib.suppress(GovError):
             for each in later if older.mark.has_rows else ():
-                _take_out(store, older.relation, each, strategy)
+                _remove_rows(store, older.relation, each, strategy)
             if store.count(older.relation) == 0 if older.mark.has_rows else older.mark.windows and not left:
                 kept.drop(store, [older])
             elif left and left != older.mark.windows:
@@ -47,7 +47,7 @@ def take_out(store: Store, kept: Kept, node: Node, strategy: Strategy, later: Se
                 kept.add(narrowed)
 
 
-def _take_out(store: Store, older: Relation, later: Increment, strategy: Strategy) -> None:
+def _remove_rows(store: Store, older: Relation, later: Increment, strategy: Strategy) -> None:
     if replaced := strategy.replaced(f"select * from {store.name(later.table)}", "gov_old", later.window):
         store.rows(f"delete from {store.name(older)} as gov_old where {replaced}")
     # Also for the rows that have no key.
@@ -68,7 +68,7 @@ def save(
     if not store.count(first.table):
         store.drop(Listed(first.table, False))
         return None
-    take_out(store, kept, node, strategy, [Increment(first.table, each.window) for each in given])
+    remove_resent_rows(store, kept, node, strategy, [Increment(first.table, each.window) for each in given])
     mark = Mark(kept.names.owner, node.id, is_unpublished=True, windows=window_names(given), may_be_live=may_be_live)
     name = kept.free_name(lambda time: kept.names.saved(node, time))
     saved = kept.keep(store, KeptTable(first.table, False, mark), name)

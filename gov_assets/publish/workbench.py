@@ -51,7 +51,7 @@ class Workbench:
         self.may_be_live = False
         # The stand-in, once dbt has tried the new rows on it.
         self.previewed: Relation | None = None
-        # dbt's statements are about another table than the live one, whatever they look like to the gate.
+        # dbt is working on a staged table or a stand-in. The gate sees those statements under the live table's name.
         self.is_trying = False
         # To be dropped at the end, the last first.
         self._tables: list[Listed] = []
@@ -81,16 +81,17 @@ class Workbench:
 
     def keep(self, table: KeptTable, name: Relation) -> KeptTable:
         kept = self.run.kept.keep(self.store, table, name)
-        self.give_away(table.relation)
+        self.spare(table.relation)
         return kept
 
-    def give_away(self, *tables: Relation) -> None:
+    def spare(self, *tables: Relation) -> None:
+        """These tables are not dropped when the build ends."""
         self._tables = [entry for entry in self._tables if entry.relation not in tables]
 
     def drop(self, *tables: Relation) -> None:
         """Drops those of the tables that this build has made."""
         self.store.drop(*(entry for entry in reversed(self._tables) if entry.relation in tables))
-        self.give_away(*tables)
+        self.spare(*tables)
 
     def drop_all(self) -> None:
         self.drop(*(entry.relation for entry in self._tables))

@@ -16,7 +16,7 @@ Settings = Mapping[str, Any]
 
 
 class Standing(NamedTuple):
-    """A table as it is now."""
+    """What the warehouse's catalog says of a table now."""
 
     # `table`, `view`, or the warehouse's word for anything else.
     kind: str
@@ -175,7 +175,7 @@ class Store(ABC):
         """The columns whose default uses up a number."""
         return ()
 
-    def show(self, view: KeptTable, query: str) -> None:
+    def create_view(self, view: KeptTable, query: str) -> None:
         """Makes a marked view, by the next commit."""
         name = self.name(view.relation)
         self.begin()

@@ -201,7 +201,7 @@ class TaskListener:
     def implied_by(self, node_ids: Set[str]) -> Set[str]:
         """A build of the tested model runs its failed test too, selected or not."""
         if self._order and self._order.request.failed_tests:
-            return self._order.request.cured_by(self._prepare()[0], node_ids)
+            return self._order.request.tests_to_repeat(self._prepare()[0], node_ids)
         return set()
 
     def selected(self, node_ids: Set[str]) -> None:
@@ -219,7 +219,7 @@ class TaskListener:
         if self.selection is None:
             models = frozenset(key for key in node_ids if project.nodes[key].is_buildable)
             # `dbt run` cannot run a failed test, which must not hold the rebuild that may cure it.
-            cured = request.cured_by(project, models)
+            cured = request.tests_to_repeat(project, models)
             request = replace(request, models=models, failed_tests=request.failed_tests - cured)
         # A run of checks alone is no build, and looks at the project as `gov check` does.
         renderer = DbtRenderer(session, project, setup, may_query=self.selection == set(), selected=node_ids)

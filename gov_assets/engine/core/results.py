@@ -57,7 +57,8 @@ class ResultReader:
             result.message = f"{result.message}\n  Its new rows are live."
         elif has_failed and job:
             gap = " " if job.tests.failed() else "\n  "
-            result.message = f"{result.message}{gap}{self._seen(job)} {job.aftermath.where_rows_are}".rstrip()
+            seen = f"{self._try_on_live_table(job)} {job.aftermath.where_rows_are}".rstrip()
+            result.message = f"{result.message}{gap}{seen}"
         status, message = str(result.status).lower(), result.message and self._session.scrubbed(str(result.message))
         rejected = self._rejected_by(node_id)
         gate.finished(
@@ -85,15 +86,15 @@ class ResultReader:
 
     def _after_failed_test(self, test_id: str, status: str) -> str | None:
         if job := self._rejected_by(test_id):
-            seen, node = self._seen(job), job.bench.node
+            seen, node = self._try_on_live_table(job), job.bench.node
             # A view has no rows of its own to keep back.
             if node.materialized == "view" and self._live_failures.get(test_id):
                 return seen
             return f"{node.label} was not published. {seen} {job.aftermath.where_rows_are}".rstrip()
         return bad_rows_are_live(self._gate.project, test_id) if status == "fail" else None
 
-    def _seen(self, job: Job) -> str:
-        """The bad rows need not be new ones, so each test that has failed is also tried on the live table."""
+    def _try_on_live_table(self, job: Job) -> str:
+        """Runs each failed test on the live table, since the bad rows may be old. Returns what readers see."""
         node, label = job.bench.node, self._gate.project.label
         failed = [key for key in job.tests.failed() if job.tests.outcomes[key].status == "fail"]
         for test_id in failed:

@@ -45,7 +45,7 @@ class DbtSteps:
         READ_AS.set(tables)
 
     def run_test(self, test_id: str, on_own_connection: bool) -> TestOutcome:
-        """dbt logs nothing of it yet."""
+        """Runs a test ahead of its turn. dbt logs the result later, when the test's turn comes."""
         session = self._session
         test, stored_as = session.manifest.nodes[test_id], session.manifest.nodes[test_id].config.store_failures_as
         runner = session.task.get_runner_type(test)(session.config, session.adapter, test, 0, 0)

@@ -124,7 +124,7 @@ class PostgresStore(Store):
         steps = [f"create unlogged table {name} (like {source} including all)", dependents.revoking_all(to)]
         self.rows("; ".join([*steps, *(f"{inserting} where {condition}" for condition in where), f"analyze {name}"]))
 
-    def show(self, view: KeptTable, query: str) -> None:
+    def create_view(self, view: KeptTable, query: str) -> None:
         self._waiting += [f"create view {quoted(view.relation[1:])} as {query}", self._marking(view)]
         self.close_off(view.relation)
 
