@@ -123,7 +123,7 @@ class Apply:
         self._note_commit()
         if self.is_in_hook and self._is_past_main:
             sent = statements(sql, self._bench.dialect)
-            is_untried = self._plan.has_unread_hooks and not self._plan.post_in_preview
+            is_untried = self._plan.has_unread_hooks and sql not in self._bench.tried
             definitions = self._bench.run.definitions
             self.has_untried_change |= is_untried and Effect.ROWS in effects_of(sent, self._live, definitions)
             self.is_live |= commits(sent)

@@ -352,6 +352,7 @@ class Job:
             self.tests.check(sql)
         elif self._is_previewing or (self.apply and self.bench.is_trying):
             self._require_only_stand_in(sql)
+            self.bench.tried.add(self.bench.disguises.removed_from(sql))
         elif self.apply:
             return self.apply.send(sql, send)
         elif not self.bench.is_trying:
@@ -382,7 +383,7 @@ class Job:
         node, label = self.bench.node, self._gate.project.label
         if self._untested and (self.tests.ids or self._member or max_row_loss(node) is not None):
             self._gate.add_findings([built_in_place(node, self._untested)])
-        elif late := self.tests.late:
+        elif late := self.tests.not_run_first():
             self._gate.add_findings([late_tests_finding(node, {label(key): why for key, why in late.items()})])
         # Failures that are stored as a view have to read the live table.
         nodes = self._gate.project.nodes

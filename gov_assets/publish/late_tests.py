@@ -1,10 +1,10 @@
 """Which tests cannot be pointed at a model's new rows, and so run once the model is live."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
-from gov_assets.model.project import Relation
+from gov_assets.model.project import Node, Project, Relation
 from gov_assets.publish.plan import Plan
 from gov_assets.sql.definitions import Definitions
 from gov_assets.sql.statement import Name, Statement, is_same_table
@@ -53,6 +53,17 @@ def why_late(
     if is_written or (plan.has_unread_hooks and not all(map(is_in_project, others))):
         return "reads what a post-hook writes"
     return None
+
+
+def tests_through_ephemerals(project: Project, model: Node, gating: Set[str]) -> dict[str, str]:
+    """Its error tests that also read an ephemeral model downstream of it. dbt compiles that once the model is live."""
+    found = {}
+    for test in (project.nodes[key] for key in project.children[model.id] if key not in gating):
+        if test.kind == "test" and test.test and test.test.severity == "error":
+            ephemerals = [key for key in test.parents if project.nodes[key].is_ephemeral]
+            if test.test.attached_to in (None, model.id) and model.id in project.with_ancestors(ephemerals):
+                found[test.id] = "also reads an ephemeral model that is built on this one"
+    return found
 
 
 def needs_live_name(statement: Statement, model: NewRows) -> bool:

@@ -33,7 +33,10 @@ class RowCounter:
             if has_live_table and is_doubtful and (has_limit or row_loss(node, self.before or 0, after)):
                 self.before = self._store.count(bench.live)
         except GovError as error:
-            bench.dbt.warn(f"The rows of {node.label} could not be counted: {bench.dbt.cause(error)}")
+            problem = f"The rows of {node.label} could not be counted: {bench.dbt.cause(error)}"
+            if has_limit:
+                raise GovError(f"{problem.rstrip('.')}. So its max_row_loss could not be checked.") from None
+            bench.dbt.warn(problem)
             return
         bench.run.gate.add_findings(filter(None, [row_loss(node, self.before or 0, after)]))
 

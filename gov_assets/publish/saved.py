@@ -48,7 +48,8 @@ def remove_resent_rows(store: Store, kept: Kept, node: Node, strategy: Strategy,
 
 
 def _remove_rows(store: Store, older: Relation, later: Increment, strategy: Strategy) -> None:
-    if replaced := strategy.replaced(f"select * from {store.name(later.table)}", "gov_old", later.window):
+    replaced = strategy.replaced(f"select * from {store.name(later.table)}", "gov_old", later.window)
+    if replaced and not strategy.combines_rows:
         store.rows(f"delete from {store.name(older)} as gov_old where {replaced}")
     # Also for the rows that have no key.
     columns = list(store.columns(older))

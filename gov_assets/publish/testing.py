@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from gov_assets.model.project import Relation
 from gov_assets.model.wording import count, few
-from gov_assets.publish.late_tests import NewRows, why_late
+from gov_assets.publish.late_tests import NewRows, tests_through_ephemerals, why_late
 from gov_assets.publish.plan import Plan
 from gov_assets.publish.steps import TestOutcome
 from gov_assets.publish.workbench import Workbench
@@ -21,6 +21,7 @@ class EarlyTests:
         # The model has changed its session, so the tests cannot share its connection.
         self.is_session_changed = bench.dbt.has_own_test_macros
         self._bench = bench
+        self._skipped: set[str] = set()
         self._running: str | None = None
         self._models: Sequence[NewRows] = ()
         self._plan = Plan()
@@ -36,7 +37,8 @@ class EarlyTests:
         names = bench.run.kept.names
         self._models = [NewRows(names.live(gate.project.nodes[key]), table) for key, table in tested.items()]
         self._plan = plan
-        for test_id in (key for key in self.ids if self._can_run(key, tested)):
+        self._skipped = {key for key in self.ids if not self._can_run(key, tested)}
+        for test_id in (key for key in self.ids if key not in self._skipped):
             self._running, self._needs_own_connection = test_id, False
             try:
                 outcome = bench.dbt.run_test(test_id, self.is_session_changed)
@@ -58,6 +60,13 @@ class EarlyTests:
         others = gate.project.inlined_parents(test_id) & gate.selected - tested.keys()
         unbuilt = (gate.project.nodes[key] for key in others if not gate.state.of(key).is_live)
         return all(node.is_buildable and self._bench.dbt.cached_type(node.relation) for node in unbuilt)
+
+    def not_run_first(self) -> dict[str, str]:
+        """The model's error tests that had not run when it went live, each with the reason."""
+        gate = self._bench.run.gate
+        below = tests_through_ephemerals(gate.project, self._bench.node, gate.plan.gated_model.keys())
+        skipped = dict.fromkeys(sorted(self._skipped), "reads a model that was not built, and has no table")
+        return {**self.late, **skipped, **{key: why for key, why in below.items() if key in gate.selected}}
 
     def check(self, sql: str) -> None:
         """Stops the running test before a statement that it must not send yet."""

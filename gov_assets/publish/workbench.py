@@ -51,6 +51,8 @@ class Workbench:
         self.may_be_live = False
         # The stand-in, once dbt has tried the new rows on it.
         self.previewed: Relation | None = None
+        # The statements that were sent for the stand-in, with the live table's name in its place.
+        self.tried: set[str] = set()
         # dbt is working on a staged table or a stand-in. The gate sees those statements under the live table's name.
         self.is_trying = False
         # To be dropped at the end, the last first.

@@ -14,6 +14,8 @@ from gov_assets.warehouses.strategy import Strategy, keys_of
 # A model's dbt config.
 Settings = Mapping[str, Any]
 
+_COMBINING = ("merge_clauses", "merge_update_set_expressions", "merge_update_condition")
+
 
 class Standing(NamedTuple):
     """What the warehouse's catalog says of a table now."""
@@ -132,7 +134,8 @@ class Store(ABC):
         has_or = re.search(r"(?i)\bor\b", str(settings.get("predicates") or settings.get("incremental_predicates")))
         is_open = bool(has_or) or any(settings.get(key) for key in ("merge_clauses", "merge_on_using_columns"))
         if name in ("default", "merge", "delete+insert"):
-            return Strategy(keys_of(settings.get("unique_key")), is_open=is_open)
+            combines = any(map(settings.get, _COMBINING))
+            return Strategy(keys_of(settings.get("unique_key")), is_open=is_open, combines_rows=combines)
         return Strategy(is_open=name != "append")
 
     def begin(self) -> None:  # noqa: B027

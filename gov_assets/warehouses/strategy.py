@@ -20,6 +20,8 @@ class Strategy(NamedTuple):
     replaces_all: bool = False
     # It may touch other rows too.
     is_open: bool = False
+    # A row with a known key may be added to the old one, or be left out. So it does not make an earlier row needless.
+    combines_rows: bool = False
 
     @property
     def has_plain_keys(self) -> bool:

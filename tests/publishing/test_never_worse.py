@@ -300,3 +300,62 @@ def test_an_error_that_only_has_the_number_403_is_no_reason_to_skip_the_tests(tm
     run = shop.build()
 
     assert (run.statuses["orders"], "shop.orders" in shop.names()) == ("error", False), run.output
+
+
+def test_no_model_goes_live_ahead_of_an_error_test_without_a_warning(tmp_path):
+    fetched = "insert into {{ this }} select {{ run_query('select min(id) from raw.bad')[0][0] or 'null' if execute }}"
+    granted = "{% for row in (run_query('select 1') if execute else []) %} analyze {{ this }} {% endfor %}"
+    tidying = "update {{ this }} set id = id + 0"
+    files = models(
+        added_to=hooked(post_hook=[tidying, fetched]),
+        only_tidied=hooked(post_hook=[tidying, granted]),
+        above=IDS,
+        inlined="{{ config(materialized='ephemeral') }} select * from {{ ref('above') }}",
+        beside=IDS,
+        broken="select nonsense",
+    ) | {
+        "models/tests.yml": with_tests("added_to", "only_tidied"),
+        "tests/through.sql": "from {{ ref('above') }} except from {{ ref('inlined') }}",
+        "tests/without_table.sql": "from {{ ref('beside') }} except from {{ ref('broken') }}",
+    }
+    shop = Shop(tmp_path, files)
+    shop.sql("create table raw.ids as select 1 as id; create table raw.bad (id int)")
+
+    run = shop.build()
+
+    warned = {item["node"].rpartition(".")[2] for item in run.report["findings"] if item["code"] == "built-in-place"}
+    assert (warned, run.statuses["not_null_added_to_id"]) == ({"added_to", "above", "beside"}, "fail"), run.output
+    assert [shop.rows(f"shop.{name}") for name in ("only_tidied", "above", "beside")] == [[(1,)]] * 3
+    assert "through also reads an ephemeral model" in shop.project.gov("check", "--offline").stdout
+
+
+def test_a_saved_row_stays_if_the_merge_adds_a_later_one_to_it(tmp_path):
+    summing = "merge_update_set_expressions={'n': 'DBT_INTERNAL_DEST.n + DBT_INTERNAL_SOURCE.n'}"
+    config = f"materialized='incremental', incremental_strategy='merge', unique_key='id', {summing}"
+    sql = f"{{{{ config({config}, merge_update_columns=['n']) }}}} select 1 as id, {{{{ var('n') }}}} as n"
+    shop = Shop(tmp_path, models(totals=sql) | checking("totals", "n > 10"))
+
+    assert [shop.build("--vars", f"{{n: {n}}}").status for n in (1, 10)] == [0, 1]
+    (item,) = shop.build("--vars", "{n: 5}").report["findings"]
+
+    assert (shop.rows("shop.totals"), item["code"], shop.rows(item["related"])) == (
+        [(1, 6)],
+        "unpublished-rows",
+        [(1, 10)],
+    )
+
+
+def test_a_table_with_a_limit_on_lost_rows_is_not_published_uncounted(tmp_path):
+    failing = """
+from gov_assets.model.errors import GovError
+from gov_assets.warehouses.store import Store
+def count(*_): raise GovError("canceling statement due to statement timeout")
+Store.count = count
+"""
+    shop = Shop(tmp_path, models(limited=hooked("select 9 as id", meta={"max_row_loss": "20%"})))
+    shop.sql("create table shop.limited as select unnest([1, 2, 3]) as id")
+
+    run = shop.build(RUN_FIRST=failing)
+
+    assert (run.status, shop.rows("shop.limited")) == (1, [(1,), (2,), (3,)]), run.output
+    assert "max_row_loss could not be checked" in run.results["limited"]["message"]

@@ -76,9 +76,9 @@ class Recording:
 
     def _remember(self, results: Sequence[TestResult]) -> None:
         """A test that passes on rejected rows may still fail on the live table, so its earlier failure stands."""
-        standing = {test.id for test in results if test.status == "pass" and test.unpublished} & self._remembered
+        kept = self._remembered & {test.id for test in results if test.status in ("pass", "warn") and test.unpublished}
         if self._memory:
-            self._memory.update([test for test in results if test.id not in standing], self._unpartitioned)
+            self._memory.update([test for test in results if test.id not in kept], self._unpartitioned)
 
     def _expect(self, event: TestsDue) -> None:
         if self._memory and event.is_withdrawn:
