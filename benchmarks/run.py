@@ -135,6 +135,18 @@ def build(rounds: int) -> Iterator[Row]:
         yield f"a first run of 200 models {work}, on SQLite / plain `@dbt_assets`", cost["governed"], cost["plain"]
 
 
+def command(rounds: int) -> Iterator[Row]:
+    root = project(200, "--macros", "--freshness")
+
+    def forget() -> None:
+        for folder in ("target/gov", ".gov"):
+            shutil.rmtree(root / folder, ignore_errors=True)
+
+    commands = {"gov": Command([BIN / "gov", "build"], root, forget), "plain": dagster("plain", "run", root)}
+    cost = medians(commands, rounds)
+    yield "a first `gov build` of 200 models with source thresholds / plain `@dbt_assets`", cost["gov"], cost["plain"]
+
+
 def deployed(rounds: int) -> Iterator[Row]:
     # Not at the top: a child's peak memory starts at that of this process, and Dagster is large.
     from benchmarks import daemon
@@ -219,7 +231,7 @@ def page(_rounds: int) -> Iterator[Row]:
 def main() -> None:
     suites = {
         suite.__name__: suite
-        for suite in (check, offline, scale, load, build, latency, large, propagate, alerts, page, deployed)
+        for suite in (check, offline, scale, load, build, command, latency, large, propagate, alerts, page, deployed)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", choices=[[], *suites])
