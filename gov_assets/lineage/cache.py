@@ -16,7 +16,7 @@ from gov_assets.lineage.result import NodeLineage
 from gov_assets.settings.files import replace_file
 
 FILE_NAME = "lineage.bin"
-# The code that computes the results. After a change of it, none of them counts.
+# The code that computes the results. A change to it empties the cache.
 SOURCES = ("lineage/*.py", "sql/*.py", "model/*.py", "dbt/jinja.py")
 
 _FORMAT = b"gov lineage 1\n"

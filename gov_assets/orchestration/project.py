@@ -124,7 +124,7 @@ class GovernedProject:
         return (one_op if single_op else graph_of_ops)(steps, options)
 
     def job(self, *assets: AssetsDefinition, name: str = "governed_build_job", build: bool = True) -> Job:
-        """The assets with all their checks, those on sources too. Without `build`, the gate's own checks alone."""
+        """Builds the assets, and gives results for all their checks. Without `build`, only the gate's checks run."""
         does = "Builds every model that breaks no rule." if build else "Checks the live tables, and builds nothing."
         return builds.job(name, builds.selection(assets, build), self._loaded[1].name, does)
 

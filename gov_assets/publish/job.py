@@ -29,7 +29,9 @@ from gov_assets.sql.effects import Effect, changes_session, effects_of, is_contr
 from gov_assets.sql.statement import is_same_table, statements
 from gov_assets.warehouses.store import Standing, Turn
 
-_DENIED = re.compile(r"(?i)access ?denied|permission (?:\S+ )?denied|insufficient privileges|not authorized")
+_DENIED = re.compile(
+    r"(?i)access ?denied|permission (?:\S+ )?denied|insufficient privileges|not authorized|\b403 [a-z]+ https?:"
+)
 _SEE_THE_DOCS = "see that cause in docs/publishing.md"
 
 
@@ -290,10 +292,7 @@ class Job:
         self._dbt.raise_if_held(Phase.AUDITING)
         if node.is_stored and not self._dbt.is_partial:
             known = first.build.row_count if self._store.has_transactions else shortcut and shortcut.standing.row_count
-            is_staged_table = table == first.table
-            self._rows.judge(
-                tested if rest else table, known if is_staged_table else None, self.bench.live_type == "table"
-            )
+            self._rows.judge(tested if rest else table, known if table == first.table else None)
             self._dbt.raise_if_held(Phase.AUDITING)
         tables = {**self._others, node.id: tested}
         self._dbt.read_as(tables)

@@ -21,7 +21,7 @@ class RowCounter:
     def count_before(self) -> None:
         self.before = self._of_live_table(self._bench.standing)
 
-    def judge(self, table: Relation, known: int | None, has_live_table: bool) -> None:
+    def judge(self, table: Relation, known: int | None) -> None:
         """Gives the gate `row-loss`, if the table would lose too many. `known` is its count, if Stage has told it."""
         bench, node = self._bench, self._bench.node
         has_limit = max_row_loss(node) is not None
@@ -30,7 +30,7 @@ class RowCounter:
         try:
             after = self._after = self._store.count(table) if known is None else known
             is_doubtful = self.before is None or (bench.standing and bench.standing.is_estimate)
-            if has_live_table and is_doubtful and (has_limit or row_loss(node, self.before or 0, after)):
+            if bench.live_type == "table" and is_doubtful and (has_limit or row_loss(node, self.before or 0, after)):
                 self.before = self._store.count(bench.live)
         except GovError as error:
             problem = f"The rows of {node.label} could not be counted: {bench.dbt.cause(error)}"

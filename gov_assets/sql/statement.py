@@ -131,5 +131,5 @@ def statements(script: str, dialect: str) -> Sequence[Statement]:
 
 
 def _opens_block(piece: Sequence[Token]) -> bool:
-    """Not so the `then` of a `merge`."""
+    """Whether its last word starts a block. The `then` of a `merge` does not."""
     return piece[-1].text.lower() in _OPEN_BLOCK and piece[0].text.lower() not in CHANGING_ROWS

@@ -50,7 +50,7 @@ class _OfDefinitions(AssetSelection):
 
 
 def selection(assets: Iterable[AssetsDefinition], builds: bool) -> AssetSelection:
-    """The assets with all their checks, also those on their sources. Without `builds`, the gate's checks alone."""
+    """The assets with their tests and their sources' checks. Without `builds`, the gate's checks alone."""
     return _OfDefinitions(asset_keys=[key for definition in assets for key in definition.keys], builds=builds)
 
 
