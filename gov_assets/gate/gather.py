@@ -329,7 +329,7 @@ class Gatherer:
         for node_id, table in tables.items():
             # Where the columns of its SQL are all known, a table can only add a protection, or keep an old column.
             adds_to_sql = isinstance(table, LiveTable) and (table.protected or self._has_old_columns(node_id, table))
-            if self.lineage.shape(node_id) is None or adds_to_sql:
+            if not self.lineage.has_shape(node_id) or adds_to_sql:
                 self._outdate(node_id)
 
     def _has_old_columns(self, node_id: str, table: LiveTable) -> bool:

@@ -137,7 +137,7 @@ class _Reads:
         traced = self.lineage.of(test.id)
         if not test.test.stores_failures:
             return any(ref.node == read.named.id for refs in traced.samples.values() for ref in refs)
-        if read.hidden or traced.problem or traced.doubts or self.lineage.shape(test.id) is None:
+        if read.hidden or traced.problem or traced.doubts or not self.lineage.has_shape(test.id):
             return True
         # `relationships` only looks keys up in its second table, and stores none of its values.
         looks_up = test.test.generic_name == "relationships"

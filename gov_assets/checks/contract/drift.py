@@ -272,7 +272,7 @@ def _is_certain(field: FieldRef, project: Project, facts: Facts) -> bool:
     while facts.lineage and (origin := _copied_from(field, facts.lineage)) and origin not in seen:
         if origin.path.casefold() != field.path.casefold() or isinstance(facts.tables.get(origin.node), LiveTable):
             return True
-        if project.nodes[origin.node].kind != "seed" and facts.lineage.shape(origin.node) is None:
+        if project.nodes[origin.node].kind != "seed" and not facts.lineage.has_shape(origin.node):
             return False
         seen.add(field := origin)
     return True

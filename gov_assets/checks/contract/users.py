@@ -58,4 +58,4 @@ def _narrows(reader: Node, parent: str, facts: Facts) -> bool:
         return False
     offered = facts.lineage.inputs(parent).keys()
     passed = {ref.path for ref in facts.lineage.copies(reader.id).values() if ref.node == parent}
-    return facts.lineage.shape(reader.id) is not None and not passed >= offered
+    return facts.lineage.has_shape(reader.id) and not passed >= offered

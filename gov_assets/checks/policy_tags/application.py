@@ -137,7 +137,7 @@ class _Table:
         """
         node, lineage = self.node, self.facts.lineage
         is_whole = not _is_altered(node)
-        if lineage and lineage.shape(node.id) is not None:
+        if lineage and lineage.has_shape(node.id):
             return {path.lower(): path for path in lineage.inputs(node.id)}, is_whole
         table = (self.facts.tables if node.kind == "seed" else self.facts.dry_run_columns).get(node.id)
         if isinstance(table, LiveTable) and table.columns:

@@ -70,6 +70,6 @@ def may_keep_field(node: Node, path: str, facts: Facts) -> bool:
     """Whether the new table may have the field. One that goes takes its values along, and only SQL tells."""
     if node.lacks_sql:
         return False
-    if facts.lineage is None or facts.lineage.shape(node.id) is None:
+    if facts.lineage is None or not facts.lineage.has_shape(node.id):
         return True
     return any(f"{path.lower()}.".startswith(f"{known.lower()}.") for known in facts.lineage.inputs(node.id))

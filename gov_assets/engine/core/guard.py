@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from gov_assets.dbt.results import BUILT
 from gov_assets.engine.core.fetched_rows import watch_rows, without_candidates
 from gov_assets.engine.core.publishing import Publishing
+from gov_assets.engine.core.refusals import refusal
 from gov_assets.engine.core.rehearsal import fetched_by
 from gov_assets.engine.core.renderer import DbtRenderer
 from gov_assets.engine.core.session import Refusal, Send, Session, is_batch
@@ -31,7 +32,6 @@ from gov_assets.lineage.statements import (
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import finding
 from gov_assets.model.project import Node, Rendered
-from gov_assets.report.text import describe
 from gov_assets.sql.effects import replaces_table
 from gov_assets.sql.writing import only_reads, writes_of
 
@@ -368,39 +368,22 @@ class StatementGuard:
 
     def _raise_if_held(self, node_id: str, phase: Phase = Phase.WAITING, may_wait: bool = True) -> None:
         """Returns when the node may go on, which may mean waiting for a node that it reads without `ref()`."""
-        session = self._session
+        scheduling = self._session.scheduling
         while True:
-            if session.scheduling.is_cancelled and self._node(node_id).kind != "operation":
+            if scheduling.is_cancelled and self._node(node_id).kind != "operation":
                 raise Refusal("The run has been cancelled.")
-            is_free = may_wait and session.scheduling.can_wait and not self._thread.has_unsaved_write
+            is_free = may_wait and scheduling.can_wait and not self._thread.has_unsaved_write
             answer = self._gate.ask(node_id, phase, may_wait=is_free)
             if isinstance(answer, Refuse):
                 raise self._refusal(node_id, answer.cause)
             if not isinstance(answer, Wait):
                 return
-            with session.scheduling.waiting():
-                while not (
-                    session.scheduling.is_cancelled or self._gate.wait_for(answer.nodes, _SECONDS_BETWEEN_LOOKS)
-                ):
+            with scheduling.waiting(self._session.in_transaction):
+                while not (scheduling.is_cancelled or self._gate.wait_for(answer.nodes, _SECONDS_BETWEEN_LOOKS)):
                     pass
 
     def _refusal(self, node_id: str, cause: str | None) -> Refusal:
-        if cause is None:
-            return Refusal("It was not run, because the run that started gov-dbt has gone away.")
-        gate, job = self._gate, self._publishing.jobs.get(node_id)
-        label, life = gate.project.label(cause), gate.state.of(node_id)
-        if job and cause in job.tests.outcomes:
-            return Refusal(f"{gate.project.label(node_id)} was not published: {job.tests.failures()}.")
-        if together := self._publishing.groups.held_with(node_id):
-            return Refusal(f"{gate.project.label(node_id)} was not published, because {together}.")
-        if life.is_live:
-            heading = "It was built, and breaks a rule, so nothing is built from it."
-        elif job and self._sent[node_id].has_own_sql:
-            heading = "It is held, and was not published."
-        else:
-            heading = "It is held, and was not run." if cause == node_id else f"It is held by {label}, and was not run."
-        reasons = [*map(describe, gate.errors_of(cause)), *filter(None, [gate.state.of(cause).error])]
-        return Refusal(self._session.scrubbed("\n".join([heading, *(reasons or [f"{label} has failed."])])))
+        return refusal(self._session, self._gate, self._publishing, node_id, cause, self._sent[node_id].has_own_sql)
 
     @contextlib.contextmanager
     def _working_on(self, node_id: str) -> Iterator[None]:

@@ -59,10 +59,8 @@ class Scheduling:
                 self._thread.is_worker = False
 
     @contextlib.contextmanager
-    def waiting(self) -> Iterator[None]:
+    def waiting(self, had_transaction: bool) -> Iterator[None]:
         """Lets other nodes run while this one waits, also with `threads: 1`. Its transaction must hold no write."""
-        connection = self._connections.get_if_exists()
-        had_transaction = bool(connection and connection.transaction_open)
         # It would keep locks that the awaited node needs, and go on seeing that node's old table.
         self._connections.rollback_if_open()
         with self._lock:
