@@ -63,7 +63,7 @@ def _obstacle() -> str | None:
 
 
 def _keep_from_connecting() -> None:
-    # Where even this fails, the process is still sealed.
+    # If the patches cannot even be imported, `seal` still refuses every use of the network.
     with contextlib.suppress(ImportError):
         from gov_assets.engine.core import listener, patches
 

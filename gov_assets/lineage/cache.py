@@ -95,7 +95,7 @@ def _header(body: bytes | memoryview) -> bytes:
 
 @cache
 def _code_digest() -> bytes:
-    """Of our code and of sqlglot's version, which is read from its file, as importing it is slow."""
+    """A hash of our code and of sqlglot's version. The version is read from its file, since the import is slow."""
     files = sorted(file for pattern in SOURCES for file in Path(__file__).parents[1].glob(pattern))
     spec = importlib.util.find_spec("sqlglot")
     files.append(Path(spec.origin if spec and spec.origin else "").with_name("_version.py"))

@@ -167,6 +167,7 @@ class Lineage:
         return _fields(selected) if selected and self.has_shape(node_id) else None
 
     def has_shape(self, node_id: str) -> bool:
+        """Whether the names of all the columns that the node's SQL gives are known."""
         selected = self.of(node_id).selected
         return bool(selected and selected.known is Known.FULLY)
 

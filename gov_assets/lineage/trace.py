@@ -171,10 +171,10 @@ class Tracer:
             return
         # Before the fork, so that it is imported once.
         import_module("gov_assets.lineage.analysis")
-        # The columns of each share that is done, which the next depths read, and the rest of its result.
+        # The forks get the `known` columns of the nodes that are done. The whole `results` are decoded at the end.
         known, results = list[bytes](), list[bytes]()
         with suppress(*cores.FAILURES), cores.forks(processes, self._trace_share) as submit:
-            # This process takes no share: while it parsed, the pool's threads could not hand out the others.
+            # This process parses nothing itself, because that would hold up the threads that send the forks their work.
             for node_ids in _by_depth(self.project, scope):
                 for share in [submit(node_ids[rank::processes], tuple(known)) for rank in range(processes)]:
                     columns, result = share.result()

@@ -18,8 +18,9 @@ from gov_assets.warehouses.candidates import KeptTable
 class Aftermath:
     def __init__(self, bench: Workbench, rows: RowCounter) -> None:
         self._bench, self._rows = bench, rows
-        # Sentences for whoever hears that the model was not published. The first is empty if its table is unchanged.
-        self.what_became_of_live = self.where_rows_are = ""
+        # Two sentences for the error of a model that was not published. This one is empty if its table is unchanged.
+        self.what_became_of_live = ""
+        self.where_rows_are = ""
 
     def clean_up(self, has_failed: bool) -> None:
         bench, node, gate = self._bench, self._bench.node, self._bench.run.gate
@@ -59,7 +60,7 @@ class Aftermath:
 
 
 def _keep_unpublished(bench: Workbench, staged: Sequence[Increment]) -> str:
-    """Returns a sentence on where the rows are kept, if anywhere."""
+    """Keeps rejected rows in the candidate schema, unless they broke a rule. Returns a sentence that says where."""
     named = working(staged[0].table)
     if named and named.role == TableRole.INCREMENT:
         return _save_increment(bench, staged)

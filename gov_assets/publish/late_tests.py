@@ -56,7 +56,10 @@ def why_late(
 
 
 def tests_through_ephemerals(project: Project, model: Node, gating: Set[str]) -> dict[str, str]:
-    """Its error tests that also read an ephemeral model downstream of it. dbt compiles that once the model is live."""
+    """The model's error tests that also read an ephemeral model downstream of it, each with the reason it runs late.
+
+    dbt compiles that ephemeral model only after this model is live.
+    """
     found = {}
     for test in (project.nodes[key] for key in project.children[model.id] if key not in gating):
         if test.kind == "test" and test.test and test.test.severity == "error":

@@ -49,7 +49,7 @@ class Statement:
         return list(filter(None, map(self.name_at, range(len(self.tokens)))))
 
     def name_at(self, position: int) -> Name:
-        """Empty where no name stands, as for a number or a parameter."""
+        """The parts of the dotted name at this position. Empty if that token is a number, a parameter or a sign."""
         token = self.tokens[position]
         is_name = token.kind == "name" and not (token.text[0].isdigit() or token.text[0] == "$")
         return self._stored(name_parts(token.text)) if is_name else ()
@@ -115,7 +115,10 @@ def is_same_table(name: Name, table: Relation | Name) -> bool:
 
 @lru_cache(maxsize=32)
 def statements(script: str, dialect: str) -> Sequence[Statement]:
-    """A block gives the statements in it. Text with an unclosed quote is one statement without tokens."""
+    """Splits a script into statements, also inside `begin ... end`.
+
+    A script with an unclosed quote becomes one statement without tokens.
+    """
     pieces: list[list[Token]] = [[]]
     for token in tokens(script, dialect):
         piece, word = pieces[-1], token.text.lower()

@@ -58,7 +58,7 @@ class TextRun(NamedTuple):
 
 
 def writes_of(sql: str, dialect: str) -> Iterator[Write]:
-    """Includes the writes of the texts that it runs."""
+    """The tables that the SQL writes, also through a string that it runs, as with `execute immediate`."""
     yield from writes_in(tokens(sql, dialect))
     for text in text_run(sql, dialect).texts:
         yield from writes_of(text, dialect)

@@ -20,7 +20,7 @@ class Strategy(NamedTuple):
     replaces_all: bool = False
     # It may touch other rows too.
     is_open: bool = False
-    # A row with a known key may be added to the old one, or be left out. So it does not make an earlier row needless.
+    # The merge may add a new row's values to the old row, or skip it. So a later row does not replace a saved one.
     combines_rows: bool = False
 
     @property

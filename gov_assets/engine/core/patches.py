@@ -147,7 +147,7 @@ def install(listener: Listener, is_offline: bool) -> None:
 
 
 def keep_from_connecting(listener: Listener) -> None:
-    """For an offline dbt that the gate cannot enter, and that only parses."""
+    """Keeps `dbt parse` under --offline from connecting, in a version of dbt that the other patches do not fit."""
     _install(listener, [patch for patch in _NO_CONNECTION if not _misfit(patch)])
 
 

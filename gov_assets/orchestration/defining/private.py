@@ -112,7 +112,10 @@ def op_tag(definition: AssetsDefinition, name: str) -> str | None:
 
 
 def around_repository_building(build: Callable[[Callable[[Sequence[Any]], Any], Sequence[Any]], Any]) -> None:
-    """For each code location that this process loads from now on, `build` gets Dagster's way and the definitions."""
+    """Lets `build` change the definitions of each code location that this process loads from now on.
+
+    `build` gets the function with which Dagster would assemble the location, and the definitions.
+    """
     original = inspect.unwrap(repository_data_builder.build_caching_repository_data_from_list)
 
     @functools.wraps(original)
@@ -147,7 +150,7 @@ def renamed_assets(
 
 
 def renamed(definition: Any, name: str, jobs: Mapping[int, Any]) -> Any:
-    """A job, schedule or sensor. `jobs` has what a job has become, by its `id()`."""
+    """Copies a job, schedule or sensor under a new name. `jobs` maps the `id()` of each renamed job to its copy."""
     if isinstance(definition, Job):
         return replace_fields(definition, name=name)
     if isinstance(definition, JobDefinition):

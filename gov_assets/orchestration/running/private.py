@@ -75,7 +75,7 @@ def checks_of_op(context: OpExecutionContext) -> set[tuple[AssetKey | None, str 
 
 
 def awaited_assets(context: OpExecutionContext) -> set[AssetKey]:
-    """The selected assets of this definition that a step of another definition waits for."""
+    """The dbt assets that something else in the run waits for, such as a Python asset or a check of the team's."""
     layer, own = context.job_def.asset_layer, context.assets_def
     others = (layer.selected_asset_keys | layer.asset_graph.asset_check_keys) - own.keys - own.check_keys
     nodes = map(layer.asset_graph.get, own.keys)
