@@ -16,6 +16,7 @@ from dagster._core.definitions.utils import check_valid_name
 
 _OF_OP = OutputDefinition(Nothing, is_required=False)
 _OF_GRAPH = OutputDefinition()
+_MANY_OBJECTS = 100_000
 
 
 @contextlib.contextmanager
@@ -28,7 +29,8 @@ def without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():
+        # Counting the frozen objects takes as long as searching a few young ones.
+        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
             # This moves them to the oldest generation without a search.
             gc.freeze()
             gc.unfreeze()
