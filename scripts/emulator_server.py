@@ -2,18 +2,16 @@
 
 import json
 import re
-import sys
 import sysconfig
 from pathlib import Path
 
 import duckdb
 from emulator_grants import runnable
+from emulator_speed import speed_up, unload_projects
 from emulator_tables import correct
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from local_bigquery.app import app
-from local_bigquery.engine import database
-from local_bigquery.settings import settings
 from loopback import serve
 
 # dbt's insert_overwrite sets one variable in the form for several, which the emulator lacks. See "SET" in
@@ -40,29 +38,13 @@ async def serve_dbt(request: Request, call_next):
     return Response(json.dumps(job), response.status_code, media_type="application/json")
 
 
-@app.post("/unload")
-def unload_projects() -> None:
-    """Each look at a table searches every project that is loaded. A project is loaded again when it is used."""
-    for project in set(database.projects()) - {settings.default_project_id}:
-        database.execute(f"DETACH {database.quote(project)}")
-        database._attached.discard(project)
-
-
-def attach_plain_file(connection: duckdb.DuckDBPyConnection, project: str) -> None:
-    """The emulator would make a DuckLake, for time travel. No test needs that, and each call costs far more."""
-    connection.execute(f"ATTACH IF NOT EXISTS '{settings.data_dir / project}.project' AS {database.quote(project)}")
-    database._attached.add(project)
-
-
 def main() -> None:
     # From their wheels, so that DuckDB downloads nothing. It still checks their signatures.
     for extension in Path(sysconfig.get_path("purelib")).glob("duckdb_extension_*/**/*.duckdb_extension"):
         duckdb.install_extension(str(extension))
     correct()
-    database._attach, database.projects = attach_plain_file, lambda: sorted(database._attached)
-    # Its tables are tiny. More threads, and DuckDB's search for pandas at each query, would double the work.
-    database.connection().execute("SET threads = 1")
-    sys.modules["pandas"] = None
+    speed_up()
+    app.post("/unload")(unload_projects)
     serve(app)
 
 

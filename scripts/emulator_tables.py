@@ -69,11 +69,11 @@ def forget(*table):
     _forget(*table)
 
 
-def in_one_step(function, lock=_one_at_a_time):
+def in_one_step(function):
     """An etag or an existing name is checked in the same step as the write, and nobody sees half of a copy."""
 
     def locked(*arguments, **keywords):
-        with lock:
+        with _one_at_a_time:
             return function(*arguments, **keywords)
 
     return locked
@@ -83,8 +83,6 @@ def correct() -> None:
     runner.HANDLERS["copy"], query._statement, tables.forget = run_copy, run_statement, forget
     tables._lookup = look_up
     tables.create, tables.update, tables.get = map(in_one_step, (tables.create, tables.update, tables.get))
-    # Two statements on one table both store its modification time, which DuckDB takes for a conflict.
-    metadata.save = in_one_step(metadata.save, threading.Lock())
     # The emulator cannot merge into a filtered table, and the filter TRUE hides nothing.
     predicate = row_access.predicate
     row_access.predicate = lambda *table: None if (found := predicate(*table)) == "(true)" else found

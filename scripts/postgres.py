@@ -56,6 +56,8 @@ def running_postgres() -> Iterator[str]:
         )
         port = _free_port()
         options = f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c fsync=off"
+        # The tests leave hundreds of small databases, and it would visit each once a minute.
+        options += " -c autovacuum=off"
         run("pg_ctl", "start", "--wait", "--log", f"{folder}/log", "-o", options)
         try:
             yield f"postgresql://owner:{password}@127.0.0.1:{port}/postgres"

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import warm_start
+from tests.support.shortcuts import take_shortcuts
 
 # Here, and nowhere else: each module that imported a fixture would start a server of its own.
 pytest_plugins = ["tests.support.emulator", "tests.support.postgres", "tests.support.lakes"]
@@ -44,6 +45,11 @@ def refusing_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow"):
+        take_shortcuts()
 
 
 def pytest_collection_finish():

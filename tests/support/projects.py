@@ -1,5 +1,6 @@
 """dbt projects on disk, run through Dagster, and looked at in DuckDB."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from gov_assets.orchestration.storage.run_log import read_reports
 
 BIN = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parents[2]
+_DUCKDB = duckdb.connect(config={"threads": 1})
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -39,8 +41,19 @@ class Folder:
         assert old in text
         (self.root / name).write_text(text.replace(old, new), encoding="utf-8")
 
+    @contextlib.contextmanager
+    def connect(self):
+        """A new DuckDB for each look would take ten times as long."""
+        with _DUCKDB.cursor() as connection:
+            name = f'"{self.database.stem}"'
+            connection.execute(f"attach '{self.database}' as {name}; use {name}")
+            try:
+                yield connection
+            finally:
+                _DUCKDB.execute(f"detach {name}")
+
     def sql(self, statement):
-        with duckdb.connect(self.database) as warehouse:
+        with self.connect() as warehouse:
             return warehouse.execute(statement).fetchall()
 
     def tables(self):

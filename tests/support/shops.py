@@ -5,7 +5,6 @@ import fcntl
 import os
 import subprocess
 
-import duckdb
 import psycopg
 
 from tests.support.engines import Invocation, gov_dbt
@@ -34,7 +33,7 @@ class Shop:
         self.sql("create schema raw; create schema shop")
 
     def _connect(self):
-        return psycopg.connect(self.url, autocommit=True) if self.url else duckdb.connect(self.project.database)
+        return psycopg.connect(self.url, autocommit=True) if self.url else self.project.connect()
 
     def sql(self, statement):
         with self._connect() as connection:

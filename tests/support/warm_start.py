@@ -33,7 +33,9 @@ MODULES = (
     "dagster._core.storage.runs.sqlite.sqlite_run_storage "
     "dagster._core.storage.event_log.sqlite.sqlite_event_log sqlglot.dialects.duckdb sqlglot.dialects.bigquery "
     "dagster_dg_cli.cli dagster_graphql.schema dagster_dbt.components.dbt_project.component "
-    "gov_assets.engine.core.listener gov_assets.lineage.analysis gov_assets.orchestration.launch"
+    "upath.core dagster._core.storage.base_storage dagster._core.storage.defs_state.blob_storage_state_storage "
+    "gov_assets.engine.core.patches gov_assets.engine.core.listener gov_assets.lineage.analysis "
+    "gov_assets.orchestration.launch"
 )
 LOGIN = {"host": "127.0.0.1", "port": 1, "user": "u", "password": "p", "dbname": "d", "schema": "s"}
 OUTPUTS = {
@@ -46,6 +48,9 @@ SCHEMA = """
 models: [{name: one, columns: [{name: id, data_tests: [unique]}]}]
 sources: [{name: raw, tables: [{name: two}]}]
 exposures: [{name: five, type: dashboard, owner: {name: n}, depends_on: [ref('one')]}]
+"""
+SNAPSHOT = """
+{% snapshot six %} {{ config(unique_key='id', strategy='check', check_cols='all') }} select 1 as id {% endsnapshot %}
 """
 
 
@@ -77,11 +82,14 @@ def _warm_up(folder):
     from dbt_common.tests import enable_test_caching
 
     enable_test_caching()
-    _skip_slow_detours()
+    # The copies must not find the tests on their path.
+    runpy.run_path(str(Path(__file__).with_name("shortcuts.py")))["take_shortcuts"]()
     (folder / "models").mkdir()
     (folder / "models/one.sql").write_text("{{ config(materialized='table') }} select 1 as id")
     (folder / "seeds").mkdir()
     (folder / "seeds/three.csv").write_text("id\n1\n")
+    (folder / "snapshots").mkdir()
+    (folder / "snapshots/six.sql").write_text(SNAPSHOT)
     (folder / "tests").mkdir()
     (folder / "tests/four.sql").write_text("select * from {{ ref('one') }}")
     (folder / "models/schema.yml").write_text(SCHEMA)
@@ -101,16 +109,6 @@ def _warm_up(folder):
         type(node).from_dict(node.to_dict())
     gc.collect()
     gc.freeze()
-
-
-def _skip_slow_detours():
-    """Both give the same result as dbt's own code, which spends a third of a small build on them."""
-    from dbt_common.behavior_flags import BehaviorFlagRendered
-
-    # It names its caller by searching every loaded module, of which this server has thousands.
-    BehaviorFlagRendered._default_source = staticmethod(lambda: "dbt.adapters.base.impl")
-    # Only `dumps` has the encoder that is written in C.
-    json.dump = lambda value, file, **options: file.write(json.dumps(value, **options))
 
 
 def _serve(listener):
