@@ -73,6 +73,8 @@ def running_server():
 
 def _warm_up(folder):
     """Parsing opens no connection. It fills the caches that dbt keeps for its own test suite."""
+    # A collection would leave gaps in the memory, and a copy that fills one has to copy its whole page.
+    gc.disable()
     for name in MODULES.split():
         importlib.import_module(name)
     from dbt.cli.main import dbtRunner
@@ -107,8 +109,8 @@ def _warm_up(folder):
     Manifest.from_msgpack(manifest.to_msgpack(extended_mashumaro_encoder), decoder=extended_mashumuro_decoder)
     for node in manifest.nodes.values():
         type(node).from_dict(node.to_dict())
-    gc.collect()
     gc.freeze()
+    gc.enable()
 
 
 def _serve(listener):
