@@ -48,7 +48,8 @@ def running_postgres() -> Iterator[str]:
             "-U",
             "owner",
             "--pwfile=password",
-            "--auth=scram-sha-256",
+            # SCRAM would double the cost of each connection.
+            "--auth=md5",
             "-E",
             "UTF8",
             "--no-locale",

@@ -90,6 +90,22 @@ def test_while_the_tests_run_readers_go_on_and_a_kill_changes_nothing(tmp_path, 
     assert shop.sql("select distinct load from public.outside") == [(2,)]
 
 
+def test_a_hooks_grant_is_not_left_open_while_the_tests_run(tmp_path, postgres_server):
+    """Two open transactions that grant on one schema conflict, so that another model's hook would fail."""
+    grant = "grant usage on schema shop to public"
+    files = models(orders=f"{{{{ config(post_hook='{grant}') }}}} select 1 as id")
+    files["tests/paused.sql"] = f"select 1 from {{{{ ref('orders') }}}} where {PAUSE}"
+    shop = Shop(tmp_path, files, postgres_server)
+    shop.sql("create table raw.pause ()")
+
+    with contextlib.ExitStack() as stack:
+        with shop.pausing():
+            build = stack.enter_context(shop.building())
+            wait_for(lambda: shop.is_waiting("relation"))
+            shop.sql(f"set lock_timeout = '5s'; {grant}")
+        assert (build.wait(60), shop.rows("shop.orders")) == (0, [(1,)])
+
+
 def test_on_duckdb_a_kill_while_the_test_runs_changes_nothing(tmp_path):
     waiting = f"select 1 from {{{{ ref('orders') }}}} join read_csv('{tmp_path}/{{{{ var('file') }}}}') on id < n"
     files = models(orders="select {{ var('load') }} as id") | {"tests/waiting.sql": waiting, "plain": "n\n0\n"}

@@ -73,7 +73,6 @@ HEALTHY = {
     "joined": "{{ config(materialized='view') }} select id from {{ ref('first_under_view') }} "
     "join {{ ref('second_under_view') }} using (id)",
     "granting": hooked(post_hook="grant usage on schema {{ this.schema }} to READER"),
-    "granting_slowly": hooked(post_hook="grant usage on schema {{ this.schema }} to READER"),
     "zoned": hooked("select id, current_setting('timezone') as zone from raw.ids", pre_hook="set local time zone 9"),
     "hurried": hooked(pre_hook="set statement_timeout = 1000"),
     "recent": "select id, clock_timestamp() as created_at from raw.ids, pg_sleep(0.2)",
@@ -86,7 +85,6 @@ HEALTHY = {
     "stores_a_view": IDS,
 }
 HEALTHY_TESTS = {
-    **checking("granting_slowly", "pg_sleep(1) is null"),
     **checking("zoned", "zone = current_setting('timezone')"),
     **checking("hurried", "pg_sleep(1.2) is null"),
     **checking("recent", "created_at > now()"),
@@ -107,8 +105,6 @@ def healthy(tmp_path_factory, postgres_server):
     files = models(**HEALTHY) | HEALTHY_TESTS | {"models/t.yml": with_tests(*HEALTHY.keys() - {"stores_a_view"})}
     for word, role in roles.items():
         files = {name: text.replace(word, role) if isinstance(text, str) else text for name, text in files.items()}
-    # Two grants on one schema conflict under plain dbt too, unless one waits for the other.
-    files["models/granting.sql"] += " -- {{ ref('first_under_view') }}"
     shop = Shop(tmp_path_factory.mktemp("healthy"), files, postgres_server, login={"threads": 4})
     shop.sql(f"""
         create table raw.ids as select 1 as id; create table raw.log (entry text);

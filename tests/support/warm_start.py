@@ -30,12 +30,11 @@ MODULES = (
     "dbt.cli.main dbt.task.build dbt.task.freshness dbt.adapters.duckdb dbt.adapters.postgres dbt.adapters.bigquery "
     "dbt.adapters.snowflake dbt.adapters.duckdb.environments.local sqlglot.dialects.postgres apprise "
     "dagster dagster._cli dagster_webserver.cli dagster._daemon.cli dagster_dbt "
-    "dagster._core.storage.runs.sqlite.sqlite_run_storage "
-    "dagster._core.storage.event_log.sqlite.sqlite_event_log sqlglot.dialects.duckdb sqlglot.dialects.bigquery "
+    "sqlglot.dialects.duckdb sqlglot.dialects.bigquery "
     "dagster_dg_cli.cli dagster_graphql.schema dagster_dbt.components.dbt_project.component "
-    "upath.core dagster._core.storage.base_storage dagster._core.storage.defs_state.blob_storage_state_storage "
     "gov_assets.engine.core.patches gov_assets.engine.core.listener gov_assets.lineage.analysis "
-    "gov_assets.orchestration.launch"
+    "gov_assets.orchestration.launch gov_assets.warehouses.postgres.tables gov_assets.warehouses.postgres.store "
+    "gov_assets.warehouses.duckdb.tables gov_assets.warehouses.duckdb.store"
 )
 LOGIN = {"host": "127.0.0.1", "port": 1, "user": "u", "password": "p", "dbname": "d", "schema": "s"}
 OUTPUTS = {
@@ -52,6 +51,16 @@ exposures: [{name: five, type: dashboard, owner: {name: n}, depends_on: [ref('on
 SNAPSHOT = """
 {% snapshot six %} {{ config(unique_key='id', strategy='check', check_cols='all') }} select 1 as id {% endsnapshot %}
 """
+FILES = {
+    "dbt_project.yml": "{name: warm, profile: warm, on-run-end: select 1}",
+    "profiles.yml": json.dumps({"warm": {"target": "duckdb", "outputs": OUTPUTS}}),
+    "models/one.sql": "{{ config(materialized='table') }} select 1 as id",
+    "models/schema.yml": SCHEMA,
+    "seeds/three.csv": "id\n1\n",
+    "tests/four.sql": "select * from {{ ref('one') }} where false",
+    "snapshots/six.sql": SNAPSHOT,
+    "analyses/seven.sql": "select 1",
+}
 
 
 @contextlib.contextmanager
@@ -72,45 +81,53 @@ def running_server():
 
 
 def _warm_up(folder):
-    """Parsing opens no connection. It fills the caches that dbt keeps for its own test suite."""
+    """Fills the caches that dbt keeps for its own tests, and does the other work that dbt leaves to a first use."""
     # A collection would leave gaps in the memory, and a copy that fills one has to copy its whole page.
     gc.disable()
     for name in MODULES.split():
         importlib.import_module(name)
+    from dbt.adapters.factory import FACTORY
     from dbt.cli.main import dbtRunner
-    from dbt.contracts.graph.manifest import Manifest
-    from dbt.parser.manifest import extended_mashumaro_encoder, extended_mashumuro_decoder
     from dbt_common.clients.jinja import template_cache
     from dbt_common.tests import enable_test_caching
 
     enable_test_caching()
     # The copies must not find the tests on their path.
     runpy.run_path(str(Path(__file__).with_name("shortcuts.py")))["take_shortcuts"]()
-    (folder / "models").mkdir()
-    (folder / "models/one.sql").write_text("{{ config(materialized='table') }} select 1 as id")
-    (folder / "seeds").mkdir()
-    (folder / "seeds/three.csv").write_text("id\n1\n")
-    (folder / "snapshots").mkdir()
-    (folder / "snapshots/six.sql").write_text(SNAPSHOT)
-    (folder / "tests").mkdir()
-    (folder / "tests/four.sql").write_text("select * from {{ ref('one') }}")
-    (folder / "models/schema.yml").write_text(SCHEMA)
-    (folder / "dbt_project.yml").write_text("{name: warm, profile: warm, on-run-end: select 1}")
-    (folder / "profiles.yml").write_text(json.dumps({"warm": {"target": "duckdb", "outputs": OUTPUTS}}))
-    for target in OUTPUTS:
-        arguments = ["parse", "-q", "--log-level-file", "none", "--no-partial-parse", "--target", target]
+    for name, text in FILES.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+
+    def dbt(*arguments):
         # The static parser would start threads, which a fork does not copy.
-        arguments.append("--no-static-parser")
+        flags = ["-q", "--log-level-file", "none", "--no-static-parser"]
         places = ["--project-dir", str(folder), "--profiles-dir", str(folder)]
-        manifest = contextvars.copy_context().run(dbtRunner().invoke, [*arguments, *places]).result
-        for macro in manifest.macros.values():
+        done = contextvars.copy_context().run(dbtRunner().invoke, [*arguments, *flags, *places])
+        assert done.success, done.exception
+        return done.result
+
+    # Parsing opens no connection.
+    for target in OUTPUTS:
+        for macro in dbt("parse", "--no-partial-parse", "--target", target).macros.values():
             contextvars.copy_context().run(template_cache.get_node_template, macro)
-    # dbt writes the code that reads and writes each of its classes on first use, which is a tenth of a small build.
-    Manifest.from_msgpack(manifest.to_msgpack(extended_mashumaro_encoder), decoder=extended_mashumuro_decoder)
-    for node in manifest.nodes.values():
-        type(node).from_dict(node.to_dict())
+        FACTORY.get_relation_class_by_name(target).create("a", "b", "c").incorporate()
+    dbt("build")
+    dbt("show", "--inline", "select 1")
+    sys.modules["dbt.adapters.duckdb"].DuckDBConnectionManager.close_all_connections()
+    _run_dagster(folder)
     gc.freeze()
     gc.enable()
+
+
+def _run_dagster(folder):
+    import dagster as dg
+
+    @dg.asset(check_specs=[dg.AssetCheckSpec("fine", asset="one")])
+    def one():
+        return dg.MaterializeResult(check_results=[dg.AssetCheckResult(passed=True)])
+
+    with dg.DagsterInstance.local_temp(str(folder), {"telemetry": {"enabled": False}}) as instance:
+        dg.materialize([one], instance=instance)
 
 
 def _serve(listener):
