@@ -22,26 +22,41 @@ def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node
     for node in project.nodes.values():
         if node.yaml_path and node.test is None:
             by_file.setdefault(node.yaml_path, []).append(node)
-    for name, nodes in by_file.items() if project.root else ():
-        path = (project.root or Path()) / name
+    if project.root is None:
+        return
+    search = _KeySearch(keys)
+    for name, nodes in by_file.items():
+        path = project.root / name
         try:
             text = read_text(path)
-            tree = compose_yaml(text, path) if _may_have_them(text, keys) else None
+            tree = compose_yaml(text, path) if search.may_have_stray_keys(text) else None
             found = [(node, tuple(_stray_keys(node, tree, path, keys))) for node in nodes if tree]
         except GovError:
             continue
         yield from (replace(node, stray_keys=(*node.stray_keys, *stray)) for node, stray in found if stray)
 
 
-def _may_have_them(text: str, keys: Sequence[str]) -> bool:
-    """False if each of them plainly stands in its place. It saves parsing every file."""
-    words = " ".join(set(text.split()))
-    for key in (written for written in set(_KEY.findall(words)) if meant_key(written, keys)):
-        for found in re.finditer(rf"""{key}["']?:""", text):
-            parent = _parent_key(text, found.start())
-            if parent != "meta" and (key, parent) != (TAGS_KEY, "columns"):
-                return True
-    return False
+class _KeySearch:
+    """Searches the text of YAML files, which saves parsing every one. It looks at each distinct word once."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self._keys = keys
+        self._seen_words: set[str] = set()
+        # The keys and the slips for them, as some file has written them.
+        self._spellings: set[str] = set()
+
+    def may_have_stray_keys(self, text: str) -> bool:
+        """False if each of the keys plainly stands in its place."""
+        new_words = set(text.split()) - self._seen_words
+        self._seen_words |= new_words
+        written = _KEY.findall(" ".join(word for word in new_words if ":" in word))
+        self._spellings.update(key for key in written if meant_key(key, self._keys))
+        for key in self._spellings:
+            for found in re.finditer(rf"""{key}["']?:""", text):
+                parent = _parent_key(text, found.start())
+                if parent != "meta" and (key, parent) != (TAGS_KEY, "columns"):
+                    return True
+        return False
 
 
 def _parent_key(text: str, position: int) -> str | None:
