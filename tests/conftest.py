@@ -3,6 +3,7 @@ import gc
 import os
 import socket
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,11 @@ os.environ.update(SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true")
 for name in ("DAGSTER_HOME", "DBT_PROJECT_DIR", "DBT_PROFILES_DIR", "DBT_TARGET", "GOOGLE_APPLICATION_CREDENTIALS"):
     os.environ.pop(name, None)
 os.environ["PYTHONPATH"] = str(Path(__file__).parent / "support" / "startup")
+# DuckDB and SQLite wait for the disk at each commit, so the tests keep their files in memory where there is room.
+with contextlib.suppress(OSError, AttributeError):
+    memory = os.statvfs("/dev/shm")
+    if memory.f_bavail * memory.f_frsize > 8 << 30 and not memory.f_flag & os.ST_NOEXEC:
+        tempfile.tempdir = os.environ.setdefault("TMPDIR", "/dev/shm")
 gc.set_threshold(50_000, 20, 100)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
