@@ -101,7 +101,6 @@ class Tracer:
         self.rows: dict[str, Row] = {}
         self.keys: dict[str, bytes] = {}
         self.met_cycle = False
-        self._shares_known = 0
         for node in project.nodes.values():
             if node.setup_sql or node.hook_sql or node.kind == "operation":
                 self.define_from(node)
@@ -170,26 +169,24 @@ class Tracer:
         # Before the fork, so that each is imported once.
         import_module("gov_assets.lineage.analysis")
         import_module("gov_assets.sql.dialects").dialect_of(self.project.adapter)
-        # The forks get the `known` columns of the nodes that are done. The whole `results` are decoded at the end.
-        known, results = list[bytes](), list[bytes]()
+        # The forks get only the columns of the last depth. The whole `results` are decoded at the end.
+        columns, results = tuple[bytes, ...](), list[bytes]()
         with suppress(*cores.FAILURES), cores.forks(processes, self._trace_share) as submit:
             # This process parses nothing itself, because that would hold up the threads that send the forks their work.
             for node_ids in _by_depth(self.project, scope):
-                for share in [submit(node_ids[rank::processes], tuple(known)) for rank in range(processes)]:
-                    columns, result = share.result()
-                    known.append(columns)
-                    results.append(result)
+                shares = [submit(node_ids[rank::processes], columns) for rank in range(processes)]
+                columns, traced = zip(*(share.result() for share in shares), strict=True)
+                results += traced
         for result in results:
             self._take_share(result)
         if self.assumed or self.met_cycle:
             # What was assumed in a cycle depends on where it was entered.
             self.done, self.assumed, self.rows = {}, {}, {}
 
-    def _trace_share(self, node_ids: Sequence[str], known: Sequence[bytes]) -> tuple[bytes, bytes]:
-        """Traces some nodes in a fork. `known` has the columns of the nodes upstream, share by share."""
-        for packed in known[self._shares_known :]:
+    def _trace_share(self, node_ids: Sequence[str], last_depth: Sequence[bytes]) -> tuple[bytes, bytes]:
+        """Traces some nodes in a fork. A fork that has had no share of a depth traces what it lacks by itself."""
+        for packed in last_depth:
             self.done |= msgspec.msgpack.decode(packed, type=dict[str, CachedLineage])
-        self._shares_known = len(known)
         self.run(node_ids)
         entries = {node_id: self.done[node_id] for node_id in node_ids}
         keys = {node_id: self.keys[node_id] for node_id in node_ids if node_id in self.keys}
