@@ -11,7 +11,7 @@ from gov_assets.model.errors import GovError
 T = TypeVar("T")
 
 
-class _Versioned(msgspec.Struct):
+class _StateVersion(msgspec.Struct):
     version: int
 
 
@@ -22,7 +22,7 @@ def pack(value: msgspec.Struct) -> str:
 def unpack(text: str, kind: type[T], version: int) -> T:
     try:
         data = zlib.decompress(base64.b64decode(text, validate=True))
-        found = msgspec.json.decode(data, type=_Versioned).version
+        found = msgspec.json.decode(data, type=_StateVersion).version
         if found != version:
             raise GovError(f"it has format version {found}, and this gov_assets reads version {version}")
         return msgspec.json.decode(data, type=kind)

@@ -48,7 +48,7 @@ class TextSpan:
 
 def parse(text: str) -> TextSpan | None:
     """None where the text holds no value. Raises `yaml.YAMLError`."""
-    return _Parser(text).document()
+    return _YamlParser(text).document()
 
 
 def merged(value: Any) -> dict[Any, Any]:
@@ -103,7 +103,7 @@ def scalar_value(text: str, tag: str | None = None) -> Any:
     return loader.construct_object(yaml.ScalarNode(tag, text))
 
 
-class _Parser:
+class _YamlParser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.next = Loader(text).get_event

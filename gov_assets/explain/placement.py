@@ -38,13 +38,13 @@ class _Configured(Struct):
     config: dict[str, Any] | None = None
 
 
-class _Manifest(Struct):
+class _RawNodes(Struct):
     nodes: dict[str, msgspec.Raw]
 
 
 def resolved_config(manifest: bytes, node_id: str) -> Mapping[str, Any]:
     """A node's config after dbt has run the Jinja of every layer."""
-    raw = msgspec.json.decode(manifest, type=_Manifest).nodes.get(node_id)
+    raw = msgspec.json.decode(manifest, type=_RawNodes).nodes.get(node_id)
     return (msgspec.json.decode(raw, type=_Configured).config or {}) if raw else {}
 
 

@@ -37,7 +37,7 @@ def _unlisted(row: Row) -> Sources:
     return sources_of([*(value for name, value in row.items() if not name), *(rest.extra for rest in row.rests)])
 
 
-class _Column:
+class _FetchedColumn:
     """One column of a query's result. Jinja may change a value's case and punctuation, cut it, or add to it."""
 
     def __init__(self, values: Iterable[str], origin: Value) -> None:
@@ -66,14 +66,14 @@ class Pasting:
     def __init__(self, code: Iterable[str]) -> None:
         """What stands in the node's own `code` was written by its author, whatever the data holds."""
         self._code = f" {_words(' '.join(code))} "
-        self._columns: list[_Column] = []
+        self._columns: list[_FetchedColumn] = []
         days = (date.today() + timedelta(days) for days in (-1, 0, 1))
         self._of_the_run = re.compile(_OF_THE_RUN.format(days="|".join(f"{day:%Y-?%m-?%d}" for day in days)))
 
     def add(self, fetched: Fetched, row: Row) -> None:
         is_placed = row.known is Known.FULLY and len(row.values) == len(fetched.columns)
         origins = row.values if is_placed else [row.index.get(name.lower(), _unlisted(row)) for name in fetched.names]
-        self._columns += (_Column(*pair) for pair in zip(fetched.columns, origins, strict=False) if pair[0])
+        self._columns += (_FetchedColumn(*pair) for pair in zip(fetched.columns, origins, strict=False) if pair[0])
 
     def in_text(self, text: str) -> Sources:
         words = _words(text)

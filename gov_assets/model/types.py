@@ -47,7 +47,7 @@ def parse_type(text: str | None, adapter: str) -> SqlType:
     """Text that is no type becomes a scalar of that name, which equals only itself."""
     if not text or not text.strip():
         return UNDECLARED
-    parser = _Parser(_TOKEN.findall(text), adapter)
+    parser = _TypeParser(_TOKEN.findall(text), adapter)
     try:
         parsed = parser.type(0)
         if not parser.peek():
@@ -109,7 +109,7 @@ def _with_field(parent: SqlType, path: list[str], kind: SqlType) -> SqlType:
     return SqlType("struct", fields=tuple(fields))
 
 
-class _Parser:
+class _TypeParser:
     def __init__(self, tokens: list[str], adapter: str) -> None:
         self.tokens = tokens
         self.adapter = adapter

@@ -70,7 +70,7 @@ def store(key: CacheKey, stored: StoredSql) -> None:
     cache.store_as(stored, Path(key.folder), _KIND, key.surroundings)
 
 
-class _Manifest(Struct):
+class _RawManifest(Struct):
     nodes: dict[str, msgspec.Raw]
     sources: dict[str, msgspec.Raw]
     functions: dict[str, msgspec.Raw] | None = None
@@ -86,7 +86,7 @@ class SqlCache:
         self._project = project
         self._macros = MacroGraph(project)
         self._today = date.today().isoformat()
-        parsed = msgspec.json.decode(manifest, type=_Manifest)
+        parsed = msgspec.json.decode(manifest, type=_RawManifest)
         self._raw = parsed.nodes | parsed.sources | (parsed.functions or {})
         self._digests: dict[str, bytes] = {}
         # Any macro may be reached by a name that is computed, so an edit of one counts for every node.

@@ -14,7 +14,7 @@ from gov_assets.settings.files import read_text
 _VERSION = 1
 
 
-class _Versioned(msgspec.Struct):
+class _BaselineVersion(msgspec.Struct):
     version: int
 
 
@@ -25,7 +25,7 @@ class _KnownFault(msgspec.Struct, forbid_unknown_fields=True):
     related: str | None = None
 
 
-class _File(_Versioned):
+class _File(_BaselineVersion):
     entries: list[_KnownFault]
 
 
@@ -36,7 +36,7 @@ def read_baseline(path: Path) -> Baseline:
     text = read_text(path)
     try:
         data = json.loads(text)
-        if (version := msgspec.convert(data, _Versioned).version) != _VERSION:
+        if (version := msgspec.convert(data, _BaselineVersion).version) != _VERSION:
             raise GovError(f"{path}: this is version {version}, and this release reads {_VERSION}. Upgrade gov_assets.")
         entries = msgspec.convert(data, _File).entries
     except json.JSONDecodeError as error:

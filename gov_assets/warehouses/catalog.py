@@ -9,7 +9,7 @@ from gov_assets.model.table import LiveColumn, LiveTable
 from gov_assets.settings.files import read_text
 
 
-class _Column(msgspec.Struct):
+class _CatalogColumn(msgspec.Struct):
     name: str
     type: str
     index: float = 0
@@ -19,14 +19,14 @@ class _Metadata(msgspec.Struct):
     type: str | None = None
 
 
-class _Table(msgspec.Struct):
+class _CatalogTable(msgspec.Struct):
     metadata: _Metadata
-    columns: dict[str, _Column]
+    columns: dict[str, _CatalogColumn]
 
 
 class _Catalog(msgspec.Struct):
-    nodes: dict[str, _Table]
-    sources: dict[str, _Table] = {}
+    nodes: dict[str, _CatalogTable]
+    sources: dict[str, _CatalogTable] = {}
 
 
 def read_catalog(path: Path) -> dict[str, LiveTable]:
@@ -37,7 +37,7 @@ def read_catalog(path: Path) -> dict[str, LiveTable]:
     return {node_id: _live_table(table) for node_id, table in (catalog.nodes | catalog.sources).items()}
 
 
-def _live_table(table: _Table) -> LiveTable:
+def _live_table(table: _CatalogTable) -> LiveTable:
     columns = sorted(table.columns.values(), key=lambda column: column.index)
     # Nested fields are listed a second time, as dotted columns; their parent's type holds them already.
     structs = tuple(f"{column.name}." for column in columns if "struct" in column.type.lower())

@@ -22,7 +22,7 @@ _EXPOSED = frozenset({"exposed-column"})
 _OF_READERS = _EXPOSED | {"undeclared-reader", "missing-reader"}
 
 
-class _Parity:
+class _AccessParity:
     def __init__(self, graph: Graph, facts: Facts) -> None:
         self.graph = graph
         self.facts = facts
@@ -144,5 +144,5 @@ CHECK = Check(
     needs={Need.SQL, Need.COLUMNS, Need.ACCESS},
     is_used=lambda config: config.access is not None,
     declared_on=lambda graph, _config: (node.id for node in graph.project.nodes.values() if node.is_buildable),
-    prepare=_Parity,
+    prepare=_AccessParity,
 )

@@ -20,7 +20,7 @@ Fault = tuple[str, str]
 
 
 def unapplied_tags(node: Node, facts: Facts, flow: TagFlow, may_inherit_more: bool) -> Iterator[Finding]:
-    table = _Table(node, facts, flow, may_inherit_more)
+    table = _TableTags(node, facts, flow, may_inherit_more)
     for column in node.columns:
         fault = table.fault(column) if column.policy_tags else None
         if fault:
@@ -83,7 +83,7 @@ def _rejected_together(node: Node) -> Fault | None:
     return None
 
 
-class _Table:
+class _TableTags:
     def __init__(self, node: Node, facts: Facts, flow: TagFlow, may_inherit_more: bool) -> None:
         self.may_inherit_more = may_inherit_more
         self.node = node

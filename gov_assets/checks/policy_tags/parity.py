@@ -27,7 +27,7 @@ _INHERITED = "inherited policy tags"
 _NEED_SQL = frozenset({"missing-policy-tag", "unresolved-lineage", "untagged-copy"})
 
 
-class _Parity:
+class _TagParity:
     def __init__(self, graph: Graph, facts: Facts) -> None:
         self.graph = graph
         self.project = graph.project
@@ -195,5 +195,5 @@ CHECK = Check(
     },
     needs={Need.SQL, Need.COLUMNS, Need.TAGS},
     declared_on=_declared_on,
-    prepare=_Parity,
+    prepare=_TagParity,
 )

@@ -51,7 +51,7 @@ class _Sent:
     removable: tuple[tuple[str, ...], ...] = ()
 
 
-class _ThisThread(threading.local):
+class _NodeOnThread(threading.local):
     node_id: str | None = None
     # The batches of a microbatch model each have their own.
     sql: str | None = None
@@ -82,7 +82,7 @@ class StatementGuard:
         self._index = index
         self._hooks_only = hooks_only
         self._sent: dict[str, _Sent] = defaultdict(_Sent)
-        self._thread = _ThisThread()
+        self._thread = _NodeOnThread()
 
     def run_node(self, runner: Any, proceed: Callable[[], Any]) -> Any:
         """`proceed` compiles and executes the node, or one batch of it."""

@@ -8,7 +8,7 @@ from typing import Any
 from gov_assets.model.project import reachable
 
 
-class _ThisThread(threading.local):
+class _ThreadRole(threading.local):
     is_worker = False
 
 
@@ -20,7 +20,7 @@ class Scheduling:
         self._workers = threading.Semaphore(task.config.threads)
         self._spare_threads = 0
         self._lock = threading.Lock()
-        self._thread = _ThisThread()
+        self._thread = _ThreadRole()
 
     def wait_in_queue(self, waiting: Mapping[str, Set[str]]) -> None:
         """Adds edges to dbt's queue: for each node, the nodes that must not start before it has ended."""

@@ -62,7 +62,7 @@ class Guard(Protocol):
     def call(self, method: str, amounts_to: str | None, send: functools.partial[Any]) -> Any: ...
 
 
-class _ThisThread(threading.local):
+class _ThreadSettings(threading.local):
     guard: Guard | None = None
     instead_of_release: Callable[[], None] | None = None
     adjust_context: Callable[[dict[str, Any]], None] | None = None
@@ -88,7 +88,7 @@ class Session:
         self.operation: str | None = None
         self._materialization = functools.cache(self._find_materialization)
         self._guard: Guard | None = None
-        self._thread = _ThisThread()
+        self._thread = _ThreadSettings()
         self.scheduling = Scheduling(task, self.adapter.connections)
 
     @functools.cached_property
