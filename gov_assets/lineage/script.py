@@ -40,6 +40,8 @@ _STARTS_STATEMENT = re.compile(
 _PREPARE = re.compile(r"(?i)^prepare\s+\w+\s+as\s")
 _REFRESHED = re.compile(r"(?is)^(create\s+materialized\s+view\s.*)\swith\s+(?:no\s+)?data$")
 _STARTS_QUERY = re.compile(r"(?i)[\s(]*(?:select|with)\b")
+# A pattern that starts with a letter is found ten times as fast as one that starts with `\b`.
+_RESULT_SCAN = re.compile(r"result_scan(?<!\wresult_scan)\s*\(")
 _UNDERSTOOD = (exp.Query, exp.Values, exp.Pivot, exp.Summarize, exp.DML, exp.Export, exp.Declare, exp.Set)
 
 
@@ -121,9 +123,9 @@ class Script:
     def _with_plain_names(self, sql: str) -> str:
         """dbt-duckdb writes an external source as a file's name or a call, which would look like nobody's table."""
         for parent in map(self.project.nodes.__getitem__, self.node.parents if self._adapter == "duckdb" else ()):
-            written = parent.relation_name
-            if parent.kind == "source" and written and not is_name(written, "duckdb"):
-                sql = sql.replace(written, ".".join(f'"{part}"' for part in parent.relation if part))
+            if parent.kind == "source" and (written := parent.relation_name):
+                plain = ".".join(f'"{part}"' for part in parent.relation if part)
+                sql = sql if written == plain or is_name(written, "duckdb") else sql.replace(written, plain)
         return sql
 
     def _parsed(self, sql: str, how: str) -> Piece:
@@ -228,7 +230,7 @@ class Script:
         for write in writes:
             statement.reads |= self.names.search([write.renamed_from], how) if write.renamed_from else set()
         stores = is_result or bool(statement.writes or statement.fills) or statement.is_unknown
-        if stores and re.search(r"(?i)\bresult_scan\s*\(", sql) and not re.match(r"(?i)show|desc|list", last_sql):
+        if stores and _RESULT_SCAN.search(sql.lower()) and not re.match(r"(?i)show|desc|list", last_sql):
             computed = EARLIER_RESULT
         if computed := computed or (COMPUTED_NAME if run.is_computed else None):
             statement.how_computed = computed
