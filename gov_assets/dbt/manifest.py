@@ -126,7 +126,7 @@ class _NodeReader:
             yaml_path = self.path(package or raw.package_name, patch)
         columns = _COLUMNS.decode(raw.columns) if self.with_columns else None
         parents = (*(depends_on.nodes or ()), *(self.sources(raw) if raw.resource_type == "function" else ()))
-        setup = (*_hooks(config.pre_hook), *_hooks(config.sql_header))
+        setup = _hooks(config.pre_hook) + _hooks(config.sql_header)
         return Node(
             id=raw.unique_id,
             kind=raw.resource_type,
@@ -141,7 +141,7 @@ class _NodeReader:
             path=path,
             yaml_path=yaml_path,
             # A model of another project in a mesh is in no section.
-            parents=tuple(parent for parent in dict.fromkeys(parents) if parent in self.known),
+            parents=tuple(filter(self.known.__contains__, dict.fromkeys(parents))),
             macros=tuple(filter(None, depends_on.macros or ())),
             lacks_macro=None in (depends_on.macros or ()),
             files=_files(raw, config, path),
@@ -178,7 +178,7 @@ class _NodeReader:
             test=_test(raw, config, self.stores_failures) if raw.resource_type in ("test", "unit_test") else None,
             raw_sql=raw.raw_code or "",
             compiled_sql=raw.compiled_code,
-            raw_hooks=(*setup, *_hooks(config.post_hook)),
+            raw_hooks=setup + _hooks(config.post_hook),
             raw_setup_count=len(setup),
         )
 
@@ -193,8 +193,8 @@ def _meta(raw: schema.RawNode, config: schema.NodeConfig) -> dict[str, Any]:
 
 def _stray_keys(config: schema.NodeConfig) -> tuple[StrayKey, ...]:
     """As in `config(authorize=[])`, which no YAML shows."""
-    values = ((key, getattr(config, key, None)) for key in NODE_KEYS)
-    return tuple([StrayKey(key, value, is_in_config=True) for key, value in values if value is not None])
+    found = [key for key in NODE_KEYS if getattr(config, key, None) is not None]
+    return tuple(StrayKey(key, getattr(config, key), is_in_config=True) for key in found) if found else ()
 
 
 def _files(raw: schema.RawNode, config: schema.NodeConfig, path: str) -> tuple[str, ...]:
@@ -212,9 +212,11 @@ def _files(raw: schema.RawNode, config: schema.NodeConfig, path: str) -> tuple[s
     return (*paths, *([external] if isinstance(external, str) and external else []))
 
 
-def _hooks(hooks: Any) -> list[str]:
+def _hooks(hooks: Any) -> tuple[str, ...]:
+    if not hooks:
+        return ()
     listed = hooks if isinstance(hooks, list) else [hooks]
-    return [str(hook.get("sql", "") if isinstance(hook, dict) else hook) for hook in listed if hook]
+    return tuple(str(hook.get("sql", "") if isinstance(hook, dict) else hook) for hook in listed if hook)
 
 
 def _authorized_on(entries: Any) -> tuple[tuple[str, str], ...]:
