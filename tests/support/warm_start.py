@@ -164,6 +164,8 @@ def _serve(listener):
 def _become(command, files):
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Dagster's run in the warm-up has left a handler.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     spare = [fcntl.fcntl(file, fcntl.F_DUPFD, 512) for file in files]
     for file in files:
         os.close(file)
