@@ -62,7 +62,10 @@ BIGQUERY = Emulator(
     find_python,
 )
 SNOWFLAKE = Emulator(
-    "fakesnow", "fakesnow", ("fakesnow[server]==0.12.1", "snowflake-connector-python==4.8.1"), lambda: sys.executable
+    "fakesnow",
+    "fakesnow",
+    ("fakesnow[server]==0.12.1", "snowflake-connector-python==4.8.1", "sqlglot[c]==30.22.0"),
+    lambda: sys.executable,
 )
 
 

@@ -1,6 +1,8 @@
 """Spares the emulator work that no test needs. Its own records in DuckDB would cost more than our queries."""
 
+import contextlib
 import functools
+import re
 import sys
 import threading
 
@@ -11,6 +13,10 @@ from local_bigquery.jobs import store
 from local_bigquery.models import Job
 from local_bigquery.settings import settings
 
+_OF_ONE_TABLE = re.compile(
+    r"(.*) duckdb_columns\(\) WHERE database_name = \? AND schema_name = \? AND table_name = \? AND (.*)"
+)
+_fetch = database.fetch
 _jobs: dict[tuple[str, str], str] = {}
 # Without it, two statements on one table both store its modification time, which DuckDB takes for a conflict.
 _records_lock = threading.Lock()
@@ -56,7 +62,17 @@ def write_records(sql: str, keys: list[str]) -> None:
         database.execute(sql, keys)
 
 
+def fetch(sql: str, keys: list[str] | None = None) -> list[tuple]:
+    """`duckdb_columns()` goes through every table of every project, where the emulator wants the columns of one."""
+    if keys and (asked := _OF_ONE_TABLE.fullmatch(sql)):
+        columns = 'SELECT name AS column_name, NOT "notnull" AS is_nullable FROM pragma_table_info(?)'
+        with contextlib.suppress(duckdb.CatalogException, duckdb.BinderException):
+            return _fetch(f"{asked[1]} ({columns}) WHERE {asked[2]}", [database.quote(*keys[:3]), *keys[3:]])
+    return _fetch(sql, keys)
+
+
 def speed_up() -> None:
+    database.fetch = fetch
     database._attach, database.projects = attach_plain_file, lambda: sorted(database._attached)
     store.save, store.load = save_job, load_job
     metadata.fetch, row_access.fetch, metadata.execute = read_records, read_records, write_records

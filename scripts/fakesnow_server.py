@@ -3,8 +3,9 @@
 import gzip
 import json
 import re
+import sys
 
-from fakesnow.server import app, login_request, query_request, to_token
+from fakesnow.server import app, login_request, query_request, shared_fs, to_token
 from fakesnow_access import DONE, Account, StatementError
 from loopback import serve
 from starlette.requests import Request
@@ -79,6 +80,9 @@ def main() -> None:
         "/telemetry/send": drop_telemetry,
     }
     app.router.routes[:0] = [Route(path, answer, methods=["POST"]) for path, answer in routes.items()]
+    # Its tables are tiny. More threads, and DuckDB's search for pandas at each query, would only add work.
+    shared_fs.duck_conn.execute("SET threads = 1")
+    sys.modules["pandas"] = None
     serve(app)
 
 
