@@ -50,7 +50,10 @@ class Folder:
             try:
                 yield connection
             finally:
-                _DUCKDB.execute(f"detach {name}")
+                # A test's own SQL may have attached more.
+                attached = "select database_name from duckdb_databases() where path is not null"
+                for (other,) in _DUCKDB.execute(attached).fetchall():
+                    _DUCKDB.execute(f'detach "{other}"')
 
     def sql(self, statement):
         with self.connect() as warehouse:
