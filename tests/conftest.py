@@ -39,6 +39,12 @@ def pytest_configure(config):
         os.environ[warm_start.VARIABLE] = stack.enter_context(warm_start.running_server())
 
 
+@pytest.fixture(autouse=True)
+def _same_folder_afterwards(monkeypatch):
+    """dagster-dbt changes the folder on several threads, and can end in a project that is about to be deleted."""
+    monkeypatch.chdir(Path.cwd())
+
+
 @pytest.fixture
 def cold_start(monkeypatch):
     """Each command is a new Python process, as it is for a user."""
