@@ -23,7 +23,7 @@ _records_lock = threading.Lock()
 
 
 def unload_projects() -> None:
-    """Each look at a table searches every project and every query's result. A project is loaded again on use."""
+    """Forgets all projects and query results, which slow each look at a table. Call it only between test files."""
     for project in set(database.projects()) - {settings.default_project_id}:
         database.execute(f"DETACH {database.quote(project)}")
         database._attached.discard(project)
@@ -37,7 +37,7 @@ def attach_plain_file(connection: duckdb.DuckDBPyConnection, project: str) -> No
 
 
 def save_job(job: Job) -> Job:
-    """Such a job can be asked for by its id, and is in no list of jobs."""
+    """Keeps the job in memory. `jobs.get` finds it there, and `jobs.list` does not."""
     _jobs[job.jobReference.projectId, job.jobReference.jobId] = job.model_dump_json(by_alias=True, exclude_none=True)
     return job
 
@@ -63,7 +63,7 @@ def write_records(sql: str, keys: list[str]) -> None:
 
 
 def fetch(sql: str, keys: list[str] | None = None) -> list[tuple]:
-    """`duckdb_columns()` goes through every table of every project, where the emulator wants the columns of one."""
+    """Runs the emulator's query. One for a table's columns is rewritten, so that DuckDB reads only that table."""
     if keys and (asked := _OF_ONE_TABLE.fullmatch(sql)):
         columns = 'SELECT name AS column_name, NOT "notnull" AS is_nullable FROM pragma_table_info(?)'
         with contextlib.suppress(duckdb.CatalogException, duckdb.BinderException):

@@ -67,8 +67,6 @@ def misplaced_tags(node: Node, mark_keys: Sequence[str]) -> Iterator[Finding]:
 def _judge(facts: Facts, node: Node) -> Iterator[Finding]:
     if node.is_foreign or not (node.kind == "exposure" or (node.kind in READABLE_KINDS and node.id in facts.scope)):
         return
-    if not (node.stray_keys or node.columns or node.meta.keys() - NODE_KEYS):
-        return
     of_columns = (*COLUMN_KEYS, *facts.config.policy_tags.from_meta)
     found = list(_ignored(node, None, (*NODE_KEYS, TAGS_KEY), NODE_KEYS))
     for column in _columns_with_keys(node):

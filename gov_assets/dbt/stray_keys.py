@@ -37,16 +37,16 @@ def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node
 
 
 class _KeySearch:
-    """Searches the text of YAML files, which saves parsing every one. It looks at each distinct word once."""
+    """Tells from a YAML file's text whether it may have a misspelt or misplaced key. Only such files are parsed."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         self._keys = keys
         self._seen_words: set[str] = set()
-        # The keys and the slips for them, as some file has written them.
+        # Each spelling of one of the keys, right or wrong, that a file has had so far.
         self._spellings: set[str] = set()
 
     def may_have_stray_keys(self, text: str) -> bool:
-        """False if each of the keys plainly stands in its place."""
+        """False if the keys stand only under `meta`, or for `policy_tags`, directly under a column."""
         new_words = set(text.split()) - self._seen_words
         self._seen_words |= new_words
         written = _KEY.findall(" ".join(word for word in new_words if ":" in word))

@@ -40,7 +40,7 @@ _STARTS_STATEMENT = re.compile(
 _PREPARE = re.compile(r"(?i)^prepare\s+\w+\s+as\s")
 _REFRESHED = re.compile(r"(?is)^(create\s+materialized\s+view\s.*)\swith\s+(?:no\s+)?data$")
 _STARTS_QUERY = re.compile(r"(?i)[\s(]*(?:select|with)\b")
-# A pattern that starts with a letter is found ten times as fast as one that starts with `\b`.
+# The word `result_scan` before a bracket. It is run on every model, and a leading `\b` would slow the search.
 _RESULT_SCAN = re.compile(r"result_scan(?<!\wresult_scan)\s*\(")
 _UNDERSTOOD = (exp.Query, exp.Values, exp.Pivot, exp.Summarize, exp.DML, exp.Export, exp.Declare, exp.Set)
 

@@ -169,7 +169,7 @@ class Tracer:
         # Before the fork, so that each is imported once.
         import_module("gov_assets.lineage.analysis")
         import_module("gov_assets.sql.dialects").dialect_of(self.project.adapter)
-        # The forks get only the columns of the last depth. The whole `results` are decoded at the end.
+        # To trace a level, the workers need only the `columns` of the one before. `results` are decoded at the end.
         columns, results = tuple[bytes, ...](), list[bytes]()
         with suppress(*cores.FAILURES), cores.forks(processes, self._trace_share) as submit:
             # This process parses nothing itself, because that would hold up the threads that send the forks their work.
@@ -184,7 +184,10 @@ class Tracer:
             self.done, self.assumed, self.rows = {}, {}, {}
 
     def _trace_share(self, node_ids: Sequence[str], last_depth: Sequence[bytes]) -> tuple[bytes, bytes]:
-        """Traces some nodes in a fork. A fork that has had no share of a depth traces what it lacks by itself."""
+        """Traces some nodes in a worker process. Returns their columns, and their whole lineage, both encoded.
+
+        `last_depth` has the columns of the nodes one level upstream. A worker that lacks an ancestor traces it again.
+        """
         for packed in last_depth:
             self.done |= msgspec.msgpack.decode(packed, type=dict[str, CachedLineage])
         self.run(node_ids)

@@ -43,7 +43,7 @@ class Folder:
 
     @contextlib.contextmanager
     def connect(self):
-        """A new DuckDB for each look would take ten times as long."""
+        """Opens the project's database in one shared DuckDB, since starting another for each query is slow."""
         with _DUCKDB.cursor() as connection:
             name = f'"{self.database.stem}"'
             connection.execute(f"attach '{self.database}' as {name}; use {name}")

@@ -92,7 +92,7 @@ def _warm_up(folder):
     from dbt_common.tests import enable_test_caching
 
     enable_test_caching()
-    # The copies must not find the tests on their path.
+    # Loaded by its path, since the commands under test must not be able to import `tests`.
     runpy.run_path(str(Path(__file__).with_name("shortcuts.py")))["take_shortcuts"]()
     for name, text in FILES.items():
         (folder / name).parent.mkdir(exist_ok=True)

@@ -13,9 +13,9 @@ from gov_assets.lineage.result import Lineage
 from gov_assets.model.config import Config
 from gov_assets.model.finding import AUTHORIZATION, Finding, Severity, finding
 from gov_assets.model.graph import Graph
-from gov_assets.model.project import READABLE_KINDS, Node, Project
+from gov_assets.model.project import READABLE_KINDS, Node, Project, Relation
 from gov_assets.model.tags import declared_marks, declared_tags
-from gov_assets.warehouses.candidates import CANDIDATE, with_suffix
+from gov_assets.warehouses.candidates import CANDIDATE, candidate_of
 
 _REMEDY = "read the model with ref(). `gov unpublished` publishes saved rows, and `gov rollback` an earlier version."
 
@@ -29,7 +29,8 @@ class _DerivedReads:
     @cached_property
     def _candidate_schemas(self) -> set[str]:
         built = {node.schema for node in self._project.nodes.values() if node.is_buildable or node.is_foreign}
-        return {with_suffix(schema, CANDIDATE).lower() for schema in built} - set(map(str.lower, built))
+        candidates = {candidate_of(Relation("", schema, "")).schema.lower() for schema in built}
+        return candidates - set(map(str.lower, built))
 
     @cached_property
     def _failure_tables(self) -> dict[tuple[str, ...], Node]:
@@ -41,9 +42,7 @@ class _DerivedReads:
         if node.kind in self._authorizer.excluded_kinds and not (node.test and node.test.stores_failures):
             return
         traced = self._lineage.of(node.id)
-        sources = [self._project.nodes[key] for key in (*node.parents, *traced.reads) if key.startswith("source.")]
-        if not (sources or traced.undeclared or traced.outside_tables or node.setup_sql or node.hook_sql):
-            return
+        sources = (self._project.nodes[key] for key in (*node.parents, *traced.reads) if key.startswith("source."))
         # `outside_tables` also has what the views and routines outside the project read.
         written = (*traced.undeclared, *map(".".join, traced.outside_tables), *(str(s.relation) for s in sources))
         names = [tuple(re.sub(r'["`]', "", name).lower().split(".")) for name in written]

@@ -29,7 +29,7 @@ def without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
-        # Counting the frozen objects takes as long as searching a few young ones.
+        # `get_freeze_count` is slow, so it is only worth asking after a large load.
         if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
             # This moves them to the oldest generation without a search.
             gc.freeze()
