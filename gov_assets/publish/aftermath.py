@@ -52,7 +52,7 @@ class Aftermath:
         if applied and bench.replayed:
             replay.take_out_replayed(bench, bench.replayed, applied[0].table)
         elif applied and kept.saved(node.id) and not bench.dbt.is_partial:
-            saved.remove_resent_rows(store, kept, node, store.strategy(bench.dbt.settings), applied)
+            saved.remove_resent_rows(store, kept, node, bench.strategy, applied)
         with contextlib.suppress(GovError):
             if not bench.dbt.is_partial:
                 kept.push_out_versions(store, node.id, bench.run.versions.get(node.id, 0))
@@ -103,7 +103,7 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
     bench.spare(*(each.table for each in staged))
     bench.drop_all()
     try:
-        table = saved.save(store, kept, node, store.strategy(bench.dbt.settings), staged, bench.may_be_live)
+        table = saved.save(store, kept, node, bench.strategy, staged, bench.may_be_live)
     except GovError as error:
         name = kept.names.shown(staged[0].table)
         message = f"An increment of {node.label} was not published, and is left in {name}: {bench.dbt.cause(error)}."

@@ -243,7 +243,7 @@ class Job:
         bench.is_trying = self._is_previewing = True
         try:
             if bench.is_increment:
-                may_touch_any = plan.hooks_change_rows or self._dbt.has_own_strategy_macros
+                may_touch_any = plan.hooks_change_rows or bench.strategy.is_open
                 increments = [each.increment for each in self._staged]
                 standing = bench.standing or self._store.look(bench.live) or Standing("table")
                 rest = make_stand_in(self._store, bench.live, standing, stand_in, increments, settings, may_touch_any)

@@ -61,7 +61,7 @@ def _parts(
 ) -> tuple[list[str], str] | None:
     """The conditions for the rows that the strategy can touch, and that for all others. None if it can touch any."""
     strategy = store.strategy(settings)
-    if strategy.is_open or not strategy.has_plain_keys or _changes_columns(store, live, increments, settings):
+    if not strategy.has_plain_keys or _changes_columns(store, live, increments, settings):
         return None
     windows = [each.window for each in increments if each.window]
     whole_window = (min(start for start, _ in windows), max(end for _, end in windows)) if windows else None

@@ -10,6 +10,7 @@ from gov_assets.publish.saved import Increment
 from gov_assets.publish.steps import Build, ModelSteps
 from gov_assets.warehouses.candidates import KeptTable, Listed
 from gov_assets.warehouses.store import Standing, Store
+from gov_assets.warehouses.strategy import Strategy
 
 
 @dataclass
@@ -62,6 +63,14 @@ class Workbench:
     def node(self) -> Node:
         """With its SQL and its hooks, once they are known."""
         return self.run.gate.project.nodes[self._node_id]
+
+    @property
+    def strategy(self) -> Strategy:
+        strategy = self.store.strategy(self.dbt.settings)
+        if not self.dbt.has_own_strategy_macros:
+            return strategy
+        # The project's own merge may touch any row, and may add a new row's values to the old one.
+        return strategy._replace(is_open=True, combines_rows=bool(strategy.keys))
 
     def cause(self, error: Exception) -> str:
         """For a finding, which is stored."""

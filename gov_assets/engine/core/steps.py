@@ -18,7 +18,11 @@ from gov_assets.publish.names import Disguises
 from gov_assets.publish.steps import TestOutcome
 
 _MAKES_TABLE = re.compile(r"(?:\w+__)?(?:get_)?create_table_as(?:_sql)?")
-_ADDS_TO_TABLE = re.compile(r"(?:\w+__)?get_(?:incremental_\w+|\w*merge)_sql")
+# Only dbt's own names. A custom strategy's macro matters to no model but those that name the strategy.
+_ADDS_TO_TABLE = re.compile(
+    r"(?:\w+__)?get_(?:incremental_)?(?:default|append|merge|delete_insert|insert_overwrite|microbatch)(?:_merge)?_sql"
+    r"|bq_generate_incremental_\w*build_sql"
+)
 _RUNS_TEST = re.compile(r"materialization_test_\w+")
 
 
