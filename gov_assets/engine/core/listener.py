@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from gov_assets.dbt.manifest import MANIFEST, decode_manifest
 from gov_assets.engine.core import offline, upkeep
 from gov_assets.engine.core.compile_guard import CompileGuard
-from gov_assets.engine.core.guard import StatementGuard
+from gov_assets.engine.core.node_guard import NodeGuard
 from gov_assets.engine.core.publishing import Publishing, order_of
 from gov_assets.engine.core.renderer import DbtRenderer
 from gov_assets.engine.core.results import ResultReader, table_facts, with_tables_found
 from gov_assets.engine.core.session import Refusal, Session
+from gov_assets.engine.core.statement_guard import StatementGuard
 from gov_assets.engine.protocol import Answer, Caller, Hello, Order, Trouble
 from gov_assets.gate.events import BuildEnded, BuildEvent, NodeRan
 from gov_assets.gate.gate import Gate
@@ -44,7 +45,7 @@ _NO_LIVE_SUPPORT = (
 @dataclasses.dataclass(frozen=True)
 class _Build:
     gate: Gate
-    guard: StatementGuard
+    guard: NodeGuard
     publishing: Publishing
     results: ResultReader
 
@@ -230,10 +231,11 @@ class TaskListener:
         gate = Gate(gatherer, request, node_ids, renderer.measure, self._tell, gated_model, members)
         gate.reporter.invocation_id = session.invocation_id
         publishing = Publishing(session, gate, gatherer, renderer, groups, request.replays)
-        guard = StatementGuard(session, gate, renderer, publishing, gatherer.index, hooks_only=not session.builds)
+        statements = StatementGuard(session, gate, renderer, publishing, gatherer.index, hooks_only=not session.builds)
+        guard = NodeGuard(session, gate, renderer, publishing, statements, hooks_only=not session.builds)
         self._build = _Build(gate, guard, publishing, ResultReader(session, gate, publishing))
         publishing.groups.report = self.finished
-        session.guard_with(guard)
+        session.guard_with(statements)
         if node_ids and (self._caller or kind_of(project.adapter).dbt_keeps_retrying):
             renderer.connect()
         if node_ids and kind_of(project.adapter).open is None:
