@@ -22,7 +22,9 @@ class Pattern:
                 self._compiled = re.compile(text)
         except (re.error, RecursionError, OverflowError) as error:
             self.problem = f"is no regular expression ({error})"
-        if not self.problem and any(map(_repeats_ambiguously, _repeated_groups(text))):
+        groups = list(_repeated_groups(text))
+        self._is_always_quick = not groups and sum(map(text.count, "*+?{")) <= 2
+        if not self.problem and any(map(_repeats_ambiguously, groups)):
             self.problem = _BACKTRACKS
 
     def matches(self, value: str) -> bool:
@@ -33,7 +35,7 @@ class Pattern:
         return self._matches[value]
 
     def _fullmatch(self, value: str) -> bool:
-        if sum(map(self.text.count, "*+?{")) <= 2 and not any(_repeated_groups(self.text)):
+        if self._is_always_quick:
             return self._compiled.fullmatch(value) is not None
         # `re` cannot be given a time limit.
         import regex
