@@ -49,9 +49,12 @@ def mentions(sql: str, dialect: str, in_strings: bool = False, only_tables: bool
     words = ["", *(token.text.lower() for token in found), "", ""]
     in_strings = in_strings or not _RUN_STRINGS.isdisjoint(words)
     ctes = {words[i] for i in range(len(words) - 2) if words[i + 1] == "as" and words[i + 2] == "("}
-    in_from = False
+    in_from = starts_copy = is_loading = False
     for before, word, token in zip(words, words[1:], found, strict=False):
-        in_from = word == "from" or (in_from and word not in _ENDS_FROM)
+        # In `copy orders from 'file' (format csv, header)`, options follow the commas.
+        is_loading = word != ";" and (is_loading or (starts_copy and token.kind == "name" and word != "into"))
+        starts_copy = word == "copy" and before in ("", ";")
+        in_from = (word == "from" and not is_loading) or (in_from and word not in _ENDS_FROM)
         if token.kind == "string" and in_strings:
             yield from mentions(token.value, dialect)
         elif token.kind == "name" and before not in _BEFORE_TARGET and (parts := name_parts(token.text)):

@@ -19,11 +19,18 @@ from gov_assets.sql.tokens import tokens
         ("bigquery", "select 1 from my-1st-project.raw.2024_events", "my-1st-project.raw.2024_events"),
         ("bigquery", "select 1 from my-project-123.`raw`.users", "my-project-123.`raw`.users"),
         ("sqlserver", "select N'from a.b' from [raw].[all users]", "[raw].[all users]"),
+        ("duckdb", "copy shop.codes from 'codes.csv' (format csv, header true, delimiter ',')", "shop.codes"),
         ("unheard_of", "select 1 from `raw`.`all users`", "`raw`.`all users`"),
     ],
 )
 def test_the_table_is_seen_and_nothing_in_a_string_or_comment(dialect, sql, table):
     assert [found.written for found in mentions(sql, dialect)] == [table]
+
+
+def test_the_query_of_a_copy_may_list_its_tables_with_commas():
+    sql = "copy codes from 'a.csv' (format csv, header); copy (select * from codes, wages) to 'b.csv'"
+
+    assert [found.written for found in mentions(sql, "duckdb")] == ["codes", "wages"]
 
 
 def test_each_word_and_sign_is_a_token():
