@@ -12,7 +12,7 @@ from gov_assets.publish.names import TableRole, working
 from gov_assets.publish.row_counts import RowCounter
 from gov_assets.publish.saved import Increment
 from gov_assets.publish.workbench import Workbench
-from gov_assets.warehouses.candidates import KeptTable
+from gov_assets.warehouses.candidates import KeptTable, Mark
 
 
 class Aftermath:
@@ -48,6 +48,7 @@ class Aftermath:
     def _went_live(self) -> None:
         bench, node, store, kept = self._bench, self._bench.node, self._bench.store, self._bench.run.kept
         self.what_became_of_live = ""
+        saved.note_table_exists(store, kept, node)
         applied = [each.increment for each in bench.staged if each.is_applied]
         if applied and bench.replayed:
             replay.take_out_replayed(bench, bench.replayed, applied[0].table)
@@ -103,7 +104,8 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
     bench.spare(*(each.table for each in staged))
     bench.drop_all()
     try:
-        table = saved.save(store, kept, node, bench.strategy, staged, bench.may_be_live)
+        mark = Mark(kept.names.owner, node.id, may_be_live=bench.may_be_live, is_first_build=not bench.is_increment)
+        table = saved.save(store, kept, node, bench.strategy, staged, mark)
     except GovError as error:
         name = kept.names.shown(staged[0].table)
         message = f"An increment of {node.label} was not published, and is left in {name}: {bench.dbt.cause(error)}."

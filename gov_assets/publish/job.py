@@ -15,7 +15,7 @@ from gov_assets.model.tags import declared_tags
 from gov_assets.publish import replay
 from gov_assets.publish.aftermath import Aftermath
 from gov_assets.publish.apply import Apply, Shortcut
-from gov_assets.publish.late_tests import NewRows, needs_live_name
+from gov_assets.publish.late_members import why_after_group
 from gov_assets.publish.names import TableRole
 from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_tests_finding
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
@@ -128,6 +128,7 @@ class Job:
         self.plan = make_plan(
             after, Situation(bench.live, bench.dialect, bench.is_increment, 1, (), self._run.definitions)
         )
+        replay.require_harmless_hooks(bench, self.plan)
         bench.is_staged, self._untested = True, self.plan.in_place
         self._rows.count_before()
         replay.stage_saved(bench, tables, table := bench.new(TableRole.NEW_TABLE))
@@ -152,7 +153,7 @@ class Job:
     def stage(self, build: Build) -> InPlace | None:
         """Stores the query's result. Returns a reason to build in place if that is denied, or if a view fails."""
         bench, store, node = self.bench, self._store, self.bench.node
-        self._require_live_names_unused(build)
+        self._require_only_new_rows_read(build)
         self.sql, is_view = build.sql and bench.disguises.removed_from(build.sql), node.materialized == "view"
         is_saved = node.materialized == "incremental" and not (self._dbt.is_full_refresh or self._dbt.is_partial)
         table = bench.new(TableRole.INCREMENT if is_saved else TableRole.NEW_TABLE, is_view)
@@ -162,9 +163,13 @@ class Job:
         bench.is_trying = True
         try:
             leave_out = store.settings_to_leave_out(self._dbt.settings, may_go_live)
+            self._copy_table_of_seed(table)
             build.stage(table, leave_out, is_whole, has_constraints=may_go_live)
         except Exception as error:
             cause = self._dbt.cause(error)
+            if self._member and self._others and store.may_lack_key(cause):
+                why = InPlace("its SQL may rely on the primary key of another member", "group by all that it selects")
+                raise self._dbt.refusal(self._member.step_aside(why)) from None
             if self._gate.is_held(node.id) or build.window or not (is_view or _DENIED.search(cause)):
                 raise
             store.rollback()
@@ -176,15 +181,19 @@ class Job:
         self._staged.append(Staged(build, table))
         return None
 
-    def _require_live_names_unused(self, build: Build) -> None:
-        project, names = self._gate.project, self._run.kept.names
-        sent = statements(build.sql or "", self.bench.dialect) if self._others else ()
-        for node_id, table in self._others.items():
-            if self._member and any(
-                needs_live_name(s, NewRows(names.live(project.nodes[node_id]), table)) for s in sent
-            ):
-                reason = f"its SQL uses the name of {project.label(node_id)}, and not only its rows"
-                raise self._dbt.refusal(self._member.step_aside(InPlace(reason, "give that table an alias")))
+    def _require_only_new_rows_read(self, build: Build) -> None:
+        if self._member:
+            sent = [s for sql in (*self._sent_by_jinja, build.sql or "") for s in statements(sql, self.bench.dialect)]
+            if why := why_after_group(self._run, self.bench.node.id, self._member, sent):
+                raise self._dbt.refusal(self._member.step_aside(why))
+
+    def _copy_table_of_seed(self, to: Relation) -> None:
+        """Without its rows. The file is then loaded into the same column types as in Apply."""
+        bench, store = self.bench, self._store
+        is_refilled = bench.node.kind == "seed" and store.refills_seeds and not self._dbt.is_full_refresh
+        if is_refilled and bench.live_type == "table":
+            store.copy(bench.live, bench.standing or Standing("table"), to, ("false",))
+            self._dbt.set_cached(to, "table")
 
     def _has_shortcut(self, build: Build) -> bool:
         """Whether the staged table can take the live one's place, where dbt would make a new one."""
@@ -248,6 +257,7 @@ class Job:
                 standing = bench.standing or self._store.look(bench.live) or Standing("table")
                 rest = make_stand_in(self._store, bench.live, standing, stand_in, increments, settings, may_touch_any)
                 self._dbt.set_cached(stand_in, "table")
+            self._copy_table_of_seed(stand_in)
             for each in self._staged:
                 each.build.try_on(stand_in, self._query_of(each), plan.pre_in_preview, plan.post_in_preview)
                 self._store.close_off(stand_in)
@@ -296,7 +306,7 @@ class Job:
             self._dbt.raise_if_held(Phase.AUDITING)
         tables = {**self._others, node.id: tested}
         self._dbt.read_as(tables)
-        self.tests.run(self.plan or Plan(), tables)
+        self.tests.run([self.plan or Plan(), *(self._member.plans.values() if self._member else ())], tables)
         self._dbt.raise_if_held(Phase.AUDITING)
         return tested
 
@@ -305,7 +315,7 @@ class Job:
         if self._member:
             if not self.tests.is_session_changed:
                 self._dbt.close_connection()
-            self._member.wait(tested)
+            self._member.wait(tested, self.plan or Plan())
             self._dbt.raise_if_held(Phase.AUDITING)
 
     def _note_other_writer(self) -> None:

@@ -33,7 +33,9 @@ class Kept:
         """Notes which tables the candidate schemas have. With a node, it replaces what was known of that node alone."""
         if node:
             known: list[KeptTable | Listed] = [*self._of(node.id), *self.leftovers(node.id)]
-            self._forget([self.names.candidate(node), *(each.relation for each in known)])
+            # Rows that were saved before the model moved to another schema may not be in the listing.
+            own = (each.relation for each in known if each.relation.schema == self.names.schema(node).schema)
+            self._forget([self.names.candidate(node), *own])
         for entry in listed:
             if node is None or self._concerns(entry, node):
                 self._note(entry)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
-from gov_assets.model.project import Node, Project, Relation
+from gov_assets.model.graph import Graph
+from gov_assets.model.project import Node, Relation
 from gov_assets.publish.plan import Plan
 from gov_assets.sql.definitions import Definitions
 from gov_assets.sql.statement import Name, Statement, is_same_table
@@ -31,7 +32,7 @@ class NewRows(NamedTuple):
 def why_late(
     sent: Sequence[Statement],
     models: Sequence[NewRows],
-    plan: Plan,
+    plans: Sequence[Plan],
     definitions: Definitions,
     is_in_project: Callable[[Name], bool],
 ) -> str | None:
@@ -49,24 +50,31 @@ def why_late(
     if is_computed or any(is_same_table(name, model.live) for name in reads for model in models):
         return "may reach the table through a view or a function"
     others = [name for name in reads if not any(is_same_table(name, model.tested) for model in models)]
-    is_written = any(is_same_table(name, written) for name in others for written in plan.written_afterwards)
-    if is_written or (plan.has_unread_hooks and not all(map(is_in_project, others))):
+    written = [name for plan in plans for name in plan.written_afterwards]
+    is_written = any(is_same_table(name, table) for name in others for table in written)
+    if is_written or (any(plan.has_unread_hooks for plan in plans) and not all(map(is_in_project, others))):
         return "reads what a post-hook writes"
     return None
 
 
-def tests_through_ephemerals(project: Project, model: Node, gating: Set[str]) -> dict[str, str]:
-    """The model's error tests that also read an ephemeral model downstream of it, each with the reason it runs late.
+def tests_through_others(graph: Graph, model: Node, gating: Set[str]) -> dict[str, str]:
+    """The model's error tests that also read it through an ephemeral model or a source, each with that reason.
 
-    dbt compiles that ephemeral model only after this model is live.
+    Such a test comes after the model in dbt's order, and there is no later table for it to hold.
     """
-    found = {}
+    project, found = graph.project, {}
     for test in (project.nodes[key] for key in project.children[model.id] if key not in gating):
         if test.kind == "test" and test.test and test.test.severity == "error":
-            ephemerals = [key for key in test.parents if project.nodes[key].is_ephemeral]
-            if test.test.attached_to in (None, model.id) and model.id in project.with_ancestors(ephemerals):
-                found[test.id] = "also reads an ephemeral model that is built on this one"
+            others = [node for node in map(project.nodes.__getitem__, test.parents) if has_no_build(node)]
+            for other in others if test.test.attached_to in (None, model.id) else ():
+                if model.id in graph.above([other.id]):
+                    kind = "the ephemeral model" if other.is_ephemeral else "the source"
+                    found[test.id] = f"also reads it through {kind} {other.label}"
     return found
+
+
+def has_no_build(node: Node) -> bool:
+    return node.is_ephemeral or node.kind == "source"
 
 
 def needs_live_name(statement: Statement, model: NewRows) -> bool:

@@ -11,7 +11,7 @@ from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node
 from gov_assets.model.tags import declared_tags
 from gov_assets.model.wording import count, few
-from gov_assets.publish.late_tests import NewRows, tests_through_ephemerals, why_late
+from gov_assets.publish.late_tests import NewRows, has_no_build, tests_through_others, why_late
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
 from gov_assets.publish.together import built_afterwards, groups_of
 from gov_assets.sql.definitions import Definitions
@@ -89,17 +89,17 @@ class Outlook:
             others = (project.nodes[key].relation_name for key in test.parents if key != node.id)
             texts = (_JINJA.sub(" gov_rendered ", test.raw_sql), *(f"select 1 from {name}" for name in others if name))
             sent = [each for text in texts for each in statements(text, project.adapter)]
-            if reason := why_late(sent, models, plan, Definitions(), lambda _name: True):
+            if reason := why_late(sent, models, [plan], Definitions(), lambda _name: True):
                 late[test.label] = reason
-        below = tests_through_ephemerals(project, node, self._order.gated_model.keys())
+        below = tests_through_others(self._order.graph, node, self._order.gated_model.keys())
         return late | {project.label(key): reason for key, reason in below.items()}
 
     def findings(self, node_ids: Set[str]) -> Iterator[Finding]:
         if self._config.mode != "enforce" or not kind_of(self._project.adapter).tests_first:
             return
-        project, gating = self._project, self._order.gated_model.keys()
-        above = project.with_ancestors(node.id for node in project.of_kind("model") if node.is_ephemeral)
-        tested_late = (key for key in above if tests_through_ephemerals(project, project.nodes[key], gating))
+        project, graph, gating = self._project, self._order.graph, self._order.gated_model.keys()
+        above = graph.above(node.id for node in project.nodes.values() if has_no_build(node))
+        tested_late = (key for key in above if tests_through_others(graph, project.nodes[key], gating))
         judged = node_ids & {*self._order.gating_tests, *self._groups, *tested_late}
         for node in map(project.nodes.__getitem__, sorted(judged)):
             plan = plan_ahead(node, self._project.adapter)

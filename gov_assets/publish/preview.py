@@ -45,14 +45,16 @@ def make_preview(bench: Workbench, table: Relation, rest: str | None, is_read: b
     kept, store = bench.run.kept, bench.store
     name = kept.names.candidate(bench.node)
     has_name = bench.is_alone and kept.is_free(name) and is_read
+    # A macro that asks what the model is gets the answer that it would get for the live one.
+    kind = "view" if bench.node.materialized == "view" else "table"
     if not (has_name or rest):
-        bench.dbt.set_cached(table, "view" if bench.node.materialized == "view" else "table")
+        bench.dbt.set_cached(table, kind)
         return table
     view = bench.use(name, is_view=True) if has_name else bench.new(TableRole.PREVIEW, is_view=True)
     query = " union all ".join(filter(None, (rest, f"select * from {store.name(table)}")))
     store.create_view(KeptTable(view, True, kept.mark(bench.node)), query)
     store.commit()
-    bench.dbt.set_cached(view, "view")
+    bench.dbt.set_cached(view, kind)
     return view
 
 

@@ -1,14 +1,18 @@
 """Saved increments, for somebody who wants them published after all, or gone."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project, Relation
 from gov_assets.model.run import SavedIncrement
+from gov_assets.model.wording import label_of
 from gov_assets.publish.kept import Kept
+from gov_assets.publish.plan import Plan
 from gov_assets.publish.saved import batch_starts
 from gov_assets.publish.workbench import Workbench
+from gov_assets.sql.statement import is_same_table, statements
 from gov_assets.warehouses.candidates import KeptTable
 from gov_assets.warehouses.store import Settings, Store
 
@@ -33,14 +37,14 @@ def list_saved(
             kept.note_listing(turn.listed, node)
     for key in [node_id] if node_id else sorted({*kept.node_ids(), *(node.id for node in models)}):
         stopped = (KeptTable(each.relation, False, kept.stopped_mark(key)) for each in kept.left_increments(key))
-        for each in (*kept.saved(key), *stopped):
+        tables = [*kept.saved(key), *stopped]
+        refusal = _refusal(store, kept, project, key, tables, settings_of) if tables else None
+        for each in tables:
             rows = store.count(each.relation) if each.mark.has_rows else None
             if discards:
                 kept.drop(store, [each])
             name = kept.names.shown(each.relation)
-            batches, known = tuple(batch_starts(each.mark)), project.nodes.get(key)
-            refusal = _refusal(known, batches) if known and store.strategy(settings_of(key)).replaces_periods else None
-            yield SavedIncrement(key, name, rows, batches, each.mark.may_be_live, refusal)
+            yield SavedIncrement(key, name, rows, tuple(batch_starts(each.mark)), each.mark.may_be_live, refusal)
     store.commit()
 
 
@@ -54,7 +58,52 @@ def saved_rows(bench: Workbench) -> list[KeptTable]:
     return tables
 
 
-def _refusal(node: Node, batches: Sequence[str]) -> str:
+def _refusal(
+    store: Store,
+    kept: Kept,
+    project: Project,
+    node_id: str,
+    tables: Sequence[KeptTable],
+    settings_of: Callable[[str], Settings],
+) -> str | None:
+    """Why a replay would do harm, as far as that is known before the model is rendered."""
+    node, label = project.nodes.get(node_id), label_of(node_id)
+    if node is None or node.materialized != "incremental":
+        return (
+            f"{label} is no longer an incremental model of the project, so no rows can be added to it. Copy what you "
+            f"need from {kept.names.shown(tables[0].relation)}, and run `gov unpublished {label} --discard`."
+        )
+    if store.strategy(settings_of(node_id)).replaces_periods:
+        return _backfill_instead(node, batch_starts(tables[0].mark))
+    is_whole = any(each.mark.is_first_build or each.mark.is_whole_table for each in tables)
+    if not (is_whole or ((live := store.look(kept.names.live(node))) and live.kind == "table")):
+        return (
+            f"{label} has no table. If its saved increments made one, later builds would never load the older rows. "
+            f"Run `gov build --select {label}` first."
+        )
+    return None
+
+
+def require_harmless_hooks(bench: Workbench, plan: Plan) -> None:
+    """A post-hook that moves a watermark or empties an inbox takes it that the query has just run."""
+    gate, node = bench.run.gate, bench.node
+    unread = " ".join(hook.unrendered or "" for hook in node.hooks if hook.when == "post")
+    # Any word of a hook that cannot be rendered ahead may be the table that it writes.
+    written = [*plan.written_afterwards, *((word,) for word in re.findall(r"\w+", unread))]
+    above = [gate.project.nodes[key] for key in sorted(gate.graph.above([node.id]))] if written else []
+    scripts = (sql for each in above for sql in (each.compiled_sql or "", *each.branch_sql, *each.setup_sql))
+    sent = [each for sql in scripts for each in statements(sql, bench.dialect)]
+    reads = (name for each in (*sent, *bench.run.definitions.behind(sent)) for name in each.reads)
+    for name in (name for name in reads if not is_same_table(name, bench.live)):
+        if any(is_same_table(name, table) for table in written):
+            raise GovError(
+                f"{node.label} cannot be replayed, because a post-hook may change {'.'.join(name)}, which decides "
+                "the rows of its next build. That hook has not run for the saved rows, so correct the source, and "
+                "build the model again."
+            )
+
+
+def _backfill_instead(node: Node, batches: Sequence[str]) -> str:
     backfill = f"`gov build --select {node.label}` with the vars of that period"
     if batches:
         end = datetime.fromisoformat(batches[-1]) + timedelta(seconds=1)

@@ -48,17 +48,27 @@ def remove_resent_rows(store: Store, kept: Kept, node: Node, strategy: Strategy,
 
 
 def _remove_rows(store: Store, older: Relation, later: Increment, strategy: Strategy) -> None:
-    replaced = strategy.replaced(f"select * from {store.name(later.table)}", "gov_old", later.window)
+    replaced = strategy.replaced(f"select * from {store.name(later.table)}", "DBT_INTERNAL_DEST", later.window)
     if replaced and not strategy.combines_rows:
-        store.rows(f"delete from {store.name(older)} as gov_old where {replaced}")
+        conditions = " and ".join([replaced, *(f"({predicate}\n)" for predicate in strategy.predicates)])
+        # A predicate may need more than the saved row. Then only equal rows go.
+        with contextlib.suppress(GovError):
+            store.rows(f"delete from {store.name(older)} as DBT_INTERNAL_DEST where {conditions}")
     # Also for the rows that have no key.
     columns = list(store.columns(older))
     if set(columns) <= store.columns(later.table).keys():
         store.remove_equal_rows(older, later.table, columns)
 
 
+def note_table_exists(store: Store, kept: Kept, node: Node) -> None:
+    """From now on, the saved rows of a first build are no longer all that the table should have."""
+    for each in (each for each in kept.saved(node.id) if each.mark.is_first_build):
+        store.mark(changed := each._replace(mark=replace(each.mark, is_first_build=False)))
+        kept.add(changed)
+
+
 def save(
-    store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequence[Increment], may_be_live: bool
+    store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequence[Increment], mark: Mark
 ) -> KeptTable | None:
     """Makes one saved table of them. None if they have no rows."""
     first, *others = given
@@ -70,7 +80,7 @@ def save(
         store.drop(Listed(first.table, False))
         return None
     remove_resent_rows(store, kept, node, strategy, [Increment(first.table, each.window) for each in given])
-    mark = Mark(kept.names.owner, node.id, is_unpublished=True, windows=window_names(given), may_be_live=may_be_live)
+    mark = replace(mark, is_unpublished=True, windows=window_names(given))
     name = kept.free_name(lambda time: kept.names.saved(node, time))
     saved = kept.keep(store, KeptTable(first.table, False, mark), name)
     # Roles on a whole BigQuery project can read the candidate schema too.

@@ -74,6 +74,8 @@ class TestOutcome(NamedTuple):
     failures: int | None
     # dbt's own, which it reports when the test's turn comes.
     result: Any
+    # Why it could not run.
+    error: str = ""
 
 
 class ModelSteps(Protocol):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from gov_assets.model.project import Relation
 from gov_assets.model.wording import count, few
-from gov_assets.publish.late_tests import NewRows, tests_through_ephemerals, why_late
+from gov_assets.publish.late_tests import NewRows, tests_through_others, why_late
 from gov_assets.publish.plan import Plan
 from gov_assets.publish.steps import TestOutcome
 from gov_assets.publish.workbench import Workbench
@@ -24,19 +24,19 @@ class EarlyTests:
         self._skipped: set[str] = set()
         self._running: str | None = None
         self._models: Sequence[NewRows] = ()
-        self._plan = Plan()
+        self._plans: Sequence[Plan] = ()
         self._needs_own_connection = False
 
     @property
     def is_running(self) -> bool:
         return self._running is not None
 
-    def run(self, plan: Plan, tested: Mapping[str, Relation]) -> None:
-        """`tested` has what `ref()` gives for this model, and for the others of its group. A failure holds it."""
+    def run(self, plans: Sequence[Plan], tested: Mapping[str, Relation]) -> None:
+        """`tested` has what `ref()` gives. Both cover this model and the others of its group. A failure holds it."""
         bench, gate = self._bench, self._bench.run.gate
         names = bench.run.kept.names
         self._models = [NewRows(names.live(gate.project.nodes[key]), table) for key, table in tested.items()]
-        self._plan = plan
+        self._plans = plans
         self._skipped = {key for key in self.ids if not self._can_run(key, tested)}
         for test_id in (key for key in self.ids if key not in self._skipped):
             self._running, self._needs_own_connection = test_id, False
@@ -47,6 +47,8 @@ class EarlyTests:
                     outcome = bench.dbt.run_test(test_id, on_own_connection=True)
             finally:
                 self._running = None
+            if bench.store.may_lack_key(outcome.error):
+                self.late.setdefault(test_id, "may rely on the table's primary key")
             if test_id in self.late:
                 bench.dbt.forget_test(test_id)
             else:
@@ -64,7 +66,7 @@ class EarlyTests:
     def not_run_first(self) -> dict[str, str]:
         """The model's error tests that had not run when it went live, each with the reason."""
         gate = self._bench.run.gate
-        below = tests_through_ephemerals(gate.project, self._bench.node, gate.plan.gated_model.keys())
+        below = tests_through_others(gate.graph, self._bench.node, gate.plan.gated_model.keys())
         skipped = dict.fromkeys(sorted(self._skipped), "reads a model that was not built, and has no table")
         return {**self.late, **skipped, **{key: why for key, why in below.items() if key in gate.selected}}
 
@@ -72,7 +74,7 @@ class EarlyTests:
         """Stops the running test before a statement that it must not send yet."""
         bench, run = self._bench, self._bench.run
         sent = statements(sql, bench.dialect)
-        if reason := why_late(sent, self._models, self._plan, run.definitions, run.is_in_project):
+        if reason := why_late(sent, self._models, self._plans, run.definitions, run.is_in_project):
             self.put_off(reason)
         if not (self.is_session_changed or self._needs_own_connection) and changes_session(sent, run.definitions):
             self._needs_own_connection = True

@@ -11,7 +11,7 @@ from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node, Project, Relation, reachable
 from gov_assets.model.wording import few
 from gov_assets.publish.names import Disguises
-from gov_assets.publish.plan import InPlace
+from gov_assets.publish.plan import InPlace, Plan
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,9 @@ def built_afterwards(node: Node, why: InPlace) -> Finding:
 class Member:
     """One model of a group. It runs on a thread of its own, which works only while the group's thread waits for it."""
 
-    def __init__(self, tested: dict[str, Relation], disguises: Disguises, node_id: str) -> None:
+    def __init__(self, tested: dict[str, Relation], plans: dict[str, Plan], disguises: Disguises, node_id: str) -> None:
+        """The members share the first three, and each adds to them when it has passed."""
+        self.plans = plans
         self.disguises = disguises
         # Why it has to be built by itself, after the group.
         self.why_aside: InPlace | None = None
@@ -123,9 +125,10 @@ class Member:
         threading.Thread(target=contextvars.copy_context().run, args=(run,), name=name, daemon=True).start()
         self._has_stopped.acquire()
 
-    def wait(self, tested: Relation | None) -> None:
+    def wait(self, tested: Relation | None, plan: Plan) -> None:
         """On its own thread, once it has passed. `tested` is None if its new rows cannot be shown to others."""
         self._tested |= {self._node_id: tested} if tested else {}
+        self.plans[self._node_id] = plan
         self.is_waiting = True
         self._has_stopped.release()
         self._may_go_on.acquire()

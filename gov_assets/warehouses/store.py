@@ -9,7 +9,7 @@ from gov_assets.model.project import Relation
 from gov_assets.model.readers import DependentView
 from gov_assets.warehouses.candidates import KeptTable, Listed
 from gov_assets.warehouses.names import literal, quoted
-from gov_assets.warehouses.strategy import Strategy, keys_of
+from gov_assets.warehouses.strategy import Strategy, sql_list
 
 # A model's dbt config.
 Settings = Mapping[str, Any]
@@ -89,6 +89,8 @@ class Store(ABC):
     copies_protections = False
     # dbt's temporary tables are real ones, which the model's readers could query.
     has_lasting_temporary_tables = False
+    # Without a full refresh, dbt empties a seed's table and fills it again, so its columns keep their types.
+    refills_seeds = True
     # The hidden column that tells equal rows apart, if there is one.
     row_id: str | None = None
 
@@ -130,12 +132,13 @@ class Store(ABC):
             return Strategy(event_time=settings.get("event_time"))
         if name == "insert_overwrite":
             return Strategy(replaces_all=True)
+        predicates = sql_list(settings.get("predicates") or settings.get("incremental_predicates"))
         # dbt joins the predicates of delete+insert with AND, and without parentheses.
-        has_or = re.search(r"(?i)\bor\b", str(settings.get("predicates") or settings.get("incremental_predicates")))
+        has_or = re.search(r"(?i)\bor\b", " ".join(predicates))
         is_open = bool(has_or) or any(settings.get(key) for key in ("merge_clauses", "merge_on_using_columns"))
         if name in ("default", "merge", "delete+insert"):
             combines = any(map(settings.get, _COMBINING))
-            return Strategy(keys_of(settings.get("unique_key")), is_open=is_open, combines_rows=combines)
+            return Strategy(sql_list(settings.get("unique_key")), predicates, is_open=is_open, combines_rows=combines)
         return Strategy(is_open=name != "append")
 
     def begin(self) -> None:  # noqa: B027
@@ -162,6 +165,10 @@ class Store(ABC):
 
     def changes_columns(self, settings: Settings) -> bool:
         """Whether dbt's table has other columns than the query."""
+        return False
+
+    def may_lack_key(self, error: str) -> bool:
+        """Whether a query may have failed only because new rows lack the primary key of the live table."""
         return False
 
     def close_off(self, table: Relation) -> None:  # noqa: B027

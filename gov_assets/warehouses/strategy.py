@@ -12,6 +12,8 @@ class Strategy(NamedTuple):
 
     # The `unique_key`, as SQL.
     keys: tuple[str, ...] = ()
+    # A row is replaced by its key only if it meets all of these, in which it is called `DBT_INTERNAL_DEST`.
+    predicates: tuple[str, ...] = ()
     # It replaces the window of each batch, by this column.
     event_time: str | None = None
     # It replaces the partitions of this expression that the increment has rows in, or else those that are listed.
@@ -46,5 +48,6 @@ class Strategy(NamedTuple):
         return f"({', '.join(self.keys)}) in (select {', '.join(self.keys)} from {source})" if self.keys else None
 
 
-def keys_of(unique_key: Any) -> tuple[str, ...]:
-    return tuple(str(key).strip() for key in ([unique_key] if isinstance(unique_key, str) else unique_key or ()) if key)
+def sql_list(setting: Any) -> tuple[str, ...]:
+    """Of a setting that is one piece of SQL, or a list of them."""
+    return tuple(str(sql).strip() for sql in ([setting] if isinstance(setting, str) else setting or ()) if sql)

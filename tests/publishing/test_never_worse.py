@@ -322,35 +322,7 @@ def test_no_model_goes_live_ahead_of_an_error_test_without_a_warning(tmp_path):
     warned = {item["node"].rpartition(".")[2] for item in run.report["findings"] if item["code"] == "built-in-place"}
     assert (warned, run.statuses["not_null_added_to_id"]) == ({"added_to", "above", "beside"}, "fail"), run.output
     assert [shop.rows(f"shop.{name}") for name in ("only_tidied", "above", "beside")] == [[(1,)]] * 3
-    assert "through also reads an ephemeral model" in shop.project.gov("check", "--offline").stdout
-
-
-SUMMING_MERGE = """
-{% macro get_incremental_merge_sql(given) %}
-    update {{ given.target_relation }} as old set n = old.n + new.n from {{ given.temp_relation }} as new
-{% endmacro %}
-"""
-SUMMING = {"merge_update_set_expressions": {"n": "DBT_INTERNAL_DEST.n + DBT_INTERNAL_SOURCE.n"}}
-
-
-@pytest.mark.parametrize(
-    ("config", "macro", "live", "saved"),
-    [
-        (SUMMING | {"merge_update_columns": ["n"]}, "", 6, [[(1, 10)]]),
-        ({}, SUMMING_MERGE, 6, [[(1, 10)]]),
-        ({}, SUMMING_MERGE.replace("merge", "summing"), 5, []),
-    ],
-    ids=["by a setting", "by the project's macro", "not by a strategy that it does not use"],
-)
-def test_a_saved_row_stays_if_the_merge_adds_a_later_one_to_it(config, macro, live, saved, tmp_path):
-    query = "select 1 as id, {{ var('n') }} as n"
-    sql = hooked(query, materialized="incremental", incremental_strategy="merge", unique_key="id", **config)
-    shop = Shop(tmp_path, models(totals=sql) | checking("totals", "n >= 10") | {"macros/own.sql": macro})
-
-    assert [shop.build("--vars", f"{{n: {n}}}").status for n in (1, 10)] == [0, 1]
-    findings = shop.build("--vars", "{n: 5}").report["findings"]
-
-    assert (shop.rows("shop.totals"), [shop.rows(item["related"]) for item in findings]) == ([(1, live)], saved)
+    assert "through also reads it through the ephemeral model inlined" in shop.project.gov("check", "--offline").stdout
 
 
 def test_a_table_with_a_limit_on_lost_rows_is_not_published_uncounted(tmp_path):

@@ -204,7 +204,7 @@ def test_which_tests_have_to_wait_until_the_model_is_live(sql, reason):
     rows = NewRows(LIVE, Relation("db", "shop__candidate", "orders__gov_1"))
     sent = statements(sql.replace("NEW", str(rows.tested)), "postgres")
 
-    found = why_late(sent, [rows], Plan(written_afterwards=(("raw", "log"),)), KNOWN, lambda _name: True)
+    found = why_late(sent, [rows], [Plan(written_afterwards=(("raw", "log"),))], KNOWN, lambda _name: True)
 
     assert reason in found if reason else found is None
 

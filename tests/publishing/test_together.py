@@ -1,4 +1,4 @@
-"""Groups in every shape, rollbacks and replays in detail, on the warehouses that run here for real."""
+"""Groups in every shape, and rollbacks in detail, on the warehouses that run here for real."""
 
 import secrets
 from datetime import UTC, date, datetime, timedelta
@@ -197,42 +197,6 @@ def test_the_job_rolls_back_and_is_alerted_and_dagster_shows_the_rows_of_each_pu
     )
     shown = shop.project.run(instance=instance, defs=defs).materialized["orders"]
     assert (shown["rows_before"].value, shown["dagster/row_count"].value) == (1, 2)
-
-
-@pytest.mark.parametrize("warehouse", WAREHOUSES)
-def test_a_replay_skips_the_keys_that_are_live_and_runs_no_pre_hook(warehouse, request, tmp_path):
-    hook = "{% if is_incremental() %} delete from {{ this }} where id = 1 {% endif %}"
-    files = models(
-        orders=f"{{{{ config(materialized='incremental', unique_key='id', pre_hook='{hook}') }}}} select * from raw.ids"
-    )
-    tests = {"tests/positive.sql": "select * from {{ ref('orders') }} where amount < 0"}
-    shop = Shop(tmp_path, files | tests, on(warehouse, request))
-    shop.sql("create table raw.ids as select * from (values (1, 10), (2, 20), (3, 30)) as given (id, amount)")
-    assert shop.build().status == 0
-    shop.sql("delete from raw.ids; insert into raw.ids values (2, 20), (3, 33), (4, -40)")
-    (saved,) = (item["related"] for item in shop.build().report["findings"])
-    shop.sql(f"update {saved} set amount = 40 where id = 4")
-
-    for _ in range(2):
-        assert shop.project.gov("unpublished", "orders", "--replay").returncode == 0
-        assert (shop.rows("shop.orders"), shop.rows(saved)) == ([(1, 10), (2, 20), (3, 30), (4, 40)], [(3, 33)])
-
-    assert shop.project.gov("unpublished", "orders", "--discard").stdout == f"Dropped orders: {saved} (1 row)\n"
-    assert saved not in shop.everything()
-
-
-def test_a_replay_of_batches_is_refused_with_a_backfill_that_works(tmp_path):
-    files = {name: SHAPES[name] for name in ("models/base.sql", "models/batched.sql")}
-    shop = Shop(tmp_path, files | {"models/t.yml": with_tests("batched")})
-    shop.sql("create table raw.ids as select null::int as id, current_date as day")
-    assert shop.build().status == 1
-    shop.sql("update shop.base set id = 1")
-
-    done = shop.project.gov("unpublished", "batched", "--replay")
-
-    assert done.returncode == 2
-    run = shop.build(*done.stderr.split("`")[1].split()[2:])
-    assert (run.status, run.report["findings"], shop.rows("shop.batched")) == (0, [], [(1, TODAY)]), run.output
 
 
 def test_gov_waive_bounds_a_failed_test_and_offers_error_if(tmp_path):

@@ -19,7 +19,7 @@ from gov_assets.model.project import Relation, reachable
 from gov_assets.model.wording import few
 from gov_assets.publish.names import Disguises
 from gov_assets.publish.outlook import always_in_place, plan_ahead
-from gov_assets.publish.plan import InPlace
+from gov_assets.publish.plan import InPlace, Plan
 from gov_assets.publish.run import Run
 from gov_assets.publish.together import Member, PublishGroup, built_afterwards, needs_of
 from gov_assets.warehouses.store import Store, Turn
@@ -100,7 +100,7 @@ class Groups:
     def _stage_all(self, group: PublishGroup, waiting: dict[str, Member], turns: dict[str, Turn]) -> list[str]:
         """Returns the members that have not passed."""
         gate, failed, needs = self._gate, list[str](), needs_of(self._gate.plan)
-        tested, disguises = dict[str, Relation](), Disguises()
+        tested, plans, disguises = dict[str, Relation](), dict[str, Plan](), Disguises()
         for position, node_id in enumerate(group.members):
             node, earlier = gate.project.nodes[node_id], set(group.members[:position]) - {*tested, *failed}
             above: set[str] = reachable([node_id], needs) if earlier else set()
@@ -109,7 +109,7 @@ class Groups:
                 failed.append(node_id)
                 continue
             why = _waits_for(gate.project.label(unseen[0])) if unseen else self._why_in_place(node_id)
-            member = Member(tested, disguises, node_id)
+            member = Member(tested, plans, disguises, node_id)
             if why is None:
                 self._places[node_id] = member, turns.get(node_id) or Turn(False, None)
                 member.start(partial(self._build, node_id, member), threading.current_thread().name)

@@ -73,7 +73,8 @@ class DbtSteps:
         # The SQL of a failed test goes on naming the rows that it failed on.
         if str(result.status) in ("pass", "warn"):
             restore_names(runner, self._disguises)
-        return TestOutcome(str(result.status), result.failures, result)
+        error = str(result.message) if str(result.status) == "error" else ""
+        return TestOutcome(str(result.status), result.failures, result, error)
 
     def forget_test(self, test_id: str) -> None:
         forget_sql(self._session.manifest.nodes[test_id])

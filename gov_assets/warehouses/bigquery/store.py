@@ -35,6 +35,7 @@ _LAYOUT = ("partition_by", "cluster_by", "partition_expiration_days", "hours_to_
 
 class BigQueryStore(Store):
     copies_protections = has_lasting_temporary_tables = has_policy_tags = True
+    refills_seeds = False
     has_session = False
 
     def __init__(self, api: BigQueryApi, most_bytes: int | None = None) -> None:

@@ -15,7 +15,7 @@ from gov_assets.warehouses.postgres.carrier import PostgresCarrier
 from gov_assets.warehouses.postgres.connection import Connection, for_each, oid_of
 from gov_assets.warehouses.postgres.dependents import GRANTEE, moving
 from gov_assets.warehouses.store import Carrier, Settings, Standing, Store, Turn
-from gov_assets.warehouses.strategy import Strategy, keys_of
+from gov_assets.warehouses.strategy import Strategy
 
 _TYPES = {"r": "table", "p": "table", "v": "view", "m": "materialized_view"}
 # It takes no lock, so the size is that of the last ANALYZE, or else follows from the number of rows.
@@ -56,7 +56,12 @@ class PostgresStore(Store):
     def strategy(self, settings: Settings) -> Strategy:
         """Here a batch is merged by its key."""
         is_batched = settings.get("incremental_strategy") == "microbatch"
-        return Strategy(keys_of(settings.get("unique_key"))) if is_batched else super().strategy(settings)
+        keys = ("unique_key", "predicates", "incremental_predicates")
+        return super().strategy({key: settings.get(key) for key in keys} if is_batched else settings)
+
+    def may_lack_key(self, error: str) -> bool:
+        """A query that groups by a table's key may select all its other columns."""
+        return "must appear in the GROUP BY clause" in error
 
     def commit(self) -> None:
         if self._waiting:

@@ -1,0 +1,91 @@
+"""Tests, seeds and members of a group that could see something else than under plain dbt, which builds a twin."""
+
+import pytest
+
+from tests.publishing.test_differential import built_in_place, seen_by_readers
+from tests.publishing.test_in_production import exposure
+from tests.publishing.test_odd_projects import configured, incremental
+from tests.support.shops import WAREHOUSES, Shop, models, on
+
+pytestmark = pytest.mark.slow
+
+IDS = "select id, 'a' as word from raw.ids where id <= {{ var('n') }}"
+KEYED = "{% if not is_incremental() %} alter table {{ this }} add primary key (id) {% endif %}"
+BY_KEY = "select id, word from {{{{ ref('{}') }}}} group by id".format
+AFTER = " -- {{ ref('base') }}"
+MEMBERS = {
+    "base": incremental(IDS, unique_key="id", post_hook=[KEYED, "insert into raw.log select max(id) from {{ this }}"]),
+    "by_ref": "select id, '{{ (load_relation(ref('base')) or {}).type }}' as kind from {{ ref('base') }}",
+    "by_name": "select id from shop.base" + AFTER,
+    "by_jinja": "select {{ run_query('select count(*) from shop.base')[0][0] if execute }} as id" + AFTER,
+    "by_view": "select id from raw.outside" + AFTER,
+    "by_function": "select raw.counted() as id" + AFTER,
+    "by_hook": "select id from raw.log" + AFTER,
+}
+FILES = models(keyed=configured(IDS, post_hook=KEYED), header=IDS, **MEMBERS) | {
+    "tests/is_table.sql": "select 1 as id where {{ (load_relation(ref('keyed')) or {}).type != 'table' }}",
+    "tests/is_logged.sql": "select id from {{ ref('by_ref') }} where id > (select max(id) from raw.log)",
+    "seeds/codes.yml": """
+        seeds:
+          - name: codes
+            columns: [{name: code, data_tests: [{accepted_values: {arguments: {values: [A1, '10']}}}]}]
+    """,
+}
+COUNTING = {
+    "duckdb": "create macro raw.counted() as (select count(*) from shop.base)",
+    "postgres": "create function raw.counted() returns bigint language sql as 'select count(*) from shop.base'",
+}
+
+
+def twins(tmp_path, files, server, sql):
+    shops = [Shop(tmp_path / name, files, server) for name in ("plain", "gated")]
+    for shop in shops:
+        shop.sql(sql)
+    return shops
+
+
+@pytest.mark.parametrize("warehouse", WAREHOUSES)
+def test_a_healthy_build_ends_as_under_dbt(warehouse, request, tmp_path):
+    by_key = {"models/by_key.sql": BY_KEY("base"), "tests/by_its_key.sql": BY_KEY("keyed") + " having id < 0"}
+    members = [*MEMBERS, *["by_key"] * (warehouse == "postgres")]
+    files = FILES | {"models/board.yml": {"exposures": [exposure("board", *members, publish="together")]}}
+    setup = f"""
+        create table raw.ids as select * from (values (1), (2)) as given (id); create table raw.log (id int);
+        create table shop.base (id int primary key, word text); create view raw.outside as select * from shop.base;
+        {COUNTING[warehouse]}
+    """
+    plain, gated = twins(tmp_path, files | (by_key if "by_key" in members else {}), on(warehouse, request), setup)
+
+    for n, code in ((1, "A1"), (2, "10")):
+        for shop in (plain, gated):
+            shop.project.write({"seeds/codes.csv": f"code\n{code}\n"})
+        oracle, run = plain.plain_build("--vars", f"{{n: {n}}}"), gated.build("--vars", f"{{n: {n}}}")
+
+        assert (oracle.status, run.statuses) == (0, oracle.statuses), oracle.output + run.output
+        assert seen_by_readers(gated, warehouse) == seen_by_readers(plain, warehouse)
+        assert built_in_place(run) == {*members, *["keyed"] * ("by_key" in members)} - {"base"}
+        assert run.codes("codes", "warn") == set()
+
+
+@pytest.mark.parametrize("warehouse", WAREHOUSES)
+def test_bad_rows_are_held_or_go_live_with_a_warning(warehouse, request, tmp_path):
+    guarded = "{% if execute and load_relation(ref('asked')).is_table %} id > 1 {% else %} false {% endif %}"
+    files = models(asked=IDS, as_source=IDS) | {
+        "tests/if_table.sql": "select id from {{ ref('asked') }} where " + guarded,
+        "tests/by_source.sql": "select id from {{ source('own', 'as_source') }} where id > 1 -- {{ ref('as_source') }}",
+        "models/own.yml": "sources: [{name: own, schema: shop, tables: [{name: as_source}]}]",
+        "seeds/whole.yml": "seeds: [{name: whole, columns: [{name: x, data_tests: [unique]}]}]",
+        "seeds/whole.csv": "x\n1\n2\n",
+    }
+    shop = Shop(tmp_path, files, on(warehouse, request))
+    shop.sql("create table raw.ids as select * from (values (1), (2)) as given (id)")
+    assert shop.build("--vars", "{n: 1}").status == 0
+    shop.project.write({"seeds/whole.csv": "x\n1.1\n1.2\n"})
+
+    run = shop.build("--vars", "{n: 2}")
+
+    assert [run.statuses[name] for name in ("if_table", "by_source", "unique_whole_x")] == ["fail"] * 3, run.output
+    assert (shop.rows("shop.asked"), shop.rows("shop.whole")) == ([(1, "a")], [(1,), (2,)])
+    assert built_in_place(run) == {"as_source"}
+    ahead = shop.project.gov("check", "--offline", "--vars", "{n: 2}")
+    assert "by_source also reads it through the source own.as_source" in ahead.stdout
