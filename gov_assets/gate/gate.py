@@ -215,6 +215,12 @@ class Gate:
             findings = self._inspector.judge.findings(node_id)
             return self.reporter.located(i for i in findings if i.severity == "error" and not isinstance(i, Waived))
 
+    def selected_columns(self, node_id: str) -> set[str] | None:
+        """Those that its SQL gives, in lower case. None unless they are certain."""
+        with self._gatherer.lock:
+            shape = self._gatherer.lineage.shape(node_id)
+        return {field.name.lower() for field in shape} if shape else None
+
     def holds_tagged_values(self, node_id: str) -> bool:
         with self._gatherer.lock:
             return may_hold_tags(self.project, self._inspector.facts, node_id)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project, Relation
 from gov_assets.model.run import SavedIncrement
-from gov_assets.model.wording import label_of
+from gov_assets.model.wording import few, label_of
 from gov_assets.publish.kept import Kept
 from gov_assets.publish.plan import Plan
 from gov_assets.publish.saved import batch_starts
@@ -120,6 +120,8 @@ def stage_saved(bench: Workbench, tables: Sequence[KeptTable], staged: Relation)
     wanted = store.columns(bench.live) if bench.is_increment and not may_add_columns else None
     for position, each in enumerate(reversed(tables)):
         columns = [name for name in store.columns(each.relation) if wanted is None or name in wanted]
+        if wanted is None:
+            _require_current_columns(bench, each.relation, columns)
         others = [*([bench.live] if bench.is_increment else []), *([staged] if position else [])]
         is_new = " and ".join(f"not {_is_in(bench, other, columns, by_key=True)}" for other in others) or "true"
         listed = ", ".join(store.name([column]) for column in columns)
@@ -128,6 +130,17 @@ def stage_saved(bench: Workbench, tables: Sequence[KeptTable], staged: Relation)
         store.rows(f"insert into {name} ({listed}) {query}" if position else f"create table {name} as {query}")
     store.close_off(staged)
     store.commit()
+
+
+def _require_current_columns(bench: Workbench, saved: Relation, columns: Sequence[str]) -> None:
+    """dbt would add any other to the live table, although it may have been removed for holding personal data."""
+    if selected := bench.run.gate.selected_columns(bench.node.id):
+        live = bench.store.columns(bench.live) if bench.is_increment else {}
+        if removed := [name for name in columns if name not in live and name.lower() not in selected]:
+            raise GovError(
+                f"{bench.node.label} cannot be replayed, because it no longer selects {few(removed)}. "
+                f"Drop or rename that in {bench.run.kept.names.shown(saved)}."
+            )
 
 
 def take_out_replayed(bench: Workbench, tables: Sequence[KeptTable], staged: Relation) -> None:

@@ -100,6 +100,7 @@ def test_a_later_row_replaces_a_saved_one_only_where_the_predicates_let_it(wareh
 
 NEWER = "select id from raw.ids {% if is_incremental() %} where id > (select max(id) from {{ this }}) {% endif %}"
 FETCHED = "{{ run_query('select max(id) from raw.ids')[0][0] if execute }}"
+SYNCED = {"on_schema_change": "sync_all_columns"}
 BEFORE = {
     "marked": incremental(
         "select id from {{ ref('unread') }}", post_hook="update raw.mark set id = (select max(id) from raw.ids)"
@@ -109,10 +110,12 @@ BEFORE = {
         post_hook=f"insert into raw.own_mark values ({FETCHED})",
     ),
     "logged": incremental(NEWER, post_hook="insert into raw.log select count(*) from {{ this }}"),
+    "narrowed": incremental(NEWER.replace("id", "id {{ ', 1 as email' if is_incremental() }}", 1), **SYNCED),
     **dict.fromkeys(("now_table", "aliased", "moved", "deleted"), incremental(NEWER)),
 }
 AFTER = {
     "now_table": "select id from raw.ids",
+    "narrowed": incremental(NEWER, **SYNCED),
     "aliased": incremental(NEWER, alias="other_name"),
     "moved": incremental(NEWER + " {{ 'where id = 1' if not is_incremental() }}", schema="new"),
 }
@@ -141,6 +144,7 @@ def changed(tmp_path_factory, postgres_server):
     [
         ("marked", "a post-hook may change raw.mark"),
         ("fetching", "a post-hook may change raw."),
+        ("narrowed", "no longer selects email"),
         ("now_table", "is no longer an incremental model"),
         ("deleted", "is no longer an incremental model"),
         ("aliased", "later builds would never load the older rows"),
