@@ -30,6 +30,7 @@ from gov_assets.model.finding import Finding, Report, Waived
 from gov_assets.model.project import Relation, Rendered
 from gov_assets.model.readers import DependentView
 from gov_assets.model.run import RowCounts, RunReport
+from gov_assets.model.tags import declared_marks, declared_tags
 from gov_assets.report.failures import without_values
 from gov_assets.warehouses.kinds import kind_of
 
@@ -220,6 +221,11 @@ class Gate:
         with self._gatherer.lock:
             shape = self._gatherer.lineage.shape(node_id)
         return {field.name.lower() for field in shape} if shape else None
+
+    def tagged_columns(self, node_id: str) -> set[str]:
+        """Those that declare a tag or a mark, by their dotted paths in lower case."""
+        node, keys = self.project.nodes[node_id], self._inspector.facts.config.policy_tags.from_meta
+        return {path.lower() for path in (*declared_tags(node), *declared_marks(node, keys))}
 
     def holds_tagged_values(self, node_id: str) -> bool:
         with self._gatherer.lock:

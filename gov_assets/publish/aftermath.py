@@ -103,8 +103,9 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
     # The increments are not dropped with the build's other tables. If saving fails, the next build finds them.
     bench.spare(*(each.table for each in staged))
     bench.drop_all()
+    tagged, is_first = tuple(sorted(bench.run.gate.tagged_columns(node.id))), not bench.is_increment
+    mark = Mark(kept.names.owner, node.id, is_first_build=is_first, tagged=tagged, may_be_live=bench.may_be_live)
     try:
-        mark = Mark(kept.names.owner, node.id, may_be_live=bench.may_be_live, is_first_build=not bench.is_increment)
         table = saved.save(store, kept, node, bench.strategy, staged, mark)
     except GovError as error:
         name = kept.names.shown(staged[0].table)

@@ -12,7 +12,7 @@ from gov_assets.gate.lifecycle import Phase
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
 from gov_assets.model.tags import declared_tags
-from gov_assets.publish import replay
+from gov_assets.publish import replay, seeds
 from gov_assets.publish.aftermath import Aftermath
 from gov_assets.publish.apply import Apply, Shortcut
 from gov_assets.publish.late_members import why_after_group
@@ -103,6 +103,8 @@ class Job:
         plan = self.plan = make_plan(node, situation)
         is_wanted = bool(self._member or self._run.kept.saved(node.id)) or is_worth_staging(node, plan, self.tests.ids)
         obstacle = self._run.obstacles.get(node.id) or plan.in_place
+        if is_wanted and not obstacle:
+            obstacle = seeds.obstacle(bench, plan)
         if self._member and obstacle:
             raise self._dbt.refusal(self._member.step_aside(obstacle))
         bench.is_staged, self._untested = is_wanted and not obstacle, obstacle
@@ -163,7 +165,7 @@ class Job:
         bench.is_trying = True
         try:
             leave_out = store.settings_to_leave_out(self._dbt.settings, may_go_live)
-            self._copy_table_of_seed(table)
+            seeds.copy_table(bench, table)
             build.stage(table, leave_out, is_whole, has_constraints=may_go_live)
         except Exception as error:
             cause = self._dbt.cause(error)
@@ -182,18 +184,9 @@ class Job:
         return None
 
     def _require_only_new_rows_read(self, build: Build) -> None:
-        if self._member:
-            sent = [s for sql in (*self._sent_by_jinja, build.sql or "") for s in statements(sql, self.bench.dialect)]
-            if why := why_after_group(self._run, self.bench.node.id, self._member, sent):
-                raise self._dbt.refusal(self._member.step_aside(why))
-
-    def _copy_table_of_seed(self, to: Relation) -> None:
-        """Without its rows. The file is then loaded into the same column types as in Apply."""
-        bench, store = self.bench, self._store
-        is_refilled = bench.node.kind == "seed" and store.refills_seeds and not self._dbt.is_full_refresh
-        if is_refilled and bench.live_type == "table":
-            store.copy(bench.live, bench.standing or Standing("table"), to, ("false",))
-            self._dbt.set_cached(to, "table")
+        scripts = [*self._sent_by_jinja, build.sql or ""]
+        if self._member and (why := why_after_group(self.bench, self._member, self.plan or Plan(), scripts)):
+            raise self._dbt.refusal(self._member.step_aside(why))
 
     def _has_shortcut(self, build: Build) -> bool:
         """Whether the staged table can take the live one's place, where dbt would make a new one."""
@@ -257,7 +250,7 @@ class Job:
                 standing = bench.standing or self._store.look(bench.live) or Standing("table")
                 rest = make_stand_in(self._store, bench.live, standing, stand_in, increments, settings, may_touch_any)
                 self._dbt.set_cached(stand_in, "table")
-            self._copy_table_of_seed(stand_in)
+            seeds.copy_table(bench, stand_in)
             for each in self._staged:
                 each.build.try_on(stand_in, self._query_of(each), plan.pre_in_preview, plan.post_in_preview)
                 self._store.close_off(stand_in)

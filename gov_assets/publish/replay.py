@@ -120,6 +120,7 @@ def stage_saved(bench: Workbench, tables: Sequence[KeptTable], staged: Relation)
     wanted = store.columns(bench.live) if bench.is_increment and not may_add_columns else None
     for position, each in enumerate(reversed(tables)):
         columns = [name for name in store.columns(each.relation) if wanted is None or name in wanted]
+        _require_same_tags(bench, each, columns)
         if wanted is None:
             _require_current_columns(bench, each.relation, columns)
         others = [*([bench.live] if bench.is_increment else []), *([staged] if position else [])]
@@ -130,6 +131,16 @@ def stage_saved(bench: Workbench, tables: Sequence[KeptTable], staged: Relation)
         store.rows(f"insert into {name} ({listed}) {query}" if position else f"create table {name} as {query}")
     store.close_off(staged)
     store.commit()
+
+
+def _require_same_tags(bench: Workbench, saved: KeptTable, columns: Sequence[str]) -> None:
+    """A column that has lost its tag may be hashed by now, and the saved values are plain."""
+    lost = set(saved.mark.tagged) - bench.run.gate.tagged_columns(bench.node.id)
+    if exposed := sorted(path for path in lost if path.partition(".")[0] in map(str.lower, columns)):
+        raise GovError(
+            f"{bench.node.label} cannot be replayed, because {few(exposed)} had a tag when the rows were saved, and "
+            f"has none now. Drop that from {bench.run.kept.names.shown(saved.relation)}, or build the rows again."
+        )
 
 
 def _require_current_columns(bench: Workbench, saved: Relation, columns: Sequence[str]) -> None:

@@ -29,6 +29,8 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="gov_asset
     is_whole_table: bool = False
     # The model had no table and has got none since, so these rows are all that its query gave.
     is_first_build: bool = False
+    # The columns that had a tag or a mark when these rows were saved.
+    tagged: tuple[str, ...] = ()
     # A build was stopped, perhaps after it had applied these rows.
     may_be_live: bool = False
     # For an earlier version: when another table took its place, in UTC.

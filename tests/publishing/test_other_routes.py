@@ -21,12 +21,19 @@ MEMBERS = {
     "by_view": "select id from raw.outside" + AFTER,
     "by_function": "select raw.counted() as id" + AFTER,
     "by_hook": "select id from raw.log" + AFTER,
+    "by_pre_hook": configured(IDS, pre_hook="create or replace view shop.made as select id from {{ ref('base') }}"),
 }
 FILES = models(keyed=configured(IDS, post_hook=KEYED), header=IDS, **MEMBERS) | {
     "tests/is_table.sql": "select 1 as id where {{ (load_relation(ref('keyed')) or {}).type != 'table' }}",
     "tests/is_logged.sql": "select id from {{ ref('by_ref') }} where id > (select max(id) from raw.log)",
+    "seeds/hooked.csv": "id\n1\n",
     "seeds/codes.yml": """
         seeds:
+          - name: hooked
+            columns: [{name: id, data_tests: [unique]}]
+            config:
+              pre_hook: alter table if exists {{ this }} drop column if exists loaded
+              post_hook: alter table {{ this }} add column loaded int default 1
           - name: codes
             columns: [{name: code, data_tests: [{accepted_values: {arguments: {values: [A1, '10']}}}]}]
     """,
@@ -47,14 +54,15 @@ def twins(tmp_path, files, server, sql):
 @pytest.mark.parametrize("warehouse", WAREHOUSES)
 def test_a_healthy_build_ends_as_under_dbt(warehouse, request, tmp_path):
     by_key = {"models/by_key.sql": BY_KEY("base"), "tests/by_its_key.sql": BY_KEY("keyed") + " having id < 0"}
-    members = [*MEMBERS, *["by_key"] * (warehouse == "postgres")]
+    python = {"models/by_python.py": "def model(dbt, session):\n  dbt.ref('base')\n  return session.table('shop.base')"}
+    members = [*MEMBERS, "by_key" if warehouse == "postgres" else "by_python"]
     files = FILES | {"models/board.yml": {"exposures": [exposure("board", *members, publish="together")]}}
     setup = f"""
         create table raw.ids as select * from (values (1), (2)) as given (id); create table raw.log (id int);
         create table shop.base (id int primary key, word text); create view raw.outside as select * from shop.base;
         {COUNTING[warehouse]}
     """
-    plain, gated = twins(tmp_path, files | (by_key if "by_key" in members else {}), on(warehouse, request), setup)
+    plain, gated = twins(tmp_path, files | (by_key if "by_key" in members else python), on(warehouse, request), setup)
 
     for n, code in ((1, "A1"), (2, "10")):
         for shop in (plain, gated):
@@ -63,7 +71,7 @@ def test_a_healthy_build_ends_as_under_dbt(warehouse, request, tmp_path):
 
         assert (oracle.status, run.statuses) == (0, oracle.statuses), oracle.output + run.output
         assert seen_by_readers(gated, warehouse) == seen_by_readers(plain, warehouse)
-        assert built_in_place(run) == {*members, *["keyed"] * ("by_key" in members)} - {"base"}
+        assert built_in_place(run) == {*members, *["keyed"] * ("by_key" in members), *["hooked"] * (n > 1)} - {"base"}
         assert run.codes("codes", "warn") == set()
 
 
@@ -89,3 +97,26 @@ def test_bad_rows_are_held_or_go_live_with_a_warning(warehouse, request, tmp_pat
     assert built_in_place(run) == {"as_source"}
     ahead = shop.project.gov("check", "--offline", "--vars", "{n: 2}")
     assert "by_source also reads it through the source own.as_source" in ahead.stdout
+
+
+def test_a_seed_uses_up_no_more_numbers_of_a_sequence_than_under_dbt(tmp_path, postgres_server):
+    files = {
+        "seeds/codes.csv": "code\nA\n",
+        "seeds/codes.yml": "seeds: [{name: codes, columns: [{name: code, data_tests: [unique]}]}]",
+    }
+    shop = Shop(tmp_path, files, postgres_server)
+    shop.sql("create table shop.codes (code text, number serial)")
+
+    run = shop.build()
+
+    assert (shop.rows("shop.codes"), built_in_place(run)) == ([("A", 1)], {"codes"})
+
+
+def test_a_group_is_built_without_a_member_in_its_middle(tmp_path):
+    files = models(first=IDS, middle="select * from {{ ref('first') }}", last="select * from {{ ref('middle') }}")
+    shop = Shop(tmp_path, files | {"models/b.yml": {"exposures": [exposure("b", "first", "last", publish="together")]}})
+    shop.sql("create table raw.ids as select 1 as id; create table shop.middle as select 7 as id")
+
+    run = shop.build("--select", "first", "last", "--vars", "{n: 1}")
+
+    assert (run.status, shop.rows("shop.first"), shop.rows("shop.last")) == (0, [(1, "a")], [(7,)]), run.output

@@ -111,7 +111,7 @@ BEFORE = {
     ),
     "logged": incremental(NEWER, post_hook="insert into raw.log select count(*) from {{ this }}"),
     "narrowed": incremental(NEWER.replace("id", "id {{ ', 1 as email' if is_incremental() }}", 1), **SYNCED),
-    **dict.fromkeys(("now_table", "aliased", "moved", "deleted"), incremental(NEWER)),
+    **dict.fromkeys(("now_table", "aliased", "moved", "deleted", "untagged"), incremental(NEWER)),
 }
 AFTER = {
     "now_table": "select id from raw.ids",
@@ -126,14 +126,16 @@ def changed(tmp_path_factory, postgres_server):
     """Each model has published the id 1 and saved the id 2. Since then, the id 3 has come, and models were edited."""
     files = models(**BEFORE, unread=hooked("select id from raw.ids where id > (table raw.mark)", materialized="view"))
     files |= {path: sql for name in BEFORE for path, sql in checking(name, "{{ var('fail', 'false') }}").items()}
-    shop = Shop(tmp_path_factory.mktemp("changed"), files, postgres_server)
+    files["models/marks.yml"] = "models: [{name: untagged, columns: [{name: id, meta: {personal: true}}]}]"
+    marks = {"policy_tags": {"from_meta": ["personal"]}}
+    shop = Shop(tmp_path_factory.mktemp("changed"), files, postgres_server, marks)
     shop.sql("create table raw.ids as select 1 as id; create table raw.log (n int)")
     shop.sql("create table raw.mark as select 0 as id; create table raw.own_mark as table raw.mark")
     assert shop.build("--exclude", "resource_type:test").status == 0
     shop.sql("insert into raw.ids values (2)")
     assert shop.build("--vars", "{fail: 'true'}").status == 1
     shop.sql("insert into raw.ids values (3)")
-    for path in ("models/deleted.sql", "tests/about_deleted.sql"):
+    for path in ("models/deleted.sql", "tests/about_deleted.sql", "models/marks.yml"):
         (shop.root / path).unlink()
     shop.project.write(models(**AFTER))
     return shop
@@ -145,6 +147,7 @@ def changed(tmp_path_factory, postgres_server):
         ("marked", "a post-hook may change raw.mark"),
         ("fetching", "a post-hook may change raw."),
         ("narrowed", "no longer selects email"),
+        ("untagged", "id had a tag when the rows were saved"),
         ("now_table", "is no longer an incremental model"),
         ("deleted", "is no longer an incremental model"),
         ("aliased", "later builds would never load the older rows"),

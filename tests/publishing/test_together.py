@@ -199,6 +199,16 @@ def test_the_job_rolls_back_and_is_alerted_and_dagster_shows_the_rows_of_each_pu
     assert (shown["rows_before"].value, shown["dagster/row_count"].value) == (1, 2)
 
 
+def test_the_rollback_of_an_incremental_model_says_that_later_builds_only_add_to_it(tmp_path):
+    config = "{{ config(materialized='incremental', meta={'keep_versions': 1}) }}"
+    shop = Shop(tmp_path, models(days=config + "select {{ var('day', 0) }} as day"))
+    assert shop.build("--vars", "{day: 1}").status == shop.build("--vars", "{day: 2}", "--full-refresh").status == 0
+
+    done = shop.project.gov("rollback", "days", "--reason", "Wrong.")
+
+    assert (shop.rows("shop.days"), "Later builds only add to it" in done.stdout) == ([(1,)], True), done
+
+
 def test_gov_waive_bounds_a_failed_test_and_offers_error_if(tmp_path):
     shop = Shop(tmp_path, models(orders="select id from raw.ids") | {"models/t.yml": with_tests("orders")})
     shop.sql("create table raw.ids as select null::int as id")

@@ -1,5 +1,6 @@
 """Has the dbt in this process render nodes that it is not running."""
 
+import contextlib
 import dataclasses
 import threading
 from collections import ChainMap
@@ -30,6 +31,16 @@ from gov_assets.rendering.cache import Inputs, SqlCache
 from gov_assets.rendering.merging import merged
 from gov_assets.report.failures import without_values
 from gov_assets.workspace.workspace import Setup, require_connection
+
+
+@contextlib.contextmanager
+def _live_names() -> Iterator[None]:
+    """The gate judges those, also when it renders on a thread whose `ref()` gives new rows."""
+    reading = READ_AS.set({})
+    try:
+        yield
+    finally:
+        READ_AS.reset(reading)
 
 
 class DbtRenderer:
@@ -76,15 +87,11 @@ class DbtRenderer:
         if compiled and not node.raw_hooks and node.materialized != "incremental":
             return Rendered()
         rehearsal = Rehearsal(self._session)
-        # The gate judges the live names.
-        reading = READ_AS.set({})
-        try:
+        with _live_names():
             if compiled:
                 rendered = rehearsal.companions(compiled, getattr(compiled, "compiled_code", None))
             else:
                 rendered = rehearsal.everything(self._session.dbt_node(node.id))
-        finally:
-            READ_AS.reset(reading)
         return replace(self._with_macros(rendered, node), opaque=())
 
     def _with_macros(self, rendered: Rendered, node: Node) -> Rendered:
@@ -105,7 +112,8 @@ class DbtRenderer:
 
         if self._cache and (known := self._cache.recall(node, still_holds)):
             return known
-        rendered, inputs = self._connected(node) if self._may_query else self._offline(node)
+        with _live_names():
+            rendered, inputs = self._connected(node) if self._may_query else self._offline(node)
         # A run judges an unfinished hook when it is sent. Otherwise its text and that of its macros are searched.
         opaque = rendered.opaque if self._selected is None else ()
         rendered = replace(
