@@ -26,7 +26,8 @@ from gov_assets.publish.testing import EarlyTests
 from gov_assets.publish.together import Member
 from gov_assets.publish.workbench import Staged, Workbench
 from gov_assets.sql.effects import Effect, changes_session, effects_of, is_control
-from gov_assets.sql.statement import is_same_table, statements
+from gov_assets.sql.statement import CHANGING_ROWS, is_same_table, statements
+from gov_assets.warehouses.candidates import CANDIDATE
 from gov_assets.warehouses.store import Standing, Turn
 
 _DENIED = re.compile(
@@ -155,7 +156,7 @@ class Job:
     def stage(self, build: Build) -> InPlace | None:
         """Stores the query's result. Returns a reason to build in place if that is denied, or if a view fails."""
         bench, store, node = self.bench, self._store, self.bench.node
-        self._require_only_new_rows_read(build)
+        self._require_only_new_rows_read(build.sql or "")
         self.sql, is_view = build.sql and bench.disguises.removed_from(build.sql), node.materialized == "view"
         is_saved = node.materialized == "incremental" and not (self._dbt.is_full_refresh or self._dbt.is_partial)
         table = bench.new(TableRole.INCREMENT if is_saved else TableRole.NEW_TABLE, is_view)
@@ -183,9 +184,8 @@ class Job:
         self._staged.append(Staged(build, table))
         return None
 
-    def _require_only_new_rows_read(self, build: Build) -> None:
-        scripts = [*self._sent_by_jinja, build.sql or ""]
-        if self._member and (why := why_after_group(self.bench, self._member, self.plan or Plan(), scripts)):
+    def _require_only_new_rows_read(self, sql: str) -> None:
+        if self._member and (why := why_after_group(self.bench, self._member, self.plan or Plan(), sql)):
             raise self._dbt.refusal(self._member.step_aside(why))
 
     def _has_shortcut(self, build: Build) -> bool:
@@ -369,6 +369,7 @@ class Job:
         sent = statements(sql, bench.dialect)
         self.tests.is_session_changed |= changes_session(sent, definitions)
         if self.plan is None:
+            self._require_only_new_rows_read(sql)
             self._sent_by_jinja.append(sql)
             # In a transaction, so that this write is undone if the gate refuses the model later.
             may_begin = not any(map(is_control, sent)) and all(hook.in_transaction for hook in bench.node.hooks)
@@ -376,8 +377,12 @@ class Job:
                 self._store.begin()
 
     def _require_only_stand_in(self, sql: str) -> None:
-        """A macro may name the live table where the hook itself does not."""
-        written = (name for each in statements(sql, self.bench.dialect) for name in each.writes)
+        """A macro may name the live table where the hook itself does not, and `this.name` is not the live one here."""
+        sent = statements(sql, self.bench.dialect)
+        texts = (text for each in sent if each.verb in (*CHANGING_ROWS, "with") for text in each.strings)
+        if any(CANDIDATE in text.lower() or self.bench.disguises.removed_from(text) != text for text in texts):
+            raise self._dbt.refusal("a hook has the table's name in a string")
+        written = (name for each in sent for name in each.writes)
         if any(len(name) > 1 and is_same_table(name, self.bench.live) for name in written):
             raise self._dbt.refusal("a hook names the live table")
 

@@ -1,7 +1,6 @@
 """Which members of a group cannot be pointed at the others' new rows, and so are built once those are live."""
 
 import re
-from collections.abc import Sequence
 
 from gov_assets.lineage.python_code import mentions_in_python
 from gov_assets.model.project import Node
@@ -9,38 +8,35 @@ from gov_assets.publish.late_tests import NewRows, needs_live_name, why_late
 from gov_assets.publish.plan import InPlace, Plan
 from gov_assets.publish.together import Member
 from gov_assets.publish.workbench import Workbench
-from gov_assets.sql.statement import statements
+from gov_assets.sql.statement import is_same_table, statements
 
 
-def why_after_group(bench: Workbench, member: Member, plan: Plan, scripts: Sequence[str]) -> InPlace | None:
-    """`scripts` are the member's query, and what its Jinja has asked."""
+def why_after_group(bench: Workbench, member: Member, plan: Plan, script: str) -> InPlace | None:
+    """`script` is the member's query, or what its Jinja is about to send."""
     run, node, project = bench.run, bench.node, bench.run.gate.project
     if not member.others:
         return None
     pre_hooks = [hook for hook in node.hooks if hook.when == "pre"]
     early = [*(hook for hook in node.hooks if hook.when == "header"), *(pre_hooks[n] for n in plan.pre_in_stage)]
-    words_of_hooks = {word for hook in early for sql in (hook.raw, *hook.sent) for word in _words(sql)}
-    scripts = [*scripts, *_reads_in_python(node, bench.dialect)]
-    sent = [each for sql in scripts for each in statements(sql, bench.dialect)]
-    with_hooks = [*sent, *(each for hook in early for sql in hook.sent for each in statements(sql, bench.dialect))]
+    of_hooks = [each for hook in early for sql in hook.sent for each in statements(sql, bench.dialect)]
+    scripts = [script, *_reads_in_python(node, bench.dialect)]
+    sent = [*of_hooks, *(each for sql in scripts for each in statements(sql, bench.dialect))]
     above = run.gate.graph.above([node.id])
-    for other, table in ((project.nodes[key], table) for key, table in member.others.items()):
-        rows = NewRows(run.kept.names.live(other), table)
-        if any(needs_live_name(each, rows) for each in sent):
-            return InPlace(f"its SQL uses the name of {other.label}, and not only its rows", "give that table an alias")
+    # Its parents first, since the name of their candidate schema could be any member's.
+    for other in (project.nodes[key] for key in sorted(member.others, key=lambda key: key not in node.parents)):
+        rows, label = NewRows(run.kept.names.live(other), member.others[other.id]), other.label
         # Such a hook would grant, index or make a view on the staged table, and not on the live one.
-        if any(set(_words(name)) <= words_of_hooks for name in (other.name, rows.live.table)):
-            return InPlace(f"a pre-hook names {other.label}", "make it a post-hook")
+        has_ref = any(re.search(rf"\bref\s*\([^)]*\b{re.escape(other.name)}\b", hook.raw) for hook in early)
+        if has_ref or any(len(name) > 1 and is_same_table(name, rows.live) for s in of_hooks for name in s.names):
+            return InPlace(f"a pre-hook names {label}", "make it a post-hook")
+        if any(needs_live_name(each, rows) for each in sent):
+            remedy = "give that table an alias, and keep its name out of strings and column names"
+            return InPlace(f"its SQL uses the name of {label}, and not only its rows", remedy)
         # dbt itself promises new rows only of the models upstream.
         plans = [member.plans[other.id]]
-        if how := other.id in above and why_late(with_hooks, [rows], plans, run.definitions, run.is_in_project):
-            remedy = f"read {other.label} only through `ref()`"
-            return InPlace(f"it would miss the new {other.label}, since it {how}", remedy)
+        if how := other.id in above and why_late(sent, [rows], plans, run.definitions, run.is_in_project):
+            return InPlace(f"it would miss the new {label}, since it {how}", f"read {label} only through `ref()`")
     return None
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.lower())
 
 
 def _reads_in_python(node: Node, dialect: str) -> list[str]:

@@ -78,12 +78,17 @@ def has_no_build(node: Node) -> bool:
 
 
 def needs_live_name(statement: Statement, model: NewRows) -> bool:
-    """Whether it has the name in a string, or says `orders.id` of a table that is not called `orders` here."""
+    """Whether it uses the name as text, or says `orders.id` of a table that is not called `orders` here."""
     table, tested = model.live.table.lower(), model.tested
     for text in map(str.lower, statement.strings):
         if tested.schema.lower() in text or f"{model.live.schema}.{table}".lower() in text.replace('"', ""):
             return True
-    if tested.table.lower() == table or not any(is_same_table(name, tested) for name in statement.reads):
+    # As in `'{{ model.name }}'`, or in `amount as {{ ref('orders').name }}_amount`.
+    code = re.sub(r'["`]', "", " ".join(statement.keywords))
+    staged = tested.table.lower()
+    if staged != table and code.count(staged) > code.count(f"{tested.schema.lower()}.{staged}"):
+        return True
+    if staged == table or not any(is_same_table(name, tested) for name in statement.reads):
         return False
     qualifiers = {name[0].lower() for name in statement.names if len(name) == 2 and name not in statement.reads}
     # Where the name stands alone, it is a CTE's or an alias. In `orders.*` a dot follows it.

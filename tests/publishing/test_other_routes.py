@@ -5,7 +5,8 @@ import pytest
 from tests.publishing.test_differential import built_in_place, seen_by_readers
 from tests.publishing.test_in_production import exposure
 from tests.publishing.test_odd_projects import configured, incremental
-from tests.support.shops import WAREHOUSES, Shop, models, on
+from tests.support.lakes import BigQueryShop
+from tests.support.shops import WAREHOUSES, Shop, models, on, with_tests
 
 pytestmark = pytest.mark.slow
 
@@ -120,3 +121,46 @@ def test_a_group_is_built_without_a_member_in_its_middle(tmp_path):
     run = shop.build("--select", "first", "last", "--vars", "{n: 1}")
 
     assert (run.status, shop.rows("shop.first"), shop.rows("shop.last")) == (0, [(1, "a")], [(7,)]), run.output
+
+
+FOUND = "{{% set found = adapter.get_relation(target.database, 'shop', '{0}') %}} -- {{{{ ref('{0}') }}}}\n".format
+
+
+def test_names_and_look_ups_give_what_they_would_under_dbt_in_a_first_build(tmp_path):
+    erasing = "update {{ this }} set id = null where '{{ this.name }}' = 'erased'"
+    members = {
+        "events": IDS,
+        "audited": configured("select * from {{ ref('events') }}", pre_hook="insert into raw.events values (1)"),
+        "looking": FOUND("events") + "select {{ run_query('select id from ' ~ found)[0][0] if found else 0 }} as id",
+    }
+    files = models(**members, erased=configured(IDS, post_hook=erasing), looked_up=IDS) | {
+        "models/tests.yml": with_tests("erased") | {"exposures": [exposure("board", *members, publish="together")]},
+        "tests/if_found.sql": FOUND("looked_up") + "select 1 as id from {{ found or '(select 1 limit 0)' }}",
+    }
+    setup = "create table raw.ids as select 1 as id; create table raw.events (id int)"
+    plain, gated = twins(tmp_path, files, None, setup)
+
+    oracle, run = plain.plain_build("--vars", "{n: 1}"), gated.build("--vars", "{n: 1}")
+
+    assert [oracle.statuses[name] for name in ("not_null_erased_id", "if_found")] == ["fail", "fail"], oracle.output
+    assert (run.statuses, gated.everything()) == (oracle.statuses, plain.everything()), run.output
+    assert built_in_place(run) == {"looking", "erased", "looked_up"}
+
+
+def test_the_name_of_a_staged_table_reaches_no_test_value_or_column_on_bigquery(tmp_path, emulator):
+    members = {
+        "orders": "select 1 as id",
+        "labelled": "select '{{ ref('orders').name }}' as origin from {{ ref('orders') }}",
+        "prefixed": "select id as {{ ref('orders').name }}_id from {{ ref('orders') }}",
+        "usual": "select id from {{ ref('orders') }}",
+    }
+    files = models(**members, listed="select 1 as id") | {
+        "models/board.yml": {"exposures": [exposure("board", *members, publish="together")]},
+        "tests/is_listed.sql": "select id from {{ ref('listed') }} where '{{ ref('listed').name }}' <> 'listed'",
+    }
+    shop = BigQueryShop(tmp_path, files, emulator)
+
+    run = shop.build()
+
+    assert (run.status, built_in_place(run)) == (0, {"labelled", "prefixed", "listed"}), run.output
+    assert shop.sql("select origin, orders_id from shop.labelled, shop.prefixed") == [("orders", 1)]

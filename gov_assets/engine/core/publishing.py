@@ -27,6 +27,7 @@ from gov_assets.publish.plan import InPlace
 from gov_assets.publish.run import Run
 from gov_assets.publish.together import PublishGroup, groups_of, selected_members
 from gov_assets.publish.workbench import Workbench
+from gov_assets.sql.statement import is_same_table
 from gov_assets.warehouses.store import Store
 
 # A context variable, so that a test on a connection of its own finds it too.
@@ -178,7 +179,8 @@ class Publishing:
         """One of the adapter's methods."""
         job, given = self.current, [*send.args, *send.keywords.values()]
         if is_look_up(method):
-            return self._look_up(send, given if method == "get_columns_in_relation" else [])
+            found = self._look_up(send, given if method == "get_columns_in_relation" else [])
+            return self._about_to_exist(send) if found is None and method == "get_relation" else found
         if job and job.apply and not job.bench.is_trying:
             if method == "rename_relation":
                 return job.apply.renaming(self._session.stored(given[0]), self._session.stored(given[1]), send)
@@ -198,6 +200,15 @@ class Publishing:
             return send()
         finally:
             _IS_LOOKING_UP.reset(token)
+
+    def _about_to_exist(self, asking: partial[Any]) -> Any:
+        """Under plain dbt, a model's tests and children find its table also in its first build."""
+        given = dict(zip(("database", "schema", "identifier"), asking.args, strict=False)) | asking.keywords
+        asked = tuple(str(given.get(part)) for part in ("schema", "identifier"))
+        for node in map(self._gate.project.nodes.__getitem__, READ_AS.get()):
+            if is_same_table(asked, live := self._run.kept.names.live(node)):
+                return self._session.relation(live, "view" if node.materialized == "view" else "table")
+        return None
 
     def early_result(self, node_id: str) -> Any:
         """dbt's result for a test that has run on new rows, or for a model that its group has built."""
