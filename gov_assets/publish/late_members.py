@@ -1,14 +1,15 @@
 """Which members of a group cannot be pointed at the others' new rows, and so are built once those are live."""
 
 import re
+from functools import partial
 
 from gov_assets.lineage.python_code import mentions_in_python
 from gov_assets.model.project import Node
 from gov_assets.publish.late_tests import NewRows, needs_live_name, why_late
-from gov_assets.publish.plan import InPlace, Plan
+from gov_assets.publish.plan import InPlace, Plan, words_of_unread_hooks
 from gov_assets.publish.together import Member
 from gov_assets.publish.workbench import Workbench
-from gov_assets.sql.statement import is_same_table, statements
+from gov_assets.sql.statement import Name, is_same_table, statements
 
 
 def why_after_group(bench: Workbench, member: Member, plan: Plan, script: str) -> InPlace | None:
@@ -33,10 +34,14 @@ def why_after_group(bench: Workbench, member: Member, plan: Plan, script: str) -
             remedy = "give that table an alias, and keep its name out of strings and column names"
             return InPlace(f"its SQL uses the name of {label}, and not only its rows", remedy)
         # dbt itself promises new rows only of the models upstream.
-        plans = [member.plans[other.id]]
-        if how := other.id in above and why_late(sent, [rows], plans, run.definitions, run.is_in_project):
+        plans, is_unnamed = [member.plans[other.id]], partial(_is_unnamed_by_hooks, other)
+        if how := other.id in above and why_late(sent, [rows], plans, run.definitions, is_unnamed):
             return InPlace(f"it would miss the new {label}, since it {how}", f"read {label} only through `ref()`")
     return None
+
+
+def _is_unnamed_by_hooks(node: Node, table: Name) -> bool:
+    return table[-1].lower() not in words_of_unread_hooks(node)
 
 
 def _reads_in_python(node: Node, dialect: str) -> list[str]:

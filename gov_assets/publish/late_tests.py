@@ -34,9 +34,12 @@ def why_late(
     models: Sequence[NewRows],
     plans: Sequence[Plan],
     definitions: Definitions,
-    is_in_project: Callable[[Name], bool],
+    is_left_alone: Callable[[Name], bool],
 ) -> str | None:
-    """`sent` is what a test is about to send. The answer follows the test's name in a sentence."""
+    """`sent` is what a test is about to send. The answer follows the test's name in a sentence.
+
+    `is_left_alone` tells the tables that a post-hook is taken not to write, if it cannot be read ahead.
+    """
     if any(map(_reads_catalog, sent)):
         return "reads the catalog"
     reads = [name for each in sent for name in each.reads]
@@ -52,7 +55,7 @@ def why_late(
     others = [name for name in reads if not any(is_same_table(name, model.tested) for model in models)]
     written = [name for plan in plans for name in plan.written_afterwards]
     is_written = any(is_same_table(name, table) for name in others for table in written)
-    if is_written or (any(plan.has_unread_hooks for plan in plans) and not all(map(is_in_project, others))):
+    if is_written or (any(plan.has_unread_hooks for plan in plans) and not all(map(is_left_alone, others))):
         return "reads what a post-hook writes"
     return None
 

@@ -114,6 +114,12 @@ def make_plan(node: Node, situation: Situation) -> Plan:
     )
 
 
+def words_of_unread_hooks(node: Node) -> set[str]:
+    """In lower case. Any word of a post-hook that cannot be rendered ahead may be a table that it writes."""
+    texts = (hook.unrendered or "" for hook in node.hooks if hook.when == "post")
+    return set(re.findall(r"\w+", " ".join(texts).lower()))
+
+
 def _positions(hooks: Iterable[_ReadHook]) -> tuple[int, ...]:
     return tuple(sorted({hook.position for hook in hooks}))
 

@@ -1,6 +1,5 @@
 """Saved increments, for somebody who wants them published after all, or gone."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 
@@ -9,7 +8,7 @@ from gov_assets.model.project import Node, Project, Relation
 from gov_assets.model.run import SavedIncrement
 from gov_assets.model.wording import few, label_of
 from gov_assets.publish.kept import Kept
-from gov_assets.publish.plan import Plan
+from gov_assets.publish.plan import Plan, words_of_unread_hooks
 from gov_assets.publish.saved import batch_starts
 from gov_assets.publish.workbench import Workbench
 from gov_assets.sql.statement import is_same_table, statements
@@ -87,9 +86,7 @@ def _refusal(
 def require_harmless_hooks(bench: Workbench, plan: Plan) -> None:
     """A post-hook that moves a watermark or empties an inbox takes it that the query has just run."""
     gate, node = bench.run.gate, bench.node
-    unread = " ".join(hook.unrendered or "" for hook in node.hooks if hook.when == "post")
-    # Any word of a hook that cannot be rendered ahead may be the table that it writes.
-    written = [*plan.written_afterwards, *((word,) for word in re.findall(r"\w+", unread))]
+    written = [*plan.written_afterwards, *((word,) for word in words_of_unread_hooks(node))]
     above = [gate.project.nodes[key] for key in sorted(gate.graph.above([node.id]))] if written else []
     scripts = (sql for each in above for sql in (each.compiled_sql or "", *each.branch_sql, *each.setup_sql))
     sent = [each for sql in scripts for each in statements(sql, bench.dialect)]

@@ -129,8 +129,10 @@ FOUND = "{{% set found = adapter.get_relation(target.database, 'shop', '{0}') %}
 def test_names_and_look_ups_give_what_they_would_under_dbt_in_a_first_build(tmp_path):
     erasing = "update {{ this }} set id = null where '{{ this.name }}' = 'erased'"
     members = {
-        "events": IDS,
-        "audited": configured("select * from {{ ref('events') }}", pre_hook="insert into raw.events values (1)"),
+        "events": configured(IDS, post_hook="{% for _ in run_query('select 1') or [] %} analyze {% endfor %}"),
+        "audited": configured(
+            "select * from {{ ref('events') }} natural join raw.ids", pre_hook="insert into raw.events values (1)"
+        ),
         "looking": FOUND("events") + "select {{ run_query('select id from ' ~ found)[0][0] if found else 0 }} as id",
     }
     files = models(**members, erased=configured(IDS, post_hook=erasing), looked_up=IDS) | {
