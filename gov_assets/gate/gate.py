@@ -30,7 +30,7 @@ from gov_assets.model.finding import Finding, Report, Waived
 from gov_assets.model.project import Relation, Rendered
 from gov_assets.model.readers import DependentView
 from gov_assets.model.run import RowCounts, RunReport
-from gov_assets.model.tags import declared_marks, declared_tags
+from gov_assets.model.tags import tagged_paths
 from gov_assets.report.failures import without_values
 from gov_assets.warehouses.kinds import kind_of
 
@@ -217,15 +217,13 @@ class Gate:
             return self.reporter.located(i for i in findings if i.severity == "error" and not isinstance(i, Waived))
 
     def selected_columns(self, node_id: str) -> set[str] | None:
-        """Those that its SQL gives, in lower case. None unless they are certain."""
+        """The columns that the node's SQL selects, in lower case. None if some are not known, as with `select *`."""
         with self._gatherer.lock:
             shape = self._gatherer.lineage.shape(node_id)
         return {field.name.lower() for field in shape} if shape else None
 
     def tagged_columns(self, node_id: str) -> set[str]:
-        """Those that declare a tag or a mark, by their dotted paths in lower case."""
-        node, keys = self.project.nodes[node_id], self._inspector.facts.config.policy_tags.from_meta
-        return {path.lower() for path in (*declared_tags(node), *declared_marks(node, keys))}
+        return tagged_paths(self.project.nodes[node_id], self._inspector.facts.config.policy_tags.from_meta)
 
     def holds_tagged_values(self, node_id: str) -> bool:
         with self._gatherer.lock:

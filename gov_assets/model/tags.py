@@ -60,6 +60,11 @@ def declared_marks(node: Node, keys: Sequence[str]) -> dict[str, tuple[str, ...]
     return {column_path(c): marks for c in (node.columns if keys else ()) if (marks := marks_of(c, keys))}
 
 
+def tagged_paths(node: Node, keys: Sequence[str]) -> set[str]:
+    """The columns that declare a policy tag or a mark, by their dotted paths in lower case."""
+    return {path.lower() for path in (*declared_tags(node), *declared_marks(node, keys))}
+
+
 def mark_key(tag: str) -> str:
     """The `meta` key of a mark, and nothing for a policy tag. A column needs one tag or mark for each of these."""
     return tag.removeprefix(_MARK).partition("=")[0] if tag.startswith(_MARK) else ""

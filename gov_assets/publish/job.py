@@ -19,15 +19,14 @@ from gov_assets.publish.late_members import why_after_group
 from gov_assets.publish.names import TableRole
 from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_tests_finding
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
-from gov_assets.publish.preview import make_preview, make_stand_in
+from gov_assets.publish.preview import make_preview, make_stand_in, require_only_stand_in
 from gov_assets.publish.row_counts import RowCounter
 from gov_assets.publish.steps import Build, Send
 from gov_assets.publish.testing import EarlyTests
 from gov_assets.publish.together import Member
 from gov_assets.publish.workbench import Staged, Workbench
 from gov_assets.sql.effects import Effect, changes_session, effects_of, is_control
-from gov_assets.sql.statement import CHANGING_ROWS, is_same_table, statements
-from gov_assets.warehouses.candidates import CANDIDATE
+from gov_assets.sql.statement import statements
 from gov_assets.warehouses.store import Standing, Turn
 
 _DENIED = re.compile(
@@ -353,7 +352,7 @@ class Job:
         if self.tests.is_running:
             self.tests.check(sql)
         elif self._is_previewing or (self.apply and self.bench.is_trying):
-            self._require_only_stand_in(sql)
+            require_only_stand_in(self.bench, sql)
             self.bench.tried.add(self.bench.disguises.removed_from(sql))
         elif self.apply:
             return self.apply.send(sql, send)
@@ -375,16 +374,6 @@ class Job:
             may_begin = not any(map(is_control, sent)) and all(hook.in_transaction for hook in bench.node.hooks)
             if may_begin and Effect.ROWS in effects_of(sent, bench.live, definitions):
                 self._store.begin()
-
-    def _require_only_stand_in(self, sql: str) -> None:
-        """A macro may name the live table where the hook itself does not, and `this.name` is not the live one here."""
-        sent = statements(sql, self.bench.dialect)
-        texts = (text for each in sent if each.verb in (*CHANGING_ROWS, "with") for text in each.strings)
-        if any(CANDIDATE in text.lower() or self.bench.disguises.removed_from(text) != text for text in texts):
-            raise self._dbt.refusal("a hook has the table's name in a string")
-        written = (name for each in sent for name in each.writes)
-        if any(len(name) > 1 and is_same_table(name, self.bench.live) for name in written):
-            raise self._dbt.refusal("a hook names the live table")
 
     def _warn_of_untested_rows(self) -> None:
         node, label = self.bench.node, self._gate.project.label

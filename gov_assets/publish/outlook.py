@@ -99,7 +99,8 @@ class Outlook:
             return
         project, graph, gating = self._project, self._order.graph, self._order.gated_model.keys()
         above = graph.above(node.id for node in project.nodes.values() if has_no_build(node))
-        tested_late = (key for key in above if tests_through_others(graph, project.nodes[key], gating))
+        built = (node for node in map(project.nodes.__getitem__, above) if node.is_buildable)
+        tested_late = (node.id for node in built if tests_through_others(graph, node, gating))
         judged = node_ids & {*self._order.gating_tests, *self._groups, *tested_late}
         for node in map(project.nodes.__getitem__, sorted(judged)):
             plan = plan_ahead(node, self._project.adapter)

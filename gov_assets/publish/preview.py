@@ -8,10 +8,21 @@ from gov_assets.model.wording import few
 from gov_assets.publish.names import TableRole
 from gov_assets.publish.saved import Increment
 from gov_assets.publish.workbench import Workbench
-from gov_assets.warehouses.candidates import KeptTable
+from gov_assets.sql.statement import CHANGING_ROWS, is_same_table, statements
+from gov_assets.warehouses.candidates import CANDIDATE, KeptTable
 from gov_assets.warehouses.store import Settings, Standing, Store
 
 MOST_BYTES_TO_COPY = 2**30
+
+
+def why_no_stand_in(store: Store, live: Relation, standing: Standing, staged: Relation | None = None) -> str | None:
+    """Why new rows cannot be tried on a copy of the live table. A column that `staged` has needs no sequence."""
+    if standing.obstacle or standing.kind != "table":
+        return standing.obstacle or f"it is a {standing.kind}"
+    counted = store.generated_by_sequence(live)
+    given = store.columns(staged) if counted and staged else {}
+    needed = [name for name in counted if name not in given]
+    return f"trying its rows would use up numbers of {few(needed)}" if needed else None
 
 
 def make_stand_in(
@@ -24,17 +35,27 @@ def make_stand_in(
     may_touch_any_row: bool,
 ) -> str | None:
     """Returns the query for the live rows that the stand-in lacks, if any. Raises GovError with why there is none."""
-    if standing.obstacle or standing.kind != "table":
-        raise GovError(standing.obstacle or f"it is a {standing.kind}")
-    if counted := store.generated_by_sequence(live):
-        given = store.columns(increments[0].table)
-        if needed := [name for name in counted if name not in given]:
-            raise GovError(f"trying its rows would use up numbers of {few(needed)}")
+    if reason := why_no_stand_in(store, live, standing, increments[0].table):
+        raise GovError(reason)
     parts = None if may_touch_any_row or not store.has_transactions else _parts(store, live, increments, settings)
     if parts is None and store.has_transactions and standing.size > MOST_BYTES_TO_COPY:
         raise GovError("any of its rows may change, and it is over 1 GB, too large to copy")
     store.copy(live, standing, stand_in, parts[0] if parts else ("true",))
     return f"select * from {store.name(live)} as live where {parts[1]}" if parts else None
+
+
+def require_only_stand_in(bench: Workbench, sql: str) -> None:
+    """Refuses a hook's statement that would reach the live table, or that would act otherwise on the stand-in.
+
+    The first happens if a macro spells the table's name out, and the second if `this.name` is used as text.
+    """
+    sent = statements(sql, bench.dialect)
+    texts = (text for each in sent if each.verb in (*CHANGING_ROWS, "with") for text in each.strings)
+    if any(CANDIDATE in text.lower() or bench.disguises.removed_from(text) != text for text in texts):
+        raise bench.dbt.refusal("a hook has the table's name in a string")
+    written = (name for each in sent for name in each.writes)
+    if any(len(name) > 1 and is_same_table(name, bench.live) for name in written):
+        raise bench.dbt.refusal("a hook names the live table")
 
 
 def make_preview(bench: Workbench, table: Relation, rest: str | None, is_read: bool) -> Relation:

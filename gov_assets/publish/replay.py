@@ -37,7 +37,7 @@ def list_saved(
     for key in [node_id] if node_id else sorted({*kept.node_ids(), *(node.id for node in models)}):
         stopped = (KeptTable(each.relation, False, kept.stopped_mark(key)) for each in kept.left_increments(key))
         tables = [*kept.saved(key), *stopped]
-        refusal = _refusal(store, kept, project, key, tables, settings_of) if tables else None
+        refusal = _refusal(store, kept, project, key, tables, settings_of) if tables and not discards else None
         for each in tables:
             rows = store.count(each.relation) if each.mark.has_rows else None
             if discards:

@@ -8,7 +8,7 @@ from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project
 from gov_assets.model.run import Rollback, RowCounts
-from gov_assets.model.tags import declared_marks, declared_tags
+from gov_assets.model.tags import declared_tags, tagged_paths
 from gov_assets.model.wording import count, few
 from gov_assets.publish.kept import DAYS_OF_A_VERSION, Kept
 from gov_assets.warehouses.candidates import KeptTable
@@ -71,7 +71,7 @@ def _exposed(store: Store, kept: Kept, project: Project, config: Config, node: N
     live, keys = kept.names.live(node), config.policy_tags.from_meta
     columns = {name.lower() for name in store.columns(version.relation)}
     above = map(project.nodes.__getitem__, project.with_ancestors([node.id]))
-    tagged = {path.partition(".")[0].lower() for n in above for path in (*declared_tags(n), *declared_marks(n, keys))}
+    tagged = {path.partition(".")[0] for each in above for path in tagged_paths(each, keys)}
     if gone := (columns & tagged) - {name.lower() for name in store.columns(live)}:
         return f"the earlier version has the tagged column {few(sorted(gone))}, which has been removed since"
     had = store.protections(version.relation)

@@ -4,8 +4,8 @@ import contextlib
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
-from gov_assets.model.wording import few
 from gov_assets.publish.plan import InPlace, Plan
+from gov_assets.publish.preview import why_no_stand_in
 from gov_assets.publish.workbench import Workbench
 from gov_assets.warehouses.store import Standing
 
@@ -13,21 +13,19 @@ _REMEDY = "give the seed `full_refresh: true`"
 
 
 def obstacle(bench: Workbench, plan: Plan) -> InPlace | None:
-    """Why the copy would not behave as the table does."""
+    """Why the seed has to be loaded into its live table before its tests, if a copy would behave otherwise."""
     if not _is_refilled(bench):
         return None
     if set(plan.pre_in_apply) - set(plan.pre_in_stage):
         return InPlace("a pre-hook changes the table that its file is loaded into", _REMEDY)
-    if bench.standing and bench.standing.obstacle:
-        return InPlace(bench.standing.obstacle, _REMEDY)
     with contextlib.suppress(GovError):
-        if counted := bench.store.generated_by_sequence(bench.live):
-            return InPlace(f"trying its rows would use up numbers of {few(counted)}", _REMEDY)
+        if reason := why_no_stand_in(bench.store, bench.live, bench.standing or Standing("table")):
+            return InPlace(reason, _REMEDY)
     return None
 
 
 def copy_table(bench: Workbench, to: Relation) -> None:
-    """Does nothing for any other node, or where dbt would make a new table."""
+    """Makes an empty copy of a seed's live table. Does nothing for a model, or where dbt would make a new table."""
     if _is_refilled(bench):
         bench.store.copy(bench.live, bench.standing or Standing("table"), to, ("false",))
         bench.dbt.set_cached(to, "table")
