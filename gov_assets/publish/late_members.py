@@ -13,7 +13,10 @@ from gov_assets.sql.statement import Name, is_same_table, statements
 
 
 def why_after_group(bench: Workbench, member: Member, plan: Plan, script: str) -> InPlace | None:
-    """`script` is the member's query, or what its Jinja is about to send."""
+    """Why this member of a group has to wait until the others are live. None if it can read their staged rows.
+
+    `script` is its query, or what its Jinja is about to send.
+    """
     run, node, project = bench.run, bench.node, bench.run.gate.project
     if not member.others:
         return None

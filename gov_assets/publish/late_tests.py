@@ -38,7 +38,7 @@ def why_late(
 ) -> str | None:
     """`sent` is what a test is about to send. The answer follows the test's name in a sentence.
 
-    `is_left_alone` tells the tables that a post-hook is taken not to write, if it cannot be read ahead.
+    A post-hook whose Jinja needs the warehouse may write any table, except those for which `is_left_alone` is true.
     """
     if any(map(_reads_catalog, sent)):
         return "reads the catalog"

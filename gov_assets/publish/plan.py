@@ -115,7 +115,7 @@ def make_plan(node: Node, situation: Situation) -> Plan:
 
 
 def words_of_unread_hooks(node: Node) -> set[str]:
-    """In lower case. Any word of a post-hook that cannot be rendered ahead may be a table that it writes."""
+    """The words, in lower case, of post-hooks whose Jinja needs the warehouse. Any may be a table that they write."""
     texts = (hook.unrendered or "" for hook in node.hooks if hook.when == "post")
     return set(re.findall(r"\w+", " ".join(texts).lower()))
 

@@ -84,7 +84,10 @@ def _refusal(
 
 
 def require_harmless_hooks(bench: Workbench, plan: Plan) -> None:
-    """A post-hook that moves a watermark or empties an inbox takes it that the query has just run."""
+    """Refuses the replay if a post-hook writes a table that the model, or one upstream of it, reads.
+
+    Such a hook may move a watermark or empty an inbox. A replay runs no query, so newer rows would be skipped.
+    """
     gate, node = bench.run.gate, bench.node
     written = [*plan.written_afterwards, *((word,) for word in words_of_unread_hooks(node))]
     above = [gate.project.nodes[key] for key in sorted(gate.graph.above([node.id]))] if written else []
@@ -131,23 +134,23 @@ def stage_saved(bench: Workbench, tables: Sequence[KeptTable], staged: Relation)
 
 
 def _require_same_tags(bench: Workbench, saved: KeptTable, columns: Sequence[str]) -> None:
-    """A column that has lost its tag may be hashed by now, and the saved values are plain."""
+    """Refuses saved values for a column that has lost its tag. The model may hash it now, and they are plain."""
     lost = set(saved.mark.tagged) - bench.run.gate.tagged_columns(bench.node.id)
     if exposed := sorted(path for path in lost if path.partition(".")[0] in map(str.lower, columns)):
         raise GovError(
             f"{bench.node.label} cannot be replayed, because {few(exposed)} had a tag when the rows were saved, and "
-            f"has none now. Drop that from {bench.run.kept.names.shown(saved.relation)}, or build the rows again."
+            f"has none now. Drop it from {bench.run.kept.names.shown(saved.relation)}, or build the rows again."
         )
 
 
 def _require_current_columns(bench: Workbench, saved: Relation, columns: Sequence[str]) -> None:
-    """dbt would add any other to the live table, although it may have been removed for holding personal data."""
+    """Refuses a saved column that the model no longer selects, since dbt would add it to the live table again."""
     if selected := bench.run.gate.selected_columns(bench.node.id):
         live = bench.store.columns(bench.live) if bench.is_increment else {}
         if removed := [name for name in columns if name not in live and name.lower() not in selected]:
             raise GovError(
                 f"{bench.node.label} cannot be replayed, because it no longer selects {few(removed)}. "
-                f"Drop or rename that in {bench.run.kept.names.shown(saved)}."
+                f"Drop or rename it in {bench.run.kept.names.shown(saved)}."
             )
 
 

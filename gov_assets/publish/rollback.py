@@ -97,8 +97,9 @@ def _message(project: Project, node: Node, version: KeptTable, rows: RowCounts, 
         f"Until they are built again, these keep what they took from the newer rows: {few(newer, 10)}."
         if newer
         else "",
-        f"Later builds only add to it, so its newer increments and columns need `gov build --select {node.label} "
-        f"--full-refresh`. For {DAYS_OF_A_VERSION} days or until then, another rollback undoes this one."
+        f"Later builds only add to it, and may not bring back the rows or columns that this has taken out. "
+        f"To build it anew, run `gov build --select {node.label} --full-refresh`. Until then, and for at most "
+        f"{DAYS_OF_A_VERSION} days, another rollback undoes this one."
         if node.materialized == "incremental"
         else f"The next build publishes {node.label} again, and another rollback undoes this one.",
     )

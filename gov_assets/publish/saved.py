@@ -51,7 +51,7 @@ def _remove_rows(store: Store, older: Relation, later: Increment, strategy: Stra
     replaced = strategy.replaced(f"select * from {store.name(later.table)}", "DBT_INTERNAL_DEST", later.window)
     if replaced and not strategy.combines_rows:
         conditions = " and ".join([replaced, *(f"({predicate}\n)" for predicate in strategy.predicates)])
-        # A predicate may need more than the saved row. Then only equal rows go.
+        # A predicate that uses `DBT_INTERNAL_SOURCE` fails here. Then only the equal rows are taken out.
         with contextlib.suppress(GovError):
             store.rows(f"delete from {store.name(older)} as DBT_INTERNAL_DEST where {conditions}")
     # Also for the rows that have no key.
@@ -61,7 +61,7 @@ def _remove_rows(store: Store, older: Relation, later: Increment, strategy: Stra
 
 
 def note_table_exists(store: Store, kept: Kept, node: Node) -> None:
-    """From now on, the saved rows of a first build are no longer all that the table should have."""
+    """Call it when the model has gone live. After that, a replay may not make its table from saved rows alone."""
     for each in (each for each in kept.saved(node.id) if each.mark.is_first_build):
         store.mark(changed := each._replace(mark=replace(each.mark, is_first_build=False)))
         kept.add(changed)

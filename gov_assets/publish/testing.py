@@ -32,7 +32,10 @@ class EarlyTests:
         return self._running is not None
 
     def run(self, plans: Sequence[Plan], tested: Mapping[str, Relation]) -> None:
-        """`tested` has what `ref()` gives. Both cover this model and the others of its group. A failure holds it."""
+        """Runs the model's error tests, and holds the model if one fails.
+
+        `plans` and `tested` are of this model and the others in its group. `tested` has what `ref()` gives for each.
+        """
         bench, gate = self._bench, self._bench.run.gate
         names = bench.run.kept.names
         self._models = [NewRows(names.live(gate.project.nodes[key]), table) for key, table in tested.items()]

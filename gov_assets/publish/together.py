@@ -98,7 +98,7 @@ class Member:
     """One model of a group. It runs on a thread of its own, which works only while the group's thread waits for it."""
 
     def __init__(self, tested: dict[str, Relation], plans: dict[str, Plan], disguises: Disguises, node_id: str) -> None:
-        """The members share the first three, and each adds to them when it has passed."""
+        """`tested`, `plans` and `disguises` belong to the whole group. Each member adds its own table and plan."""
         self.plans = plans
         self.disguises = disguises
         # Why it has to be built by itself, after the group.

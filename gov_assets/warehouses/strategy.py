@@ -49,5 +49,5 @@ class Strategy(NamedTuple):
 
 
 def sql_list(setting: Any) -> tuple[str, ...]:
-    """Of a setting that is one piece of SQL, or a list of them."""
+    """dbt takes one string or a list for settings such as `unique_key`. This gives a tuple for both."""
     return tuple(str(sql).strip() for sql in ([setting] if isinstance(setting, str) else setting or ()) if sql)

@@ -202,7 +202,7 @@ class Publishing:
             _IS_LOOKING_UP.reset(token)
 
     def _about_to_exist(self, asking: partial[Any]) -> Any:
-        """Under plain dbt, a model's tests and children find its table also in its first build."""
+        """Answers `get_relation` for a model whose first build is staged. Under plain dbt, its table would exist."""
         given = dict(zip(("database", "schema", "identifier"), asking.args, strict=False)) | asking.keywords
         asked = tuple(str(given.get(part)) for part in ("schema", "identifier"))
         for node in map(self._gate.project.nodes.__getitem__, READ_AS.get()):

@@ -35,7 +35,7 @@ from gov_assets.workspace.workspace import Setup, require_connection
 
 @contextlib.contextmanager
 def _live_names() -> Iterator[None]:
-    """The gate judges those, also when it renders on a thread whose `ref()` gives new rows."""
+    """Makes `ref()` give the live tables, also on a thread where it gives staged ones. The gate judges live names."""
     reading = READ_AS.set({})
     try:
         yield

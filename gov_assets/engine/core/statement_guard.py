@@ -113,7 +113,7 @@ class StatementGuard:
             self._thread.is_dbts_code = before
 
     def expect(self, sql: str | None) -> None:
-        """Takes the compiled SQL of this thread's node, which is judged already when a statement has it inside."""
+        """Notes the node's compiled SQL, so that it is not judged again inside dbt's `create table` or `insert`."""
         self._thread.sql = sql
 
     def learn_materialization(self, node: Node, statements: Sequence[str]) -> None:
