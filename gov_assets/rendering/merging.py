@@ -17,23 +17,27 @@ def merged(renderings: Sequence[Rendered], is_exhausted: bool, adapter: str) -> 
     first = renderings[0]
     others = [sql for sql in _all((other.sql or "", *other.branches) for other in renderings[1:]) if sql != first.sql]
     others = [sql for sql in others if sql not in first.branches]
-    # A rare way, such as a loop over no rows, often gives no valid SQL.
-    garbled = [sql for sql in others if not _parses(sql, adapter)]
-    judged = {
-        line for sql in (first.sql or "", *first.branches, *others) if sql not in garbled for line in sql.splitlines()
-    }
     whole = replace(
         first,
-        branches=(*first.branches, *(sql for sql in others if sql not in garbled)),
         setup=_all(way.setup for way in renderings),
         hooks=_all(way.hooks for way in renderings),
-        opaque=(*_all(way.opaque for way in renderings), *_all([_beyond(judged, sql)] for sql in garbled)),
+        opaque=_all(way.opaque for way in renderings),
         is_approximate=any(way.sql != first.sql for way in renderings),
     )
+    whole = with_guessed_branches(whole, others, adapter)
     why = _obstacle(whole, adapter) if is_exhausted else "too many of its conditions depend on queries"
     if whole.sql is None or why is None:
         return whole
     return replace(whole, sql=None, branches=(), opaque=(*whole.opaque, whole.sql, *whole.branches), unknown=why)
+
+
+def with_guessed_branches(rendered: Rendered, guessed: Sequence[str], adapter: str) -> Rendered:
+    """A rare way, such as a loop over no rows, often gives no valid SQL. Then its lines are searched instead."""
+    garbled = [sql for sql in guessed if not _parses(sql, adapter)]
+    branches = (*rendered.branches, *(sql for sql in guessed if sql not in garbled))
+    judged = {line for sql in (rendered.sql or "", *branches) for line in sql.splitlines()}
+    searched = _all([_beyond(judged, sql)] for sql in garbled)
+    return replace(rendered, branches=branches, opaque=(*rendered.opaque, *searched))
 
 
 def _all(lists: Iterable[Sequence[str]]) -> tuple[str, ...]:

@@ -91,6 +91,37 @@ def test_offline_and_online_find_the_same_apart_from_what_is_named(tmp_path):
     assert (list(unrendered(offline)), unrendered(online)) == (["computed"], {})
 
 
+def test_both_judge_the_branch_of_an_increment_whose_jinja_asks_the_warehouse(tmp_path):
+    def incremental(columns, branch):
+        return f"""
+            {{{{ config(materialized='incremental', incremental_strategy='merge', unique_key='id') }}}}
+            select {columns} from {{{{ ref('view') }}}} {{% if is_incremental() %}} {branch} {{% endif %}}
+        """
+
+    newer = "where id > {{ answer('select max(id) from ' ~ this) }}"
+    wages = " and id in (select wage from main.wages)"
+    listed = "{{ all_but(ref('view'), 'email') }}"
+    files = {
+        name: FILES[name] for name in ("macros/all.sql", "models/schema.yml", "models/wages.sql", "models/view.sql")
+    }
+    files |= {
+        "models/fine.sql": incremental(listed + ", '{{ answer('select 5') }}' as five", newer),
+        "models/fine_too.sql": incremental("{{ all_but(this, '') if is_incremental() else 'id' }}", newer),
+        "models/pries.sql": incremental("id", newer + wages),
+        "models/pries_rarely.sql": incremental("id", f"{newer} {{% if not answer('select 1') %}}{wages}{{% endif %}}"),
+        "models/pries_after_look_up.sql": incremental(listed, "where true" + wages),
+        "models/leaks.sql": incremental("id, {{ 'email' if is_incremental() else 'null' }} as note", newer),
+    }
+    project = tiny(tmp_path, files)
+    project.sql("create schema raw; create table raw.users as select 1 id, 2 age, 'a' email")
+    project.sql("create view view as from raw.users")
+
+    online = report(project)
+
+    prying = {("hidden-reference", name, None) for name in ("pries", "pries_rarely", "pries_after_look_up")}
+    assert found(online) == {*prying, ("missing-policy-tag", "leaks", "note")} == found(report(project, "--offline"))
+
+
 def test_bigquery_without_a_key_opens_no_socket_and_bad_macros_cost_only_their_models(tmp_path):
     output = {"type": "bigquery", "method": "service-account", "keyfile": "absent.json", "project": "p", "dataset": "d"}
     files = FILES | {

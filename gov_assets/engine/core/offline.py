@@ -9,12 +9,10 @@ from jinja2 import StrictUndefined
 
 from gov_assets.engine.core.rehearsal import Rehearsal
 from gov_assets.engine.core.session import Send, Session
-from gov_assets.engine.core.unknown import Choices, UnknownValue
+from gov_assets.engine.core.unknown import MOST_RENDERINGS, Choices, UnknownValue
 from gov_assets.gate.gather import Gatherer
 from gov_assets.model.project import Relation, Rendered
 from gov_assets.model.table import LiveColumn
-
-_MOST_RENDERINGS = 12
 
 
 class OfflineTables(Protocol):
@@ -47,7 +45,7 @@ def render_project(session: Session, gatherer: Gatherer) -> dict[str, Rendered]:
 def render_every_way(session: Session, node_id: str, tables: OfflineTables) -> Ways:
     choices, renderings, reads_graph, has_guessed = Choices(), list[Rendered](), False, False
     failure: Rendered | None = None
-    for _ in range(_MOST_RENDERINGS):
+    for _ in range(MOST_RENDERINGS):
         rehearsal = _OfflineRehearsal(session, tables, UnknownValue(choices))
         rendered = rehearsal.everything(session.dbt_node(node_id))
         reads_graph |= rehearsal.reads_graph

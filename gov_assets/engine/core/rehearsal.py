@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from collections import UserDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime, time, timedelta
 from functools import cache, partial
 from typing import Any
@@ -46,8 +46,6 @@ class Rehearsal:
         self._said: list[str] = []
         self._fetched: list[Fetched] = []
         self._vars: dict[str, Any] = {}
-        # It renders the branch of an incremental model that is not about to run.
-        self._is_other_branch = False
         self._has_asked = False
         # Why the first statement that was not sent, was not.
         self._withheld: str | None = None
@@ -91,7 +89,7 @@ class Rehearsal:
             if self._has_asked and (unbuilt := self._unbuilt_parent(dbt_node)):
                 sql, unknown = None, f"it asks the warehouse, where {unbuilt} is not built yet"
             queries, asked = self._take(), self._has_asked or (self._withheld is not None and sql is None)
-        rest = self.companions(dbt_node, sql, has_first=not self._has_asked)
+        rest = self.companions(dbt_node, sql, has_first=True)
         return Rendered(
             sql=sql,
             branches=rest.branches,
@@ -117,9 +115,7 @@ class Rehearsal:
             for variant in variants:
                 self._vars = {}
                 if len(variants) > 1 and not (has_first and variant is variants[0]):
-                    # A branch that is not about to run is worth no query.
-                    with self._in_other_branch(), contextlib.suppress(Exception):
-                        branches.append(self._sql(dbt_node, variant) or "")
+                    branches += self._branch(dbt_node, variant)
                     setup += self._take()
                 for when, found in (("pre", setup), ("post", hooks)):
                     listed = config.get(f"{when}_hook")
@@ -138,7 +134,7 @@ class Rehearsal:
             hook, said = config.get(f"{when}_hook")[position], tuple(dict.fromkeys(sent[when, position]))
             unrendered = hook.sql if hook.sql in unfinished else None
             by_hook.append(Hook("pre" if when == "pre" else "post", hook.sql, said, hook.transaction, unrendered))
-        others = tuple(branch for branch in branches if branch and branch != sql)
+        others = tuple(branch for branch in dict.fromkeys(branches) if branch and branch != sql)
         return Rendered(
             branches=others, setup=tuple(setup), hooks=tuple(hooks), opaque=tuple(unfinished), by_hook=tuple(by_hook)
         )
@@ -162,13 +158,11 @@ class Rehearsal:
         said, self._said = self._said, []
         return said
 
-    @contextlib.contextmanager
-    def _in_other_branch(self) -> Iterator[None]:
-        self._is_other_branch = True
-        try:
-            yield
-        finally:
-            self._is_other_branch = False
+    def _branch(self, dbt_node: Any, variant: dict[str, Any]) -> list[str]:
+        """The SQL for one answer of `is_incremental()`, if its Jinja gets that far."""
+        with contextlib.suppress(Exception):
+            return [self._sql(dbt_node, variant) or ""]
+        return []
 
     def _variants(self, dbt_node: Any) -> list[dict[str, Any]]:
         if dbt_node.config.get("materialized") != "incremental":

@@ -28,7 +28,7 @@ from gov_assets.model.graph import Graph, build_order
 from gov_assets.model.project import UNKNOWN_WORD, Node, Project, Rendered
 from gov_assets.model.table import Measurement
 from gov_assets.rendering.cache import Inputs, SqlCache
-from gov_assets.rendering.merging import merged
+from gov_assets.rendering.merging import merged, with_guessed_branches
 from gov_assets.report.failures import without_values
 from gov_assets.workspace.workspace import Setup, require_connection
 
@@ -125,7 +125,10 @@ class DbtRenderer:
 
     def _connected(self, node: Node) -> tuple[Rendered, Inputs]:
         rehearsal = ConnectedRehearsal(self._session, self.connect, lambda sql: self._is_denied(node, sql))
-        return rehearsal.everything(self._session.dbt_node(node.id)), Inputs(reads_graph=rehearsal.reads_graph)
+        rendered = rehearsal.everything(self._session.dbt_node(node.id))
+        if rehearsal.has_guessed or rendered.asked:
+            rendered = with_guessed_branches(replace(rendered, branches=()), rendered.branches, self._project.adapter)
+        return rendered, Inputs(reads_graph=rehearsal.reads_graph)
 
     def _offline(self, node: Node) -> tuple[Rendered, Inputs]:
         tables = ProjectTables(self.gatherer, node)

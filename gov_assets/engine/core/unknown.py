@@ -12,6 +12,8 @@ from jinja2.tests import TESTS
 
 from gov_assets.model.project import UNKNOWN_WORD
 
+# How often one node is rendered at most, to take its conditions both ways.
+MOST_RENDERINGS = 12
 _ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
 # Jinja's sandbox asks for these, and must find none.
 _ABSENT = frozenset({"unsafe_callable", "alters_data", "jinja_pass_arg"})
