@@ -119,7 +119,10 @@ def batch_starts(mark: Mark) -> list[str]:
 
 def _unpublished(node: Node, mark: Mark, name: str, rows: int | None) -> Finding:
     subject, command = f"An increment of {node.label} was not published.", f"gov unpublished {node.label}"
-    remedy = f"correct the rows there, and run `{command} --replay`. To do without them, run `{command} --discard`."
+    remedy = (
+        f"correct the rows there, and run `{command} --replay` before the next build. "
+        f"To do without them, run `{command} --discard`."
+    )
     if batches := batch_starts(mark):
         starts = batches[0] if len(batches) == 1 else f"{batches[0]} to {batches[-1]}"
         subject = f"The batches of {node.label} that start at {starts} were not published."
