@@ -7,7 +7,7 @@ from collections.abc import Sequence, Set
 from gov_assets.model.project import Relation
 from gov_assets.model.readers import DependentView
 from gov_assets.warehouses.candidates import KeptTable
-from gov_assets.warehouses.names import literal, quoted
+from gov_assets.warehouses.names import literal
 from gov_assets.warehouses.postgres import dependents
 from gov_assets.warehouses.postgres.connection import Connection, LockError, for_each, oid_of
 from gov_assets.warehouses.postgres.dependents import Dependent
@@ -161,12 +161,15 @@ def _keeping(table: Relation, version: KeptTable) -> str:
     unguarding = for_each(f"""
         select format('drop policy %I on %s', polname, polrelid::regclass) from pg_policy where polrelid = {oid}
         union all select format('alter table %s no force row level security, disable row level security', {oid})""")
-    # The next version's indexes and sequences will have the same names.
-    renaming = for_each(f"""
-        select format('alter table %s rename to %I', oid::regclass, 'gov_' || oid) from pg_class
+    # The next version's indexes and sequences will have the same names. The mark keeps them for a rollback.
+    owned = f"""pg_class
         where relname <> 'gov_' || oid and (oid in (select indexrelid from pg_index where indrelid = {oid})
           or relkind = 'S'
-            and oid in (select objid from pg_depend where refobjid = {oid} and deptype in ('a', 'i')))""")
-    marking = f"comment on table {quoted(version.relation[1:])} is {literal(version.mark.as_comment())}"
+            and oid in (select objid from pg_depend where refobjid = {oid} and deptype in ('a', 'i')))"""
+    marking = for_each(f"""
+        select format('comment on table %s is %L', {oid}, {literal(version.mark.as_comment().removesuffix("}"))}
+          || ',"renamed":' || coalesce(json_agg(json_build_array('gov_' || oid, relname)), '[]') || '}}')
+        from {owned}""")
+    renaming = for_each(f"select format('alter table %s rename to %I', oid::regclass, 'gov_' || oid) from {owned}")
     moving = dependents.moving(table, version.relation)
-    return "; ".join([unguarding, refusing, renaming, dependents.revoking_all(table), moving, marking])
+    return "; ".join([unguarding, refusing, marking, renaming, dependents.revoking_all(table), moving])

@@ -164,6 +164,9 @@ class PostgresStore(Store):
             raise GovError(f"it would drop {few(lost)}")
         if not is_kept:
             raise GovError("the live table could not be kept, because a foreign key or another object depends on it")
+        for name, earlier in version.mark.renamed:
+            # It fails only if something else has taken that name, or the index has gone.
+            self._connection.attempt(f"alter table {quoted([live.schema, name])} rename to {quoted([earlier])}")
         self.commit()
 
 
