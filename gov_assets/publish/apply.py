@@ -25,6 +25,7 @@ _UNCONFIRMED = (
 )
 
 _MAY_BE_LIVE = "The live table has changed all the same, so readers may see the new rows."
+_POLICY_USES_NAME = "a hook that sets a policy depends on the table's name or its schema"
 
 
 class Shortcut(NamedTuple):
@@ -182,6 +183,8 @@ class Apply:
 
     def _protected(self, shortcut: Shortcut) -> Shortcut:
         """A clone with the masks and row policies of the post-hooks. The staged rows stay readable without them."""
+        if self._bench.hooks_act_on_names((), self._plan.post_protecting):
+            raise GovError(_POLICY_USES_NAME)
         table = self._bench.new(TableRole.READY)
         self._store.copy(*shortcut, table)
         self._bench.is_trying = True
@@ -271,4 +274,6 @@ def _not_copied(node: Node, cause: str) -> Finding:
         "with its own statement, so any tags and policies were set a moment after its rows."
     )
     remedy = "give dbt's account the permissions in docs/publishing.md. `gov doctor` tries them."
+    if cause == _POLICY_USES_NAME:
+        remedy = "use `this` only as a whole in that hook, and write out the policy's name."
     return finding("built-in-place", node.id, message, remedy, severity="warn", related="copy")

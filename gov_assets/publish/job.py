@@ -19,7 +19,7 @@ from gov_assets.publish.late_members import why_after_group
 from gov_assets.publish.names import TableRole
 from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_tests_finding
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
-from gov_assets.publish.preview import make_preview, make_stand_in, require_only_stand_in
+from gov_assets.publish.preview import hook_obstacle, make_preview, make_stand_in, require_only_stand_in
 from gov_assets.publish.row_counts import RowCounter
 from gov_assets.publish.steps import Build, Send
 from gov_assets.publish.testing import EarlyTests
@@ -104,7 +104,7 @@ class Job:
         is_wanted = bool(self._member or self._run.kept.saved(node.id)) or is_worth_staging(node, plan, self.tests.ids)
         obstacle = self._run.obstacles.get(node.id) or plan.in_place
         if is_wanted and not obstacle:
-            obstacle = seeds.obstacle(bench, plan)
+            obstacle = seeds.obstacle(bench, plan) or hook_obstacle(bench, plan)
         if self._member and obstacle:
             raise self._dbt.refusal(self._member.step_aside(obstacle))
         bench.is_staged, self._untested = is_wanted and not obstacle, obstacle
@@ -131,7 +131,7 @@ class Job:
             after, Situation(bench.live, bench.dialect, bench.is_increment, 1, (), self._run.definitions)
         )
         replay.require_harmless_hooks(bench, self.plan)
-        bench.is_staged, self._untested = True, self.plan.in_place
+        bench.is_staged, self._untested = True, self.plan.in_place or hook_obstacle(bench, self.plan)
         self._rows.count_before()
         replay.stage_saved(bench, tables, table := bench.new(TableRole.NEW_TABLE))
         self._staged.append(Staged(build, table))

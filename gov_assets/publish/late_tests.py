@@ -11,6 +11,8 @@ from gov_assets.sql.definitions import Definitions
 from gov_assets.sql.statement import Name, Statement, is_same_table
 from gov_assets.sql.tokens import word_set
 
+USES_NAME = "uses the table's name, and not only its rows"
+
 _CATALOG_SCHEMAS = word_set("information_schema pg_catalog account_usage")
 _CATALOG_TABLE = re.compile(r"(?:pg|duckdb|sqlite)_\w+|__tables__")
 _CATALOG_FUNCTION = re.compile(
@@ -46,7 +48,7 @@ def why_late(
     if any(is_same_table(name, model.live) for name in reads for model in models):
         return "spells out the table's name"
     if any(needs_live_name(each, model) for each in sent for model in models):
-        return "uses the table's name, and not only its rows"
+        return USES_NAME
     behind = definitions.behind(sent)
     reads += [name for each in behind for name in each.reads]
     is_computed = any("execute" in each.keywords or _reads_catalog(each) for each in behind)

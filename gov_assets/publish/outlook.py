@@ -11,7 +11,7 @@ from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node
 from gov_assets.model.tags import declared_tags
 from gov_assets.model.wording import count, few
-from gov_assets.publish.late_tests import NewRows, has_no_build, tests_through_others, why_late
+from gov_assets.publish.late_tests import USES_NAME, NewRows, has_no_build, tests_through_others, why_late
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
 from gov_assets.publish.together import built_afterwards, groups_of
 from gov_assets.sql.definitions import Definitions
@@ -154,7 +154,8 @@ class Outlook:
 
 def late_tests_finding(node: Node, late: Mapping[str, str]) -> Finding:
     reason = few(f"{name} {why}" for name, why in late.items())
-    return built_in_place(node, InPlace(reason, "let that test read the model only through `ref()`"), some=True)
+    whole = ", without its `name` or its `schema`" * (USES_NAME in late.values())
+    return built_in_place(node, InPlace(reason, f"let that test read the model only through `ref()`{whole}"), some=True)
 
 
 def always_in_place(node: Node) -> InPlace:

@@ -6,6 +6,7 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
 from gov_assets.model.wording import few
 from gov_assets.publish.names import TableRole
+from gov_assets.publish.plan import InPlace, Plan
 from gov_assets.publish.saved import Increment
 from gov_assets.publish.workbench import Workbench
 from gov_assets.sql.statement import CHANGING_ROWS, is_same_table, statements
@@ -42,6 +43,14 @@ def make_stand_in(
         raise GovError("any of its rows may change, and it is over 1 GB, too large to copy")
     store.copy(live, standing, stand_in, parts[0] if parts else ("true",))
     return f"select * from {store.name(live)} as live where {parts[1]}" if parts else None
+
+
+def hook_obstacle(bench: Workbench, plan: Plan) -> InPlace | None:
+    """Why the hooks that change the table cannot be tried on a stand-in, which has another schema and name."""
+    if bench.hooks_act_on_names(plan.pre_in_preview, plan.post_in_preview):
+        reason = "a hook that changes the table depends on its name or its schema"
+        return InPlace(reason, "use `this` only as a whole, and name other tables with `ref()` or `source()`")
+    return None
 
 
 def require_only_stand_in(bench: Workbench, sql: str) -> None:

@@ -103,6 +103,12 @@ class ModelSteps(Protocol):
     def read_as(self, tables: Mapping[str, Relation]) -> None:
         """From now on `ref()` of these models gives these tables."""
 
+    def test_acts_on_names(self, test_id: str) -> bool:
+        """Whether its Jinja does something else because `ref()` gives other names than the live ones."""
+
+    def hooks_act_on_names(self, table: Relation, pre_hooks: Sequence[int], post_hooks: Sequence[int]) -> bool:
+        """The same for these hooks, with that table as `this`."""
+
     def run_test(self, test_id: str, on_own_connection: bool) -> TestOutcome: ...
 
     def forget_test(self, test_id: str) -> None:

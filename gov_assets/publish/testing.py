@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from gov_assets.model.project import Relation
 from gov_assets.model.wording import count, few
-from gov_assets.publish.late_tests import NewRows, tests_through_others, why_late
+from gov_assets.publish.late_tests import USES_NAME, NewRows, tests_through_others, why_late
 from gov_assets.publish.plan import Plan
 from gov_assets.publish.steps import TestOutcome
 from gov_assets.publish.workbench import Workbench
@@ -42,6 +42,9 @@ class EarlyTests:
         self._plans = plans
         self._skipped = {key for key in self.ids if not self._can_run(key, tested)}
         for test_id in (key for key in self.ids if key not in self._skipped):
+            if bench.dbt.test_acts_on_names(test_id):
+                self.late[test_id] = USES_NAME
+                continue
             self._running, self._needs_own_connection = test_id, False
             try:
                 outcome = bench.dbt.run_test(test_id, self.is_session_changed)

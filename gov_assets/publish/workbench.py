@@ -90,6 +90,14 @@ class Workbench:
         self.disguises.add(table, self.node)
         return table._replace(table=f"{table.table}__dbt_tmp")
 
+    def hooks_act_on_names(self, pre_hooks: Sequence[int], post_hooks: Sequence[int]) -> bool:
+        """Whether these hooks would do something else to a stand-in than to the live table."""
+        if not (pre_hooks or post_hooks):
+            return False
+        table = self.run.kept.names.new(self.node, TableRole.STAND_IN)
+        self.disguises.add(table, self.node)
+        return self.dbt.hooks_act_on_names(table, pre_hooks, post_hooks)
+
     def keep(self, table: KeptTable, name: Relation) -> KeptTable:
         kept = self.run.kept.keep(self.store, table, name)
         self.spare(table.relation)

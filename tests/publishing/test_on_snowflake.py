@@ -27,6 +27,11 @@ KINDS = {
 OTHERS = {
     "by_day": INCREMENTAL("append", "") + ALL + " where n = {{ var('n') }}",
     "streamed": INCREMENTAL("append", "") + NEW,
+    "masked_by_name": """
+        {{ config(post_hook="{% if this.name == 'masked_by_name' %}
+          alter table {{ this }} modify column n set masking policy shop.rules.hidden {% endif %}") }}
+    """
+    + ALL,
 }
 UNTESTED = {
     "masked_by_tag": "select {{ var('n') }} as n",
@@ -108,6 +113,7 @@ def test_grants_masks_and_row_policies_are_kept_and_the_candidate_schema_is_clos
 
     assert (grantees("DB.shop.as_table"), grantees("DB.shop.appended")) == ({"FINANCE", "BOARD"}, {"FINANCE"})
     assert (policies("as_table"), policies("appended")) == ({"HIDDEN"}, {"OWN_ROWS"})
+    assert policies("masked_by_name") == {"HIDDEN"}
     assert grantees("schema DB.shop__candidate") == set()
 
 

@@ -149,6 +149,81 @@ def test_names_and_look_ups_give_what_they_would_under_dbt_in_a_first_build(tmp_
     assert built_in_place(run) == {"looking", "erased", "looked_up"}
 
 
+@pytest.mark.parametrize("warehouse", WAREHOUSES)
+def test_jinja_that_acts_on_a_name_or_a_schema_does_what_it_does_under_dbt(warehouse, request, tmp_path):
+    def only_for(name, statement):
+        return configured(IDS, post_hook=f"{{% if this.name == '{name}' %}} {statement} {{% endif %}}")
+
+    erasing = "delete from {{ this }} where id in (select id from {{ this.schema }}.erased)"
+    clock = "{{ modules.datetime.datetime.now().strftime('%S%f') }}"
+    members = {
+        "masked": only_for("masked", "update {{ this }} set word = 'hidden'"),
+        "copied": "select * from {{ ref('masked') }}",
+        "first": IDS,
+        "beside": "select id from {{ ref('first') }} union all select id from {{ ref('first').schema }}.erased",
+    }
+    others = {
+        "spoilt": only_for("spoilt", "insert into {{ this }} values (null, 'b')"),
+        "erasing": configured(IDS, post_hook=erasing),
+        "erasing_first": incremental(
+            IDS, unique_key="id", pre_hook=f"{{% if is_incremental() %}}{erasing}{{% endif %}}"
+        ),
+        "limited": IDS,
+        "compared": IDS,
+        "usual": configured(
+            IDS, post_hook=f"delete from {{{{ this.schema }}}}.{{{{ this.name }}}} where id < -{clock}"
+        ),
+    }
+    listed = with_tests("spoilt", "erasing", "erasing_first", "usual")
+    files = models(**members, **others) | {
+        "models/tests.yml": listed | {"exposures": [exposure("board", *members, publish="together")]},
+        "tests/by_schema.sql": "select id from {{ ref('limited') }} where {{ ref('limited').schema == 'shop' }}",
+        "tests/in_schema.sql": "select * from {{ ref('compared') }} natural join {{ ref('compared').schema }}.erased",
+        "tests/by_clock.sql": f"select id from {{{{ ref('usual') }}}} where id < -{clock}",
+    }
+    setup = "create table raw.ids as select * from (values (1), (2)) as v (id); create table shop.erased as select 9 id"
+    plain, gated = twins(tmp_path, files, on(warehouse, request), setup)
+
+    for n in (1, 2):
+        oracle, run = plain.plain_build("--vars", f"{{n: {n}}}"), gated.build("--vars", f"{{n: {n}}}")
+
+        failed = {name for name, status in oracle.statuses.items() if status in ("error", "fail")}
+        assert failed == {"not_null_spoilt_id", "by_schema"}, oracle.output
+        assert run.statuses == oracle.statuses, run.output
+        assert seen_by_readers(gated, warehouse) == seen_by_readers(plain, warehouse)
+    assert built_in_place(run) == {*members, *others} - {"first", "usual"}
+
+
+def test_a_rollback_gives_keys_indexes_and_sequences_their_names_back(tmp_path, postgres_server):
+    hooks = [
+        "alter table {{ this }} drop constraint if exists its_key",
+        "alter table {{ this }} add constraint its_key primary key (id)",
+        'create index if not exists "It\'s by word" on {{ this }} (word)',
+        "alter table {{ this }} add column if not exists number serial",
+    ]
+    after_commit = [{"sql": sql, "transaction": False} for sql in hooks]
+    shop = Shop(
+        tmp_path,
+        models(
+            kept=incremental(
+                IDS, post_hook=after_commit, on_schema_change="append_new_columns", meta={"keep_versions": 1}
+            )
+        ),
+        postgres_server,
+    )
+    shop.sql("create table raw.ids as select * from (values (1), (2)) as given (id)")
+    names = "select relname from pg_class where relnamespace = 'shop'::regnamespace order by 1"
+    for n in (1, 2):
+        assert shop.build("--full-refresh", "--vars", f"{{n: {n}}}").status == 0
+    before = shop.sql(names)
+
+    for rows in (1, 2):
+        done = shop.project.gov("rollback", "kept", "--reason", "wrong", "--vars", "{n: 0}")
+
+        assert (done.returncode, len(shop.rows("shop.kept")), shop.sql(names)) == (0, rows, before), done.stderr
+    assert (len(before), shop.build("--vars", "{n: 0}").status) == (4, 0)
+
+
 def test_the_name_of_a_staged_table_reaches_no_test_value_or_column_on_bigquery(tmp_path, emulator):
     members = {
         "orders": "select 1 as id",

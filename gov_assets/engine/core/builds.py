@@ -14,6 +14,7 @@ from dbt.artifacts.schemas.results import RunStatus
 from dbt.task import run as run_module
 from dbt.task.run import ModelRunner
 
+from gov_assets.engine.core.name_use import under_name
 from gov_assets.engine.core.session import Refusal, Session, is_batch
 from gov_assets.model.project import Relation
 from gov_assets.publish.steps import Watcher, Window
@@ -48,13 +49,11 @@ class DbtBuild:
 
     def _variant(self, table: Relation | None = None, query: str | None = None) -> Any:
         """The same model under another name, or with another query."""
-        node = copy.copy(self._node)
+        node = under_name(self._session, self._node, table) if table else copy.copy(self._node)
         node.config = copy.deepcopy(node.config)
         if query is not None:
             node.compiled_code, node.language = query, ModelLanguage.sql
         if table:
-            node.schema, node.alias, node.defer_relation = table.schema, table.table, None
-            node.relation_name = str(self._session.relation(table))
             node.config.grants, node.config.persist_docs = {}, {}
             _leave_out(node, _OF_LIVE_TABLE)
             _without_constraints(node)

@@ -11,6 +11,7 @@ from dbt.task.run import MicrobatchModelRunner
 from dbt_common.events.contextvars import log_contextvars
 from msgspec.structs import replace
 
+from gov_assets.engine.core.name_use import sql_acts_on_names
 from gov_assets.engine.core.renderer import DbtRenderer
 from gov_assets.engine.core.session import READ_AS, Session
 from gov_assets.engine.core.steps import forget_sql, restore_names, with_own_ephemerals
@@ -23,6 +24,8 @@ from gov_assets.publish.plan import InPlace, Plan
 from gov_assets.publish.run import Run
 from gov_assets.publish.together import Member, PublishGroup, built_afterwards, needs_of
 from gov_assets.warehouses.store import Store, Turn
+
+_WHOLE_REF = "use `ref()` only as a whole"
 
 
 class Groups:
@@ -109,6 +112,8 @@ class Groups:
                 failed.append(node_id)
                 continue
             why = _waits_for(gate.project.label(unseen[0])) if unseen else self._why_in_place(node_id)
+            if why is None and tested and sql_acts_on_names(self._session, node_id, tested, disguises):
+                why = InPlace("its Jinja depends on the name or the schema of another member", _WHOLE_REF)
             member = Member(tested, plans, disguises, node_id)
             if why is None:
                 self._places[node_id] = member, turns.get(node_id) or Turn(False, None)

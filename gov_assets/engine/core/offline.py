@@ -46,7 +46,7 @@ def render_every_way(session: Session, node_id: str, tables: OfflineTables) -> W
     choices, renderings, reads_graph, has_guessed = Choices(), list[Rendered](), False, False
     failure: Rendered | None = None
     for _ in range(MOST_RENDERINGS):
-        rehearsal = _OfflineRehearsal(session, tables, UnknownValue(choices))
+        rehearsal = OfflineRehearsal(session, tables, UnknownValue(choices))
         rendered = rehearsal.everything(session.dbt_node(node_id))
         reads_graph |= rehearsal.reads_graph
         has_guessed |= rehearsal.has_guessed
@@ -61,7 +61,7 @@ def render_every_way(session: Session, node_id: str, tables: OfflineTables) -> W
     return Ways(renderings or [failure or rendered], is_exhausted, reads_graph, has_guessed)
 
 
-class _OfflineRehearsal(Rehearsal):
+class OfflineRehearsal(Rehearsal):
     def __init__(self, session: Session, tables: OfflineTables, unknown: UnknownValue) -> None:
         super().__init__(session)
         self.has_raised = self.has_guessed = False

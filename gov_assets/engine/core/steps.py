@@ -3,7 +3,7 @@
 import copy
 import inspect
 import re
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from dbt.flags import get_flags
 from dbt_common.events.contextvars import log_contextvars
 
+from gov_assets.engine.core.name_use import hooks_act_on_names, sql_acts_on_names
 from gov_assets.engine.core.session import READ_AS, Refusal, Session
 from gov_assets.gate.lifecycle import Phase
 from gov_assets.model.project import Relation, reachable
@@ -47,6 +48,14 @@ class DbtSteps:
 
     def read_as(self, tables: Mapping[str, Relation]) -> None:
         READ_AS.set(tables)
+
+    def test_acts_on_names(self, test_id: str) -> bool:
+        return sql_acts_on_names(self._session, test_id, READ_AS.get(), self._disguises)
+
+    def hooks_act_on_names(self, table: Relation, pre_hooks: Sequence[int], post_hooks: Sequence[int]) -> bool:
+        config = self._node.config
+        hooks = [*(config.pre_hook[n] for n in pre_hooks), *(config.post_hook[n] for n in post_hooks)]
+        return hooks_act_on_names(self._session, self._node, hooks, table, self._disguises)
 
     def run_test(self, test_id: str, on_own_connection: bool) -> TestOutcome:
         """Runs a test ahead of its turn. dbt logs the result later, when the test's turn comes."""
