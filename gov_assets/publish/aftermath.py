@@ -91,8 +91,7 @@ def _keep_table(bench: Workbench, staged: Sequence[Increment]) -> str:
     name, table = kept.names.candidate(node), bench.previewed or staged[0].table
     bench.drop(name)
     rejected = bench.keep(KeptTable(table, node.materialized == "view", kept.mark(node)), name)
-    bench.store.add_tags(rejected.relation, declared_tags(node) if node.is_stored else {})
-    return f"{NEW_ROWS_ARE_IN} {kept.names.shown(rejected.relation)}."
+    return _tag_and_name(bench, rejected)
 
 
 def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
@@ -115,4 +114,15 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
             [finding("unpublished-rows", node.id, message, remedy, severity="warn", related=name)]
         )
         return f"{NEW_ROWS_ARE_IN} {name}."
-    return f"{NEW_ROWS_ARE_IN} {kept.names.shown(table.relation)}." if table else ""
+    return _tag_and_name(bench, table) if table else ""
+
+
+def _tag_and_name(bench: Workbench, table: KeptTable) -> str:
+    """Roles on a whole BigQuery project can read the candidate schema too. Returns a sentence that names the table."""
+    node, name = bench.node, bench.run.kept.names.shown(table.relation)
+    try:
+        bench.store.add_tags(table.relation, declared_tags(node) if node.is_stored else {})
+    except GovError as error:
+        message = f"{name} has rows of {node.label}, and could not be given their tags: {bench.cause(error)}."
+        bench.run.gate.add_findings([finding("untagged-copy", node.id, message, "tag it, or drop it.", related=name)])
+    return f"{NEW_ROWS_ARE_IN} {name}."

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node, Relation
-from gov_assets.model.tags import declared_tags
 from gov_assets.model.wording import count
 from gov_assets.publish.kept import Kept
 from gov_assets.publish.names import TableRole
@@ -82,10 +81,7 @@ def save(
     remove_resent_rows(store, kept, node, strategy, [Increment(first.table, each.window) for each in given])
     mark = replace(mark, is_unpublished=True, windows=window_names(given))
     name = kept.free_name(lambda time: kept.names.saved(node, time))
-    saved = kept.keep(store, KeptTable(first.table, False, mark), name)
-    # Roles on a whole BigQuery project can read the candidate schema too.
-    store.add_tags(saved.relation, declared_tags(node))
-    return saved
+    return kept.keep(store, KeptTable(first.table, False, mark), name)
 
 
 def mark_gap(store: Store, kept: Kept, node: Node, given: Sequence[Increment]) -> None:

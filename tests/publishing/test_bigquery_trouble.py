@@ -157,6 +157,23 @@ def test_a_copy_that_nobody_confirms_is_reported_as_such(refused):
     assert (shop.rows("shop.unreachable"), shop.tags("shop.unreachable")) == (OLD, TAGS)
 
 
+def test_saved_rows_that_cannot_be_tagged_are_named_where_they_are(tmp_path, emulator):
+    def refuse_tags(request, forward):
+        return refusal(403, "accessDenied") if re.match(r"(GET|PATCH) \S+__unpublished_", request) else forward()
+
+    sql = {"rejected": KINDS["merge"] + "select cast(null as int64) as id, 'new' as email"}
+    with relay(emulator) as server:
+        shop = shop_with_old_tables(tmp_path, emulator, server, sql)
+        server.handle = refuse_tags
+        run = shop.build()
+
+    (saved,) = (name for name in shop.names() if "__candidate" in name)
+    assert (shop.rows(saved), shop.rows("shop.rejected")) == ([(None, "new")], OLD)
+    assert f"The new rows are in {saved}." in run.results["rejected"]["message"]
+    assert "not_null_rejected_id failed" in run.results["rejected"]["message"]
+    assert [saved in item["message"] for item in run.report["findings"] if item["code"] == "untagged-copy"] == [True]
+
+
 def test_no_write_is_lost_to_a_kill_or_to_another_writer(tmp_path, emulator):
     is_testing, may_go_on, tested = threading.Event(), threading.Event(), []
 
