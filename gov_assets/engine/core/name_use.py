@@ -54,9 +54,10 @@ def under_name(session: Session, dbt_node: Any, table: Relation) -> Any:
 def sql_acts_on_names(session: Session, node_id: str, tables: Mapping[str, Relation], disguises: Disguises) -> bool:
     """Whether its SQL changes in more than their names, when `ref()` of those models gives these tables."""
     node = session.dbt_node(node_id)
-    macros = (session.manifest.macros[key] for key in node.depends_on.macros)
+    # A misspelt test has no macro.
+    packages = {macro.package_name for macro in map(session.manifest.macros.get, node.depends_on.macros) if macro}
     # Most tests are dbt's own, which only read the table.
-    if getattr(node, "test_metadata", None) and all(macro.package_name in session.dbts_packages for macro in macros):
+    if getattr(node, "test_metadata", None) and packages <= session.dbts_packages:
         return False
     return _differs(session, lambda rendering, _is_live: rendering.of_sql(node), tables, disguises)
 
