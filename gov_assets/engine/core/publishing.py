@@ -48,7 +48,7 @@ def order_of(
         for test_id, model_id in gated.items()
         if {test_id, model_id} <= selected
         and test_id not in allowed
-        and session.can_fail(test_id)
+        and session.failing_conditions(test_id)
         and is_tested_first(project.nodes[model_id], config, project.adapter)
     }
     return gating, selected_members(groups_of(RunOrder(gatherer.graph, gated)), selected)

@@ -112,13 +112,14 @@ class ResultReader:
             with session.guarded_by(_Unjudged()):
                 if not session.cached_type(job.bench.node.relation):
                     return None
-                failures, is_error = session.adapter.execute(sql, fetch=True)[1][0]
-            return int(failures) if is_error else 0
+                failures, *conditions = session.adapter.execute(sql, fetch=True)[1][0]
+            return int(failures) if any(conditions) else 0
 
         # The gate has judged the test's SQL under these very names.
         rows = job.bench.disguises.removed_from(test.compiled_code or "")
         limit = "" if config.limit is None else f"limit {config.limit}"
-        columns = f"{config.fail_calc} as failures, {config.fail_calc} {config.error_if} as should_error"
+        endings = ["", *session.failing_conditions(test.unique_id)]
+        columns = ", ".join(f"{config.fail_calc} {ending} as column_{n}" for n, ending in enumerate(endings))
         with contextlib.suppress(Exception):
             return session.in_parallel(ask, [f"select {columns} from (\n{rows}\n{limit}) dbt_internal_test"])[0]
         return None

@@ -131,16 +131,16 @@ class Session:
             if self.in_transaction:
                 self.adapter.connections.commit()
 
-    def can_fail(self, test_id: str) -> bool:
-        """A test of severity warn cannot, unless dbt is told to treat its warnings as errors."""
-        flags = get_flags()
+    def failing_conditions(self, test_id: str) -> list[str]:
+        """Its `error_if` if it has that severity, and its `warn_if` if dbt is told to treat warnings as errors."""
+        flags, config = get_flags(), self.manifest.nodes[test_id].config
         is_strict = flags.WARN_ERROR or flags.WARN_ERROR_OPTIONS.includes("LogTestResult")
-        return bool(is_strict or self.manifest.nodes[test_id].config.severity.upper() == "ERROR")
+        return [config.error_if] * (config.severity.upper() == "ERROR") + [config.warn_if] * bool(is_strict)
 
     def spare_children(self, result: Any, cause: str | None) -> None:
         """dbt skips the models below a test that has an error. One that could only have warned must not stop them."""
         test_id = result.node.unique_id
-        if cause == test_id and test_id.startswith("test.") and not self.can_fail(test_id):
+        if cause == test_id and test_id.startswith("test.") and not self.failing_conditions(test_id):
             result.status, result.failures = TestStatus.Warn, 0
 
     def materialization(self, node_id: str) -> Any:
