@@ -65,6 +65,11 @@ def tagged_paths(node: Node, keys: Sequence[str]) -> set[str]:
     return {path.lower() for path in (*declared_tags(node), *declared_marks(node, keys))}
 
 
+def declassified_paths(node: Node) -> tuple[str, ...]:
+    """Dotted, and in lower case."""
+    return tuple(column_path(column).lower() for column in node.columns if column.meta_value("declassified"))
+
+
 def mark_key(tag: str) -> str:
     """The `meta` key of a mark, and nothing for a policy tag. A column needs one tag or mark for each of these."""
     return tag.removeprefix(_MARK).partition("=")[0] if tag.startswith(_MARK) else ""

@@ -134,10 +134,17 @@ class Kept:
         for entry in increments:
             self.adopt(store, node, entry)
 
-    def new_version(self, node: Node) -> KeptTable:
-        now = datetime.now(UTC)
-        name = self.free_name(lambda time: self.names.version(node, time), now)
-        return KeptTable(name, False, Mark(self.names.owner, node.id, replaced_at=now.isoformat()))
+    def new_version(self, node: Node, declassified_next: tuple[str, ...] | None) -> KeptTable:
+        """The live table has no mark, so only the version before it can tell what was declassified in it."""
+        now, earlier = datetime.now(UTC), self.versions(node.id)
+        mark = Mark(
+            self.names.owner,
+            node.id,
+            replaced_at=now.isoformat(),
+            declassified=earlier[-1].mark.declassified_next if earlier else None,
+            declassified_next=declassified_next,
+        )
+        return KeptTable(self.free_name(lambda time: self.names.version(node, time), now), False, mark)
 
     def push_out_versions(self, store: Store, node_id: str, wanted: int) -> None:
         versions = self.versions(node_id)

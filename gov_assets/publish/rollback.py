@@ -8,7 +8,7 @@ from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project
 from gov_assets.model.run import Rollback, RowCounts
-from gov_assets.model.tags import declared_tags, tagged_paths
+from gov_assets.model.tags import declared_tags, declassified_paths, tagged_paths
 from gov_assets.model.wording import count, few
 from gov_assets.publish.kept import DAYS_OF_A_VERSION, Kept
 from gov_assets.warehouses.candidates import KeptTable
@@ -34,7 +34,8 @@ def roll_back(
         if exposed := _exposed(store, kept, project, config, node, versions[node.id]):
             raise GovError(f"{node.label} cannot be rolled back: {exposed}. Correct the model, and build it instead.")
     for node in ordered:
-        live, version, replaced = kept.names.live(node), versions[node.id], kept.new_version(node)
+        live, version = kept.names.live(node), versions[node.id]
+        replaced = kept.new_version(node, version.mark.declassified)
         rows = RowCounts(store.count(live), store.count(version.relation))
         try:
             store.restore(version, live, replaced)
@@ -81,6 +82,11 @@ def _exposed(store: Store, kept: Kept, project: Project, config: Config, node: N
         if protection not in had and (column is None or column.partition(".")[0].lower() in columns)
     ]
     guarded = {column.lower() for column in had.values() if column}
+    # Such a column may be hashed now. If the version cannot tell, the name of a tagged column is the only sign.
+    now, then = set(declassified_paths(node)), version.mark.declassified
+    since = now & tagged if then is None else now - set(then)
+    if plain := sorted(path for path in since - guarded if path.partition(".")[0] in columns):
+        return f"{few(plain)} is declassified now, and may hold tagged values in the earlier version"
     declared = declared_tags(node) if store.has_policy_tags else {}
     lacking += [
         f"a tag on {p}" for p in declared if p.lower() not in guarded and p.partition(".")[0].lower() in columns

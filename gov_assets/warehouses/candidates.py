@@ -35,6 +35,9 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="gov_asset
     may_be_live: bool = False
     # For an earlier version: when another table took its place, in UTC.
     replaced_at: str | None = None
+    # For a version: its declassified columns if those are known, and those of the table that took its place.
+    declassified: tuple[str, ...] | None = None
+    declassified_next: tuple[str, ...] | None = None
     # For a version on PostgreSQL: the name that each of its indexes and sequences has here, and the one that it had.
     renamed: tuple[tuple[str, str], ...] = ()
 

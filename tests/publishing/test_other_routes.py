@@ -258,3 +258,35 @@ def test_with_warn_error_a_warning_holds_its_model_and_is_counted_on_the_live_ta
     assert (run.status, shop.rows("shop.warned"), shop.rows("shop.lenient")) == (1, [(None,)], [(None,)])
     assert "the live lenient fails not_null_lenient_id on 1 row" in run.results["lenient"]["message"]
     assert "bad rows" not in run.results["warned"]["message"]
+
+
+def test_a_rollback_brings_no_plain_values_into_a_column_that_is_hashed_now(tmp_path, postgres_server):
+    marked, hashed = {"contains_pii": True}, {"declassified": "It's a hash."}
+    names = {"same_name": "email", "renamed": "contact", "always_hashed": "it's $$ 100%s \\"}
+    shop = Shop(tmp_path, {}, postgres_server, {"policy_tags": {"from_meta": ["contains_pii"]}})
+    shop.sql("create table raw.people as select 'a@example.com' as email")
+    people = {"name": "people", "columns": [{"name": "email", "config": {"meta": marked}}]}
+
+    def build(*with_hash):
+        files, entries = {}, []
+        for model, column in names.items():
+            value, meta = ("md5(email)", hashed) if model in with_hash else ("email", marked)
+            sql = f"""select {value} as "{column}" from {{{{ source('raw', 'people') }}}}"""
+            files |= models(**{model: configured(sql, meta={"keep_versions": 1})})
+            entries.append({"name": model, "columns": [{"name": column, "config": {"meta": meta}}]})
+        sources = [{"name": "raw", "tables": [people]}]
+        shop.project.write(files | {"models/all.yml": {"sources": sources, "models": entries}})
+        assert (run := shop.build()).status == 0, run.output
+
+    def is_refused(model):
+        done = shop.project.gov("rollback", model, "--reason", "wrong")
+        assert shop.rows(f"shop.{model}") != [("a@example.com",)]
+        assert done.returncode == 0 or f"{names[model]} is declassified now" in done.stderr, done.stderr
+        return done.returncode == 2
+
+    build("always_hashed")
+    build("always_hashed", "same_name")
+    assert is_refused("same_name")
+    build(*names)
+
+    assert [is_refused(model) for model in names] == [False, True, False]
