@@ -177,3 +177,17 @@ def test_nodes_that_share_an_asset_key_load_as_in_dagster_dbt(tmp_path):
     )
     with pytest.raises(GovError, match=r"raw\.a"):
         folder.run()
+
+
+def test_gov_build_takes_names_that_dagster_does_not_take_for_an_output(tmp_path):
+    files = {
+        "models/sources.yml": fresh_sources("Order Lines") | {"models": [{"name": "sales", "versions": [{"v": 1}]}]},
+        "models/sales_v1.sql": "{{ config(alias='All Sales') }} select id from {{ source('raw', 'Order Lines') }}",
+        "models/café.sql": "from {{ ref('sales') }}",
+    }
+    folder = tiny(tmp_path, files)
+    load(folder, '"Order Lines"')
+
+    done = folder.gov("build")
+
+    assert (done.returncode, folder.sql("from café")) == (0, [(1,)]), done.stderr

@@ -1,14 +1,14 @@
 """The ops as one subsettable assets definition."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dagster import (
     AssetCheckSpec,
-    AssetExecutionContext,
     AssetKey,
     AssetsDefinition,
+    AssetSpec,
     BackfillPolicy,
     ConfigMapping,
     DependencyDefinition,
@@ -47,16 +47,8 @@ class OpOptions:
 
 def graph_of_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
     specs = steps.specs
-    assets = (
-        [spec.replace_attributes(partitions_def=options.partitions_def) for spec in specs.assets]
-        if options.partitions_def
-        else specs.assets
-    )
-    taken = {FAULTS, "result"}
-    keys_by_output = named(((private.identifier(spec.key), spec.key) for spec in assets), taken)
-    checks_by_output: dict[str, AssetCheckSpec] = named(((private.identifier(c), c) for c in specs.checks), taken)
-    keys_by_input = named(((private.identifier(key), key) for key in sorted(_inputs(steps))), set())
-    shared: dict[str, Any] = {"tags": _tags(steps, options), "pool": options.pool, "retry_policy": options.retry_policy}
+    keys_by_output, checks_by_output = _outputs(steps)
+    keys_by_input, shared = _inputs(steps, with_own=False), _op_settings(steps, options)
 
     # A step costs seconds, so there is none for freshness where no source above has thresholds.
     project = specs.project
@@ -72,7 +64,6 @@ def graph_of_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
         name=f"{options.name}_{FRESHNESS_OP}",
         ins=inputs,
         out=dict.fromkeys(("result", *sorted(of_sources)), OPTIONAL),
-        config_schema=CONFIG_SCHEMA,
         **shared,
     )
     def source_freshness(context: OpExecutionContext) -> Iterator[Any]:
@@ -83,16 +74,13 @@ def graph_of_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
         name=f"{options.name}_{BUILD_OP}",
         ins={"verdict": In(Nothing)} if measures else inputs,
         out=dict.fromkeys((*of_build, FAULTS), OPTIONAL),
-        config_schema=CONFIG_SCHEMA,
         **shared,
     )
     def governed_build(context: OpExecutionContext) -> Iterator[Any]:
         """Builds every selected model that breaks no rule and is not below one that does."""
         yield from steps.build(context)
 
-    @op(
-        name=f"{options.name}_{FAIL_OP}", ins={FAULTS: In(Nothing)}, out=OPTIONAL, config_schema=CONFIG_SCHEMA, **shared
-    )
+    @op(name=f"{options.name}_{FAIL_OP}", ins={FAULTS: In(Nothing)}, out=OPTIONAL, **shared)
     def fail_run(context: OpExecutionContext) -> Iterator[Any]:
         """Fails the run in place of the build, where other assets wait for its healthy models. Else it is skipped."""
         yield from steps.fail(context)
@@ -120,40 +108,59 @@ def graph_of_ops(steps: Steps, options: OpOptions) -> AssetsDefinition:
     )
     graph.follower = FAIL_OP, BUILD_OP, FAULTS
     private.renamable(graph, lambda name: graph_of_ops(steps, replace(options, name=name)).node_def)
-    return private.assets_of_graph(
-        graph, assets, keys_by_input, keys_by_output, checks_by_output, options.backfill_policy
+    return private.assets_of_node(
+        graph, _assets(steps, options), keys_by_input, keys_by_output, checks_by_output, options.backfill_policy
     )
 
 
 def one_op(steps: Steps, options: OpOptions) -> AssetsDefinition:
     """Dagster can run one op on both sides of a Python asset, and cannot do that with a graph."""
+    keys_by_output, checks_by_output = _outputs(steps)
+    keys_by_input = _inputs(steps, with_own=True)
 
-    @private.multi_asset_with_source_checks(
+    @op(
         name=options.name,
-        specs=steps.specs.assets,
-        check_specs=steps.specs.checks,
-        can_subset=True,
-        config_schema=CONFIG_SCHEMA,
-        partitions_def=options.partitions_def,
-        backfill_policy=options.backfill_policy,
-        retry_policy=options.retry_policy,
-        pool=options.pool,
-        op_tags=_tags(steps, options),
+        ins=dict.fromkeys(keys_by_input, In(Nothing)),
+        out=dict.fromkeys((*keys_by_output, *checks_by_output), OPTIONAL),
+        **_op_settings(steps, options),
     )
-    def governed_build(context: AssetExecutionContext) -> Iterator[Any]:
-        yield from steps.build(context.op_execution_context)
+    def governed_build(context: OpExecutionContext) -> Iterator[Any]:
+        yield from steps.build(context)
 
-    private.renamable(governed_build.op, lambda name: one_op(steps, replace(options, name=name)).node_def)
-    return governed_build
+    private.renamable(governed_build, lambda name: one_op(steps, replace(options, name=name)).node_def)
+    return private.assets_of_node(
+        governed_build,
+        _assets(steps, options),
+        keys_by_input,
+        keys_by_output,
+        checks_by_output,
+        options.backfill_policy,
+    )
 
 
-def _tags(steps: Steps, options: OpOptions) -> dict[str, Any]:
-    return {**options.tags, GOVERNED_TAG: steps.specs.project.name}
+def _op_settings(steps: Steps, options: OpOptions) -> dict[str, Any]:
+    tags = {**options.tags, GOVERNED_TAG: steps.specs.project.name}
+    return {"tags": tags, "pool": options.pool, "retry_policy": options.retry_policy, "config_schema": CONFIG_SCHEMA}
 
 
-def _inputs(steps: Steps) -> set[AssetKey]:
+def _assets(steps: Steps, options: OpOptions) -> Sequence[AssetSpec]:
+    assets, partitions = steps.specs.assets, options.partitions_def
+    return [spec.replace_attributes(partitions_def=partitions) for spec in assets] if partitions else assets
+
+
+def _outputs(steps: Steps) -> tuple[dict[str, AssetKey], dict[str, AssetCheckSpec]]:
+    specs, taken = steps.specs, {FAULTS, "result"}
+    keys = named(((private.identifier(spec.key), spec.key) for spec in specs.assets), taken)
+    return keys, named(((private.identifier(check), check) for check in specs.checks), taken)
+
+
+def _inputs(steps: Steps, with_own: bool) -> dict[str, AssetKey]:
+    """An op that Dagster may split in two also needs inputs for its own assets."""
     specs = steps.specs
-    read = {dep.asset_key for spec in specs.assets for dep in spec.deps}
-    read |= {key for check in specs.checks for key in (check.asset_key, *(d.asset_key for d in check.additional_deps))}
+    parents = {dep.asset_key for spec in specs.assets for dep in spec.deps}
+    checked = {
+        key for check in specs.checks for key in (check.asset_key, *(d.asset_key for d in check.additional_deps))
+    }
     own_past = {spec.key for spec in specs.assets if any(dep.asset_key == spec.key for dep in spec.deps)}
-    return (read - specs.node_by_asset.keys()) | own_past
+    keys = ((parents | checked) - specs.node_by_asset.keys()) | (parents if with_own else own_past)
+    return named(((private.identifier(key), key) for key in sorted(keys)), set())

@@ -21,7 +21,6 @@ from dagster import (
     Out,
     OutputMapping,
     ScheduleDefinition,
-    multi_asset,
 )
 from dagster._core.definitions.decorators.op_decorator import DecoratedOpFunction
 from dagster._core.definitions.dependency import NodeHandle, NodeInputHandle, NodeOutputHandle
@@ -201,17 +200,17 @@ class IndexedGraph(GraphDefinition):
         return pairs | {(output, NodeInputHandle(node_handle=leader, input_name="any")) for output in outputs}
 
 
-def assets_of_graph(
-    graph: GraphDefinition,
+def assets_of_node(
+    node: GraphDefinition | OpDefinition,
     specs: Sequence[AssetSpec],
     inputs: Mapping[str, AssetKey],
     outputs: Mapping[str, AssetKey],
     checks: Mapping[str, AssetCheckSpec],
     backfill_policy: BackfillPolicy | None,
 ) -> AssetsDefinition:
-    """`from_graph` refuses checks on sources, and this constructor takes them."""
+    """`from_graph` refuses checks on sources, and `multi_asset` keys with a space or an accent. This takes both."""
     return AssetsDefinition(
-        node_def=graph,
+        node_def=node,
         specs=specs,
         keys_by_input_name=inputs,
         keys_by_output_name=outputs,
@@ -219,10 +218,6 @@ def assets_of_graph(
         can_subset=True,
         backfill_policy=backfill_policy,
     )
-
-
-def multi_asset_with_source_checks(**options: Any) -> Callable[[Callable[..., Any]], AssetsDefinition]:
-    return multi_asset(allow_arbitrary_check_specs=True, **options)
 
 
 def declared_checks(definition: AssetsDefinition) -> list[AssetCheckSpec]:
