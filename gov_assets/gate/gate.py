@@ -196,6 +196,12 @@ class Gate:
         """No further node starts."""
         self._step(lifecycle.Stopped())
 
+    def hold_unstarted(self, cause: str) -> None:
+        """For `--fail-fast`. The models that dbt has not reached are not at fault themselves."""
+        for node_id in self.state.pending(self.selected):
+            if self.project.nodes[node_id].is_buildable and self.state.of(node_id).phase is Phase.WAITING:
+                self.reject(node_id, cause)
+
     def add_findings(self, findings: Iterable[Finding]) -> None:
         with self._inspecting() as inspector:
             inspector.add_findings(findings)

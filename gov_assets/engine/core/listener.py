@@ -299,6 +299,10 @@ class TaskListener:
                 self._build.results.finished(result)
                 self._session.spare_children(result, self._build.gate.state.of(result.node.unique_id).cause)
 
+    def failed_fast(self, cause: str) -> None:
+        if self._build:
+            self._build.gate.hold_unstarted(cause)
+
     def reached(self, node_id: str) -> None:
         """It is the node's turn in dbt's queue."""
         if self._build:

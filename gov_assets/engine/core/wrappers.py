@@ -39,6 +39,7 @@ class Listener(Protocol):
     def reached(self, node_id: str) -> None: ...
     def hook_rendered(self, node_id: str, sql: str) -> None: ...
     def finished(self, result: Any) -> None: ...
+    def failed_fast(self, cause: str) -> None: ...
 
 
 class Wrappers:
@@ -106,7 +107,11 @@ class Wrappers:
     def run_queue(self, proceed: Proceed, task: Any, pool: Any) -> None:
         self.session.scheduling.pool = pool
         self._listener.before_queue()
-        proceed(task, pool)
+        try:
+            proceed(task, pool)
+        except FailFastError as error:
+            self._listener.failed_fast(error.result.node.unique_id)
+            raise
 
     def call_runner(self, proceed: Proceed, task: Any, runner: Any, *arguments: Any, **keywords: Any) -> Any:
         with nullcontext() if is_batch(runner) else self.session.scheduling.worker():
