@@ -109,6 +109,9 @@ class ModelSteps(Protocol):
     def hooks_act_on_names(self, table: Relation, pre_hooks: Sequence[int], post_hooks: Sequence[int]) -> bool:
         """The same for these hooks, with that table as `this`."""
 
+    def sent_by_test(self, test_id: str) -> list[str]:
+        """The statements that its Jinja may send, and its SQL. This sends none."""
+
     def run_test(self, test_id: str, on_own_connection: bool) -> TestOutcome: ...
 
     def forget_test(self, test_id: str) -> None:

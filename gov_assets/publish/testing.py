@@ -9,7 +9,7 @@ from gov_assets.publish.plan import Plan
 from gov_assets.publish.steps import TestOutcome
 from gov_assets.publish.workbench import Workbench
 from gov_assets.sql.effects import changes_session
-from gov_assets.sql.statement import statements
+from gov_assets.sql.statement import CHANGING_ROWS, statements
 
 
 class EarlyTests:
@@ -42,8 +42,8 @@ class EarlyTests:
         self._plans = plans
         self._skipped = {key for key in self.ids if not self._can_run(key, tested)}
         for test_id in (key for key in self.ids if key not in self._skipped):
-            if bench.dbt.test_acts_on_names(test_id):
-                self.late[test_id] = USES_NAME
+            if reason := USES_NAME if bench.dbt.test_acts_on_names(test_id) else self._why_twice(test_id):
+                self.late[test_id] = reason
                 continue
             self._running, self._needs_own_connection = test_id, False
             try:
@@ -61,6 +61,16 @@ class EarlyTests:
                 self.outcomes[test_id] = outcome
         if failed := self.failed():
             gate.reject(bench.node.id, failed[0])
+
+    def _why_twice(self, test_id: str) -> str | None:
+        """Why a test whose Jinja changes rows would have to run again after Apply, and so would change them twice."""
+        bench, run = self._bench, self._bench.run
+        sent = [each for sql in bench.dbt.sent_by_test(test_id) for each in statements(sql, bench.dialect)]
+        if not any(each.verb in CHANGING_ROWS for each in sent):
+            return None
+        if (test := run.gate.project.nodes[test_id].test) and test.stores_as_view:
+            return "writes rows, and stores its failures as a view"
+        return why_late(sent, self._models, self._plans, run.definitions, run.is_in_project)
 
     def _can_run(self, test_id: str, tested: Mapping[str, Relation]) -> bool:
         """A test that also reads a model which was not built sees that model's old table. Without one it is skipped."""

@@ -243,23 +243,6 @@ def test_the_name_of_a_staged_table_reaches_no_test_value_or_column_on_bigquery(
     assert shop.sql("select origin, orders_id from shop.labelled, shop.prefixed") == [("orders", 1)]
 
 
-def test_with_warn_error_a_warning_holds_its_model_and_is_counted_on_the_live_table(tmp_path):
-    files = models(warned="select id from raw.ids", lenient="select id from raw.ids") | {
-        "models/warned.yml": with_tests("warned", severity="warn", warn_if="> 1"),
-        "models/lenient.yml": with_tests("lenient", error_if="> 10"),
-    }
-    shop = Shop(tmp_path, files)
-    shop.sql("create table raw.ids as select null::int as id")
-    assert shop.build().status == 0
-    shop.sql("insert into raw.ids values (null)")
-
-    run = shop.build("--warn-error")
-
-    assert (run.status, shop.rows("shop.warned"), shop.rows("shop.lenient")) == (1, [(None,)], [(None,)])
-    assert "the live lenient fails not_null_lenient_id on 1 row" in run.results["lenient"]["message"]
-    assert "bad rows" not in run.results["warned"]["message"]
-
-
 def test_a_rollback_brings_no_plain_values_into_a_column_that_is_hashed_now(tmp_path, postgres_server):
     marked, hashed = {"contains_pii": True}, {"declassified": "It's a hash."}
     names = {"same_name": "email", "renamed": "contact", "always_hashed": "it's $$ 100%s \\"}

@@ -8,22 +8,26 @@ import contextlib
 import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from gov_assets.engine.core.offline import OfflineRehearsal
 from gov_assets.engine.core.session import READ_AS, Session
-from gov_assets.engine.core.unknown import Choices, UnknownValue
-from gov_assets.model.project import UNDECLARED_WORD, Relation
+from gov_assets.engine.core.unknown import MOST_RENDERINGS, Choices, UnknownValue
+from gov_assets.model.project import Relation
 from gov_assets.model.table import LiveColumn
 from gov_assets.publish.names import Disguises
+from gov_assets.sql.tokens import tokens
 
 
-class _AnyTable:
+class _AnyTable(NamedTuple):
+    unknown: UnknownValue
+
     def exists(self, table: Relation) -> bool:
         return True
 
     def columns(self, table: Relation) -> Sequence[LiveColumn]:
-        return [LiveColumn(UNDECLARED_WORD, "")]
+        return [LiveColumn(self.unknown, self.unknown)]
 
 
 class _Rendering(OfflineRehearsal):
@@ -54,12 +58,23 @@ def under_name(session: Session, dbt_node: Any, table: Relation) -> Any:
 def sql_acts_on_names(session: Session, node_id: str, tables: Mapping[str, Relation], disguises: Disguises) -> bool:
     """Whether its SQL changes in more than their names, when `ref()` of those models gives these tables."""
     node = session.dbt_node(node_id)
-    # A misspelt test has no macro.
-    packages = {macro.package_name for macro in map(session.manifest.macros.get, node.depends_on.macros) if macro}
-    # Most tests are dbt's own, which only read the table.
-    if getattr(node, "test_metadata", None) and packages <= session.dbts_packages:
-        return False
-    return _differs(session, lambda rendering, _is_live: rendering.of_sql(node), tables, disguises)
+    return not _is_dbts_test(session, node) and _differs(
+        session, lambda rendering, _is_live: rendering.of_sql(node), tables, disguises
+    )
+
+
+def sent_by_test(session: Session, test_id: str) -> list[str]:
+    """What a test may send, with the names that `ref()` gives now. Nothing for dbt's own tests."""
+    node = session.dbt_node(test_id)
+    return [] if _is_dbts_test(session, node) else _every_way(session, lambda each: each.of_sql(node), READ_AS.get())
+
+
+def _is_dbts_test(session: Session, node: Any) -> bool:
+    """Most tests are, and those only read the table. A misspelt test has no macro."""
+    names = {macro.name for macro in map(session.manifest.macros.get, node.depends_on.macros) if macro}
+    return bool(getattr(node, "test_metadata", None)) and _own_macro_names(session).isdisjoint(
+        name.rpartition("__")[2] for name in names
+    )
 
 
 def hooks_act_on_names(
@@ -81,16 +96,40 @@ def _differs(
     disguises: Disguises,
 ) -> bool:
     def text(is_live: bool) -> str:
-        rendering = _Rendering(session, _AnyTable(), UnknownValue(Choices()))
-        reading = READ_AS.set({} if is_live else tables)
-        try:
-            with session.guarded_by(rendering):
-                return disguises.removed_from("\n".join(render(rendering, is_live))).lower()
-        finally:
-            READ_AS.reset(reading)
+        sent = _every_way(session, lambda rendering: render(rendering, is_live), {} if is_live else tables)
+        return "\n".join(map(disguises.removed_from, sent)).lower()
 
     live, staged = text(True), text(False)
-    if live == staged:
+    if live == staged or _code(session, live) == _code(session, staged):
         return False
     # Jinja that reads the clock gives other digits each time.
     return re.sub(r"\d+", "", live) != re.sub(r"\d+", "", staged) or live == text(True)
+
+
+def _code(session: Session, sql: str) -> list[str]:
+    """Without the comments."""
+    return [token.text for token in tokens(sql, session.target.adapter)]
+
+
+def _every_way(
+    session: Session, render: Callable[[_Rendering], list[str]], tables: Mapping[str, Relation]
+) -> list[str]:
+    """Each condition on an answer of the warehouse is taken both ways."""
+    choices, sent, reading = Choices(), list[str](), READ_AS.set(tables)
+    try:
+        for _ in range(MOST_RENDERINGS):
+            unknown = UnknownValue(choices)
+            with session.guarded_by(rendering := _Rendering(session, _AnyTable(unknown), unknown)):
+                sent += render(rendering)
+            if not choices.advance():
+                break
+    finally:
+        READ_AS.reset(reading)
+    return sent
+
+
+@cache
+def _own_macro_names(session: Session) -> set[str]:
+    """Those of the project and its packages, without an adapter's prefix. They may take the place of dbt's."""
+    macros = (macro for macro in session.manifest.macros.values() if macro.package_name not in session.dbts_packages)
+    return {macro.name.rpartition("__")[2] for macro in macros}

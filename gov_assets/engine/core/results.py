@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gov_assets.dbt.results import NodeResult
 from gov_assets.engine.core.publishing import Publishing
+from gov_assets.engine.core.rehearsal import Rehearsal
 from gov_assets.engine.core.session import Send, Session
 from gov_assets.gate.events import NodeRan
 from gov_assets.gate.gate import Gate
@@ -107,6 +108,9 @@ class ResultReader:
     def _count_live(self, job: Job, test: Any) -> int | None:
         """0 if the live table passes. None if there is none, or if the test cannot run on it, as for a new column."""
         session, config = self._session, test.config
+        # If its Jinja asks the warehouse, the SQL that has run has the answers about the rejected rows in it.
+        if (rows := Rehearsal(session).everything(test).sql) is None:
+            return None
 
         def ask(sql: str) -> int | None:
             with session.guarded_by(_Unjudged()):
@@ -115,8 +119,6 @@ class ResultReader:
                 failures, *conditions = session.adapter.execute(sql, fetch=True)[1][0]
             return int(failures) if any(conditions) else 0
 
-        # The gate has judged the test's SQL under these very names.
-        rows = job.bench.disguises.removed_from(test.compiled_code or "")
         limit = "" if config.limit is None else f"limit {config.limit}"
         endings = ["", *session.failing_conditions(test.unique_id)]
         columns = ", ".join(f"{config.fail_calc} {ending} as column_{n}" for n, ending in enumerate(endings))

@@ -11,7 +11,7 @@ from typing import Any
 from dbt.flags import get_flags
 from dbt_common.events.contextvars import log_contextvars
 
-from gov_assets.engine.core.name_use import hooks_act_on_names, sql_acts_on_names
+from gov_assets.engine.core.name_use import hooks_act_on_names, sent_by_test, sql_acts_on_names
 from gov_assets.engine.core.session import READ_AS, Refusal, Session
 from gov_assets.gate.lifecycle import Phase
 from gov_assets.model.project import Relation, reachable
@@ -51,6 +51,9 @@ class DbtSteps:
 
     def test_acts_on_names(self, test_id: str) -> bool:
         return sql_acts_on_names(self._session, test_id, READ_AS.get(), self._disguises)
+
+    def sent_by_test(self, test_id: str) -> list[str]:
+        return sent_by_test(self._session, test_id)
 
     def hooks_act_on_names(self, table: Relation, pre_hooks: Sequence[int], post_hooks: Sequence[int]) -> bool:
         config = self._node.config
