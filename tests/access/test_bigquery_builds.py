@@ -84,7 +84,7 @@ def shop(tmp_path_factory, emulator, lake):
 
 @pytest.fixture(scope="module")
 def run(shop, catalog):
-    return gov_dbt(shop, "build", DATA_CATALOG_EMULATOR_HOST=catalog.host)
+    return gov_dbt(shop, "build", logs_sql=True, DATA_CATALOG_EMULATOR_HOST=catalog.host)
 
 
 def findings(run, name):

@@ -84,7 +84,7 @@ def shop(tmp_path_factory, login, sql):
 
 @pytest.fixture(scope="module")
 def run(shop):
-    return gov_dbt(shop, "build")
+    return gov_dbt(shop, "build", logs_sql=True)
 
 
 def tables(sql):

@@ -220,7 +220,7 @@ def test_a_rule_holds_its_model_by_every_way_in_and_in_warn_mode_nothing_is_held
         routes = {"routes": [{"match": {"check": "project_rules", "code": "missing-retention"}, "to": hook.url}]}
         project = tiny(tmp_path, files, {"rules": ["team.py"], "alerts": routes})
 
-        by_hand, in_dagster, built = gov_dbt(project, "run"), project.run(), project.gov("build")
+        by_hand, in_dagster, built = gov_dbt(project, "run", logs_sql=True), project.run(), project.gov("build")
         assert (by_hand.status, in_dagster.success, built.returncode, project.tables()) == (1, False, 1, {"kept"})
         assert by_hand.sent_by("loose") == []
         assert (in_dagster.red, in_dagster.checks["kept", "project_rules"].passed) == (

@@ -52,7 +52,9 @@ def built(tmp_path_factory, emulator):
     """
     files |= IDIOMS
     files["models/schema.yml"] = {"models": [{"name": name, "columns": listed} for name, listed in COLUMNS.items()]}
-    return lake, gov_dbt(on_emulator(tmp_path_factory.mktemp("rebuilds"), emulator, "rebuilds", files), "build")
+    return lake, gov_dbt(
+        on_emulator(tmp_path_factory.mktemp("rebuilds"), emulator, "rebuilds", files), "build", logs_sql=True
+    )
 
 
 @pytest.mark.parametrize(

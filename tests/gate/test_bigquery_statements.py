@@ -62,7 +62,7 @@ def test_in_place_a_healthy_project_gets_the_same_writes_tables_and_results(tmp_
             {"publish": "in_place"},
             **{"on-run-start": "create table if not exists shop.log (n int64)"},
         )
-        runs = [Invocation(BIN / program, project, "build") for _ in range(2)]
+        runs = [Invocation(BIN / program, project, "build", logs_sql=True) for _ in range(2)]
         sent = [[(node, sql.replace(name, "")) for node, sql in writes(run, "bigquery")] for run in runs]
         seen[program] = (
             [(run.status, run.statuses) for run in runs],

@@ -104,7 +104,7 @@ def built(tmp_path_factory):
     for table in ("backed_up", "failing", "main_dbt_test__audit.unique_email"):
         project.sql(f"create table {table} as select id, email from raw.users")
     project.sql("create view people_view as select id, email from raw.users")
-    return project, gov_dbt(project, "build", DBT_STORE_FAILURES="true")
+    return project, gov_dbt(project, "build", logs_sql=True, DBT_STORE_FAILURES="true")
 
 
 def test_the_marker_is_only_in_tagged_columns_and_in_no_finding(built):

@@ -92,7 +92,7 @@ def test_a_healthy_project_gets_the_same_tables_results_and_status_and_in_place_
     for program, governance in (("dbt", None), ("gov-dbt", {"publish": "in_place"}), ("gov-dbt", None)):
         shutil.rmtree(tmp_path / "project", ignore_errors=True)
         project = tiny(tmp_path / "project", HEALTHY, governance, threads=1, **HOOKS)
-        runs = [Invocation(programs(version) / program, project, "build") for _ in range(2)]
+        runs = [Invocation(programs(version) / program, project, "build", logs_sql=True) for _ in range(2)]
         artifacts = {path.name for path in (project.root / "target").glob("*.json")}
         results = [(run.status, run.statuses, run.output.count("noted ")) for run in runs]
         seen.append((*results, contents(project), artifacts - {"governance.json"}))

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 def built(request, tmp_path_factory):
     version, threads = request.param
     project = side_doors(tmp_path_factory.mktemp("doors"), threads)
-    return project, gov_dbt(project, "build", version=version)
+    return project, gov_dbt(project, "build", version=version, logs_sql=True)
 
 
 def test_the_protected_value_is_in_no_table_and_no_log_and_the_run_fails(built):

@@ -21,12 +21,14 @@ def programs(version):
 
 
 class Invocation:
-    def __init__(self, program, project, *arguments, **environ):
+    def __init__(self, program, project, *arguments, logs_sql=False, **environ):
+        """Only with `logs_sql` does it have `sent`, since writing dbt's log is a tenth of a build."""
         # Under pytest dbt raises where it would otherwise send a blank event.
         base = {name: value for name, value in os.environ.items() if name not in ("PYTEST_CURRENT_TEST", "GOV_DEBUG")}
         log, target = project.root / "logs/dbt.log", project.root / "target"
         log.unlink(missing_ok=True)
         settings = {"DBT_LOG_FORMAT_FILE": "json", "DBT_USE_COLORS": "false"}
+        settings["DBT_LOG_LEVEL_FILE"] = "debug" if logs_sql else "error"
         done = subprocess.run(
             [program, *arguments],
             cwd=project.root,
@@ -36,7 +38,7 @@ class Invocation:
             timeout=400,
         )
         self.status, self.output = done.returncode, done.stdout + done.stderr
-        if environ.get("DBT_LOG_LEVEL_FILE") != "none":
+        if logs_sql:
             self.sent = _sent(log)
         self.results = {name_of(r["unique_id"]): r for r in _read(target / "run_results.json").get("results", ())}
         self.statuses = {name: result["status"] for name, result in self.results.items()}
@@ -50,8 +52,8 @@ class Invocation:
         return [sql for sender, sql in self.sent if sender == name]
 
 
-def gov_dbt(project, *arguments, version=DEFAULT_VERSION, **environ):
-    return Invocation(programs(version) / "gov-dbt", project, *arguments, **environ)
+def gov_dbt(project, *arguments, version=DEFAULT_VERSION, **options):
+    return Invocation(programs(version) / "gov-dbt", project, *arguments, **options)
 
 
 def name_of(node_id):

@@ -12,8 +12,6 @@ from tests.support.postgres import new_database, profile
 from tests.support.projects import BIN, tiny
 
 WAREHOUSES = ("duckdb", "postgres")
-# These tests look in the warehouse, and writing dbt's log is a tenth of a build.
-_NO_LOG = {"DBT_LOG_LEVEL_FILE": "none"}
 _TABLES = """
     select table_schema || '.' || table_name from information_schema.tables
     where table_schema not in ('information_schema', 'pg_catalog') and table_schema not like 'pg_temp%'
@@ -54,10 +52,10 @@ class Shop:
         return [name for (name,) in self.sql(_TABLES)]
 
     def build(self, *arguments, **environ):
-        return gov_dbt(self.project, "build", *arguments, **_NO_LOG, **environ)
+        return gov_dbt(self.project, "build", *arguments, **environ)
 
     def plain_build(self, *arguments):
-        return Invocation(BIN / "dbt", self.project, "build", *arguments, **_NO_LOG)
+        return Invocation(BIN / "dbt", self.project, "build", *arguments)
 
     @contextlib.contextmanager
     def building(self, *arguments, name="background"):

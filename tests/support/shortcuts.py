@@ -2,6 +2,8 @@
 
 import functools
 import json
+import os
+from datetime import datetime
 
 
 @functools.cache
@@ -24,3 +26,29 @@ def take_shortcuts():
         return loaded.get(folder) or loaded.setdefault(folder, load(config))
 
     ScriptDirectory.from_config = migrations
+    _shorten_events()
+
+
+def _shorten_events():
+    """dbt makes a few dozen events for each node, also those that no log wants."""
+    from dbt_common.events import base_types, functions
+    from dbt_common.exceptions import base
+
+    find_secrets, parse = base.env_secrets, base_types.ParseDict
+
+    # For each line and each exception, it decodes the whole environment.
+    def secrets():
+        return find_secrets() if b"DBT_ENV_SECRET" in b"".join(os.environb) else []
+
+    # The head of an event has the same few fields every time, and needs no parser that is written in Python.
+    def parse_head(fields, message):
+        if fields.keys() != {"info"} or not fields["info"]["msg"].isascii():
+            return parse(fields, message)
+        head = dict(fields["info"])
+        time = head.pop("ts")
+        message.info.MergeFrom(type(message.info)(**head))
+        message.info.ts.FromDatetime(datetime.fromisoformat(time))
+        return message
+
+    base.env_secrets = functions.env_secrets = secrets
+    base_types.ParseDict = parse_head
