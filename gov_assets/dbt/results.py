@@ -27,6 +27,7 @@ class NodeResult(msgspec.Struct, frozen=True):
     # As in `TestResult`.
     unpublished: str | None = None
     live_failures: int | None = None
+    fails_live_at_zero: bool = False
 
 
 class _SourceResult(msgspec.Struct):

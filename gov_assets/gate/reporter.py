@@ -114,6 +114,7 @@ class Reporter:
             allowed_because=self.allowed_tests.get(node.id) if result.is_allowed_failure else None,
             unpublished=result.unpublished,
             live_failures=result.live_failures,
+            fails_live_at_zero=result.fails_live_at_zero,
             line=self._locator.test_place(node)[1] if status != "pass" and node.kind == "test" else None,
             sql=result.compiled_code if shows_sql else None,
         )

@@ -135,7 +135,8 @@ class Ledger(Struct):
                 let_in_by = f"a waiver ({waivers[test.id]})"
             if _rejected_model(test, left):
                 if test.live_failures is not None:
-                    self._set_failure(replace(test, failures=test.live_failures), time, "", test.live_failures > 0)
+                    fails = test.live_failures != 0 or test.fails_live_at_zero
+                    self._set_failure(replace(test, failures=test.live_failures), time, "", fails)
             elif test.status == "fail" or (let_in_by and test.failures):
                 self._set_failure(test, time, let_in_by, fails=True)
             elif test.status != "error" and not let_in_by and test.id not in report.failing_elsewhere:

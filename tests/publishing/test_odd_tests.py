@@ -1,5 +1,7 @@
 """dbt tests whose Jinja or flags could give another result on staged rows than under plain dbt."""
 
+import json
+
 import pytest
 
 from tests.publishing.test_differential import built_in_place
@@ -96,3 +98,22 @@ def test_fail_fast_blames_the_test_and_not_the_models_that_it_has_not_reached(tm
     assert (run.status, run.statuses["step_4"], "shop.step_4" in shop.names()) == (1, "skipped", False)
     assert "step_4." in run.output.partition("It holds: ")[2]
     assert "failed in dbt" not in run.output
+
+
+def test_a_live_table_fails_a_test_whose_count_is_zero_or_negative(tmp_path):
+    conditions = {"empty": "error_if='= 0'", "negative": "fail_calc='-1 - count(*)'", "cured": "error_if='= 0'"}
+    tests = {
+        f"tests/{name}_has_rows.sql": f"{{{{ config({config}) }}}} select * from {{{{ ref('{name}') }}}}"
+        for name, config in conditions.items()
+    }
+    shop = Shop(tmp_path, models(**dict.fromkeys(conditions, "select 1 as id where false")) | tests)
+    shop.sql("create table shop.empty (id int); create table shop.negative (id int)")
+    shop.sql("create table shop.cured as select 1 as id")
+
+    done = shop.project.gov("build")
+
+    seen = json.loads(shop.project.gov("audit", "--format", "json").stdout)["readers_see"]
+    states = {name: seen[f"model.tiny.{name}"]["state"] for name in conditions}
+    assert states == {"empty": "failing", "negative": "failing", "cured": "held"}, done.stdout
+    assert "the live empty fails empty_has_rows on 0 rows" in done.stderr
+    assert shop.rows("shop.cured") == [(1,)]

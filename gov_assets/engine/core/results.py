@@ -28,6 +28,8 @@ class ResultReader:
         self._publishing = publishing
         # By test that has rejected new rows: on how many rows the live table fails it.
         self._live_failures: dict[str, int | None] = {}
+        # Those of them that it fails. With `error_if: "= 0"`, the count does not tell.
+        self._failing_live: set[str] = set()
 
     def finished(self, result: Any) -> None:
         """Changes dbt's result, which dbt has not logged yet."""
@@ -74,6 +76,7 @@ class ResultReader:
                 is_allowed_failure=is_allowed,
                 unpublished=rejected.bench.node.id if rejected else None,
                 live_failures=self._live_failures.get(node_id),
+                fails_live_at_zero=node_id in self._failing_live and not self._live_failures[node_id],
             )
         )
         # Their turn in dbt's queue may be a long way off, and a kill until then must not lose a failure.
@@ -89,7 +92,7 @@ class ResultReader:
         if job := self._rejected_by(test_id):
             seen, node = self._try_on_live_table(job), job.bench.node
             # A view has no rows of its own to keep back.
-            if node.materialized == "view" and self._live_failures.get(test_id):
+            if node.materialized == "view" and test_id in self._failing_live:
                 return seen
             return f"{node.label} was not published. {seen} {job.aftermath.where_rows_are}".rstrip()
         return bad_rows_are_live(self._gate.project, test_id) if status == "fail" else None
@@ -101,7 +104,8 @@ class ResultReader:
         for test_id in failed:
             if test_id not in self._live_failures:
                 self._live_failures[test_id] = self._count_live(job, job.tests.outcomes[test_id].result.node)
-        found = [f"{label(key)} on {count(rows, 'row')}" for key in failed if (rows := self._live_failures[key])]
+        rows = {key: self._live_failures[key] or 0 for key in failed if key in self._failing_live}
+        found = [f"{label(key)} on {count(number, 'row')}" for key, number in rows.items()]
         bad_rows = f"Readers see bad rows: the live {node.label} fails {few(found)}. {how_to_remove([node])}"
         return job.what_readers_see(bad_rows if found else "")
 
@@ -117,7 +121,11 @@ class ResultReader:
                 if not session.cached_type(job.bench.node.relation):
                     return None
                 failures, *conditions = session.adapter.execute(sql, fetch=True)[1][0]
-            return int(failures) if any(conditions) else 0
+            if not any(conditions):
+                return 0
+            number = int(failures)
+            self._failing_live.add(test.unique_id)
+            return number
 
         limit = "" if config.limit is None else f"limit {config.limit}"
         endings = ["", *session.failing_conditions(test.unique_id)]
@@ -131,7 +139,7 @@ class ResultReader:
         sql = getattr(result.node, "compiled_code", None)
         if not sql or str(result.status).lower() == "pass":
             return None
-        if rejected and (rejected.bench.is_increment or self._live_failures.get(result.node.unique_id)):
+        if rejected and (rejected.bench.is_increment or result.node.unique_id in self._failing_live):
             sql = rejected.bench.disguises.removed_from(sql)
         return self._session.scrubbed(sql).strip()
 
