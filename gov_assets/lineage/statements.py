@@ -19,7 +19,7 @@ _PLACEHOLDERS = re.compile(r"(?:\(\s*+(?:(?:\?|%s)\s*+,?\s*+)++\)\s*+,?\s*+)++")
 
 
 def unjudged_part(sql: str, node: Node, index: TableIndex) -> str | None:
-    """The statement, with the node's own SQL cut out, if that is still to be judged. None if it moves no data."""
+    """The statement, with the node's own SQL cut out, if that is still to be judged. None if it is plainly safe."""
     sql = sql.strip()
     if sql in node.setup_sql or sql in node.hook_sql or sql == (node.compiled_sql or "").strip():
         return None
