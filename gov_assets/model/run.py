@@ -40,7 +40,7 @@ class TestResult(Struct, frozen=True, kw_only=True):
     unpublished: str | None = None
     # If it failed on those: on how many rows the live table fails it. None where that is not known.
     live_failures: int | None = None
-    # That count is 0, and the test fails all the same, as with `error_if: "= 0"`.
+    # The live table fails the test with a count of 0, as with `error_if: "= 0"`.
     fails_live_at_zero: bool = False
     # If it did not pass: its line in `path`, and its SQL.
     line: int | None = None

@@ -66,7 +66,7 @@ def tagged_paths(node: Node, keys: Sequence[str]) -> set[str]:
 
 
 def declassified_paths(node: Node) -> tuple[str, ...]:
-    """Dotted, and in lower case."""
+    """The columns that have `declassified` in their `meta`, in lower case. A nested one is `address.city`."""
     return tuple(column_path(column).lower() for column in node.columns if column.meta_value("declassified"))
 
 

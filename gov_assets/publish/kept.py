@@ -135,7 +135,11 @@ class Kept:
             self.adopt(store, node, entry)
 
     def new_version(self, node: Node, declassified_next: tuple[str, ...] | None) -> KeptTable:
-        """The live table has no mark, so only the version before it can tell what was declassified in it."""
+        """The name and the mark under which the live table will be kept once it is replaced.
+
+        `declassified_next` lists the declassified columns of its replacement. A live table carries no such record, so
+        its own list is read from the latest kept version.
+        """
         now, earlier = datetime.now(UTC), self.versions(node.id)
         mark = Mark(
             self.names.owner,

@@ -42,7 +42,8 @@ class EarlyTests:
         self._plans = plans
         self._skipped = {key for key in self.ids if not self._can_run(key, tested)}
         for test_id in (key for key in self.ids if key not in self._skipped):
-            if reason := USES_NAME if bench.dbt.test_acts_on_names(test_id) else self._why_twice(test_id):
+            reason = USES_NAME if bench.dbt.test_acts_on_names(test_id) else self._why_twice(test_id)
+            if reason:
                 self.late[test_id] = reason
                 continue
             self._running, self._needs_own_connection = test_id, False

@@ -70,7 +70,8 @@ def sent_by_test(session: Session, test_id: str) -> list[str]:
 
 
 def _is_dbts_test(session: Session, node: Any) -> bool:
-    """Most tests are, and those only read the table. A misspelt test has no macro."""
+    """Whether it is a built-in test such as `unique` that the project has not overridden, and so only reads."""
+    # A misspelt test depends on a macro that does not exist.
     names = {macro.name for macro in map(session.manifest.macros.get, node.depends_on.macros) if macro}
     return bool(getattr(node, "test_metadata", None)) and _own_macro_names(session).isdisjoint(
         name.rpartition("__")[2] for name in names
@@ -107,14 +108,14 @@ def _differs(
 
 
 def _code(session: Session, sql: str) -> list[str]:
-    """Without the comments."""
+    """The tokens of the SQL, without its comments."""
     return [token.text for token in tokens(sql, session.target.adapter)]
 
 
 def _every_way(
     session: Session, render: Callable[[_Rendering], list[str]], tables: Mapping[str, Relation]
 ) -> list[str]:
-    """Each condition on an answer of the warehouse is taken both ways."""
+    """All SQL that the Jinja could give or send. An `if` on a query's result is rendered as true and as false."""
     choices, sent, reading = Choices(), list[str](), READ_AS.set(tables)
     try:
         for _ in range(MOST_RENDERINGS):
@@ -130,6 +131,5 @@ def _every_way(
 
 @cache
 def _own_macro_names(session: Session) -> set[str]:
-    """Those of the project and its packages, without an adapter's prefix. They may take the place of dbt's."""
-    macros = (macro for macro in session.manifest.macros.values() if macro.package_name not in session.dbts_packages)
-    return {macro.name.rpartition("__")[2] for macro in macros}
+    """Without a prefix such as `default__`, since a project's `default__test_unique` overrides dbt's `test_unique`."""
+    return {macro.name.rpartition("__")[2] for macro in session.own_macros()}

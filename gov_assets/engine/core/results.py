@@ -112,7 +112,7 @@ class ResultReader:
     def _count_live(self, job: Job, test: Any) -> int | None:
         """0 if the live table passes. None if there is none, or if the test cannot run on it, as for a new column."""
         session, config = self._session, test.config
-        # If its Jinja asks the warehouse, the SQL that has run has the answers about the rejected rows in it.
+        # Rendered again, since the SQL that has run may contain values that its Jinja fetched from the rejected rows.
         if (rows := Rehearsal(session).everything(test).sql) is None:
             return None
 

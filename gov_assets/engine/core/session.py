@@ -132,10 +132,16 @@ class Session:
                 self.adapter.connections.commit()
 
     def failing_conditions(self, test_id: str) -> list[str]:
-        """Its `error_if` if it has that severity, and its `warn_if` if dbt is told to treat warnings as errors."""
+        """What fails the test: `error_if` with the severity error, and `warn_if` if dbt treats warnings as errors."""
         flags, config = get_flags(), self.manifest.nodes[test_id].config
         is_strict = flags.WARN_ERROR or flags.WARN_ERROR_OPTIONS.includes("LogTestResult")
-        return [config.error_if] * (config.severity.upper() == "ERROR") + [config.warn_if] * bool(is_strict)
+        conditions = [config.error_if] if config.severity.upper() == "ERROR" else []
+        return [*conditions, config.warn_if] if is_strict else conditions
+
+    def own_macros(self) -> list[Any]:
+        """The macros of the project and its packages, as opposed to those that come with dbt."""
+        dbts = self.dbts_packages
+        return [macro for macro in self.manifest.macros.values() if macro.package_name not in dbts]
 
     def spare_children(self, result: Any, cause: str | None) -> None:
         """dbt skips the models below a test that has an error. One that could only have warned must not stop them."""

@@ -138,6 +138,6 @@ def with_own_ephemerals(session: Session, node_id: str, staged: Set[str]) -> Any
 def _has_macro(session: Session, pattern: re.Pattern[str]) -> bool:
     """Among those that dbt would take in place of its own."""
     searched = {session.config.project_name, *(session.config.get_macro_search_order("dbt") or ())}
-    macros = (macro for macro in session.manifest.macros.values() if macro.package_name not in session.dbts_packages)
+    macros = session.own_macros()
     # A package's materialization may count without being in the search order.
     return any(pattern.fullmatch(m.name) and (m.package_name in searched or pattern is _RUNS_TEST) for m in macros)

@@ -155,7 +155,7 @@ def _outputs(steps: Steps) -> tuple[dict[str, AssetKey], dict[str, AssetCheckSpe
 
 
 def _inputs(steps: Steps, with_own: bool) -> dict[str, AssetKey]:
-    """An op that Dagster may split in two also needs inputs for its own assets."""
+    """The assets that the op reads. `with_own` adds those that it also builds, so Dagster can split it in two."""
     specs = steps.specs
     parents = {dep.asset_key for spec in specs.assets for dep in spec.deps}
     checked = {
