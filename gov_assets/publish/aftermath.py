@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import AUTHORIZATION, POLICY_TAG_PARITY, finding
 from gov_assets.model.run import NEW_ROWS_ARE_IN
-from gov_assets.model.tags import declared_tags
+from gov_assets.model.tags import declared_tags, declassified_paths
 from gov_assets.publish import replay, saved
 from gov_assets.publish.names import TableRole, working
 from gov_assets.publish.row_counts import RowCounter
@@ -54,6 +54,8 @@ class Aftermath:
             replay.take_out_replayed(bench, bench.replayed, applied[0].table)
         elif applied and kept.saved(node.id) and not bench.dbt.is_partial:
             saved.remove_resent_rows(store, kept, node, bench.strategy, applied)
+        if not bench.is_increment and (versions := kept.versions(node.id)):
+            kept.note_declassified(store, node, versions[-1], declassified_paths(node))
         with contextlib.suppress(GovError):
             if not bench.dbt.is_partial:
                 kept.push_out_versions(store, node.id, bench.run.versions.get(node.id, 0))

@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable, Iterable, Sequence, Set
 from datetime import UTC, datetime, timedelta
 
+from msgspec.structs import replace
+
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project, Relation
 from gov_assets.publish.names import Names, TableRole, working
 from gov_assets.warehouses.candidates import KeptTable, Listed, Mark
-from gov_assets.warehouses.store import Store
+from gov_assets.warehouses.store import Standing, Store
 
 DAYS_OF_A_VERSION = 7
 # Where runs take no turns, a younger table may belong to a build that is still under way.
@@ -134,21 +136,29 @@ class Kept:
         for entry in increments:
             self.adopt(store, node, entry)
 
-    def new_version(self, node: Node, declassified_next: tuple[str, ...] | None) -> KeptTable:
+    def new_version(self, node: Node, live: Standing | None) -> KeptTable:
         """The name and the mark under which the live table will be kept once it is replaced.
 
-        `declassified_next` lists the declassified columns of its replacement. A live table carries no such record, so
-        its own list is read from the latest kept version.
+        A live table carries no list of its declassified columns, so that is read from the latest kept version. If the
+        list there is of another table, as after a build by plain dbt, no column counts as declassified.
         """
-        now, earlier = datetime.now(UTC), self.versions(node.id)
+        now, earlier, declassified = datetime.now(UTC), self.versions(node.id), None
+        if earlier:
+            last = earlier[-1].mark
+            declassified = last.declassified_next if live and last.next_table in (None, live.identity) else ()
         mark = Mark(
-            self.names.owner,
-            node.id,
-            replaced_at=now.isoformat(),
-            declassified=earlier[-1].mark.declassified_next if earlier else None,
-            declassified_next=declassified_next,
+            self.names.owner, node.id, replaced_at=now.isoformat(), declassified=declassified, declassified_next=()
         )
         return KeptTable(self.free_name(lambda time: self.names.version(node, time), now), False, mark)
+
+    def note_declassified(self, store: Store, node: Node, version: KeptTable, columns: tuple[str, ...] | None) -> None:
+        """Writes the live table's list on the latest version. Any sooner, and a kill could leave a false list."""
+        if columns == version.mark.declassified_next == ():
+            return
+        with contextlib.suppress(GovError):
+            mark, live = store.mark_of(version), store.look(self.names.live(node))
+            if live:
+                store.mark(version._replace(mark=replace(mark, declassified_next=columns, next_table=live.identity)))
 
     def push_out_versions(self, store: Store, node_id: str, wanted: int) -> None:
         versions = self.versions(node_id)

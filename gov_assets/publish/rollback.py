@@ -35,7 +35,7 @@ def roll_back(
             raise GovError(f"{node.label} cannot be rolled back: {exposed}. Correct the model, and build it instead.")
     for node in ordered:
         live, version = kept.names.live(node), versions[node.id]
-        replaced = kept.new_version(node, version.mark.declassified)
+        replaced = kept.new_version(node, store.look(live))
         rows = RowCounts(store.count(live), store.count(version.relation))
         try:
             store.restore(version, live, replaced)
@@ -43,6 +43,7 @@ def roll_back(
             with contextlib.suppress(GovError):
                 store.rollback()
             raise GovError(f"the rollback of {node.label} did not finish: {error}") from None
+        kept.note_declassified(store, node, replaced, version.mark.declassified)
         message = _message(project, node, version, rows, versions.keys())
         yield node.id, Rollback(message=message, rows=rows, live_until=_replaced_at(version))
 

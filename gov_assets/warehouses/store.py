@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from gov_assets.model.project import Relation
 from gov_assets.model.readers import DependentView
-from gov_assets.warehouses.candidates import KeptTable, Listed
+from gov_assets.warehouses.candidates import KeptTable, Listed, Mark
 from gov_assets.warehouses.names import literal, quoted
 from gov_assets.warehouses.strategy import Strategy, sql_list
 
@@ -32,6 +32,8 @@ class Standing(NamedTuple):
     is_streaming: bool = False
     # The warehouse's own account of it.
     details: Mapping[str, Any] = {}
+    # Tells it from another table of the same name. Empty on DuckDB, which has nothing that lasts.
+    identity: str = ""
 
     def just_written(self) -> "Standing":
         """An estimate does not know of the latest rows yet."""
@@ -224,6 +226,10 @@ class Store(ABC):
 
     def mark(self, kept: KeptTable) -> None:
         self.rows(self._marking(kept))
+
+    def mark_of(self, kept: KeptTable) -> Mark:
+        """With whatever the warehouse has added to it."""
+        return kept.mark
 
     def _marking(self, kept: KeptTable) -> str:
         return f"comment on {_kind(kept)} {self.name(kept.relation)} is {literal(kept.mark.as_comment())}"

@@ -273,3 +273,9 @@ def test_a_rollback_brings_no_plain_values_into_a_column_that_is_hashed_now(tmp_
     build(*names)
 
     assert [is_refused(model) for model in names] == [False, True, False]
+    assert not is_refused("always_hashed")
+
+    # Another tool puts plain values there, and the next build keeps that table as a version.
+    shop.sql("drop table shop.renamed; create table shop.renamed as select email as contact from raw.people")
+    build(*names)
+    assert [is_refused(model) for model in names] == [False, True, False]

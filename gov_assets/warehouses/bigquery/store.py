@@ -105,7 +105,8 @@ class BigQueryStore(Store):
         except NotFoundError:
             return None
         kind, rows, size = str(found.get("type", "TABLE")).lower(), found.get("numRows", 0), found.get("numBytes", 0)
-        return Standing(kind, int(rows), size=int(size), is_streaming="streamingBuffer" in found, details=found)
+        is_streaming, created = "streamingBuffer" in found, str(found.get("creationTime"))
+        return Standing(kind, int(rows), size=int(size), is_streaming=is_streaming, details=found, identity=created)
 
     def count(self, table: Relation) -> int:
         """A query would need a filter on some tables, and reads only what the row policies let through."""

@@ -8,7 +8,7 @@ from typing import Any
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
 from gov_assets.model.wording import few
-from gov_assets.warehouses.candidates import KeptTable, Listed, candidate_of
+from gov_assets.warehouses.candidates import KeptTable, Listed, Mark, candidate_of
 from gov_assets.warehouses.names import literal, quoted
 from gov_assets.warehouses.postgres import dependents
 from gov_assets.warehouses.postgres.carrier import PostgresCarrier
@@ -25,7 +25,7 @@ select current_database()::text, nspname::text, relname::text, relkind::text, ob
   greatest(relpages * 8192::bigint, pg_stat_get_live_tuples(c.oid) * (24 + 8 * relnatts)),
   case when relforcerowsecurity then 'it has forced row security'
     when relhasrules and relkind <> 'v' or exists (select from pg_trigger where tgrelid = c.oid and not tgisinternal)
-    then 'it has a trigger or a rule' end
+    then 'it has a trigger or a rule' end, c.oid::text
 from pg_class c join pg_namespace n on n.oid = relnamespace where relkind in ('r', 'p', 'v', 'm')
 """
 _COLUMNS = """
@@ -99,6 +99,10 @@ class PostgresStore(Store):
     def look(self, table: Relation) -> Standing | None:
         return _standing(self.rows(f"{_RELATIONS} and c.oid = {oid_of(table)}"))
 
+    def mark_of(self, kept: KeptTable) -> Mark:
+        found = _listed(self.rows(f"{_RELATIONS} and c.oid = {oid_of(kept.relation)}"))
+        return (found[0].mark if found else None) or kept.mark
+
     def take_turn(self, live: Relation) -> Turn:
         """Locks the model against other runs. Not behind a pooler, where the lock would outlast the run."""
         is_direct = f"pg_backend_pid() = {self._connection.process_id}"
@@ -171,8 +175,10 @@ class PostgresStore(Store):
 
 
 def _standing(found: Sequence[Any]) -> Standing | None:
-    standings = (Standing(_TYPES[kind], rows, True, size, obstacle) for *_, kind, _, rows, size, obstacle in found)
-    return next(standings, None)
+    if not found:
+        return None
+    *_, kind, _, rows, size, obstacle, oid = found[0]
+    return Standing(_TYPES[kind], rows, True, size, obstacle, identity=oid)
 
 
 def _listed(found: Sequence[Any]) -> list[Listed]:
