@@ -43,7 +43,9 @@ def statistics_in(item: exp.Expr, dialect: str) -> Statistics | None:
         # The argument of `parquet_metadata` is a path, which is read as any other.
         tables = [Mention(given.name, name_parts(given.name)) for given in item.expressions if given.is_string]
         return Statistics(columns, [] if item.name.lower() == "parquet_metadata" else tables or None)
-    if not isinstance(item, exp.Table) or not is_statistics(parts := mention_of(item, dialect).parts):
+    if not isinstance(item, exp.Table) or item.name.lower() not in STATISTICS:
+        return None
+    if not is_statistics(parts := mention_of(item, dialect).parts):
         return None
     schemas, names, attributes = (_allowed(item, column) for column in ("schemaname", "tablename", "attname"))
     places = [Part(schema, True) for schema in schemas] if schemas else [ANY_SCHEMA]

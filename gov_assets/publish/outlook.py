@@ -87,9 +87,12 @@ class Outlook:
         models = [NewRows(live, candidate_of(live))]
         for test in (project.nodes[key] for key in self._order.gating_tests.get(node.id, ())):
             others = (project.nodes[key].relation_name for key in test.parents if key != node.id)
-            texts = (_JINJA.sub(" gov_rendered ", test.raw_sql), *(f"select 1 from {name}" for name in others if name))
+            texts = [f"select 1 from {name}" for name in others if name]
+            # A generic test's text is one call of a macro, which tells nothing.
+            if _JINJA.sub("", test.raw_sql).strip():
+                texts.append(_JINJA.sub(" gov_rendered ", test.raw_sql))
             sent = [each for text in texts for each in statements(text, project.adapter)]
-            if reason := why_late(sent, models, [plan], Definitions(), lambda _name: True):
+            if reason := sent and why_late(sent, models, [plan], Definitions(), lambda _name: True):
                 late[test.label] = reason
         below = tests_through_others(self._order.graph, node, self._order.gated_model.keys())
         return late | {project.label(key): reason for key, reason in below.items()}

@@ -43,9 +43,10 @@ def decode_text(data: bytes, path: Path) -> str:
 
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
-        if (size := path.stat().st_size) > limit:
-            raise GovError(f"{path}: {size >> 20} MiB is over the limit of {limit >> 20} MiB.")
-        return path.read_bytes()
+        with path.open("rb", buffering=0) as file:
+            if (size := os.fstat(file.fileno()).st_size) > limit:
+                raise GovError(f"{path}: {size >> 20} MiB is over the limit of {limit >> 20} MiB.")
+            return file.readall()
     except OSError as error:
         raise GovError(f"{path}: {error.strerror}.") from None
 
