@@ -300,7 +300,7 @@ class Follower:
         return scope
 
     def _read(self, item: exp.Expr) -> Row | None:
-        read = self.script.tables.get(id(item))
+        read = self.script.uses.tables.get(id(item))
         if read is None:
             return None
         rows = [*map(self._row, read.nodes), *(_disabled_row(node, self.adapter) for node in read.disabled)]

@@ -1,37 +1,30 @@
-"""A node's SQL and hooks as parsed statements, with every table that each of them reads and writes."""
+"""A node's SQL and hooks as parsed statements, with the views and routines that those use."""
 
 import re
 from collections.abc import Hashable, Iterable, Mapping
-from functools import partial
 
 from sqlglot import exp
 
 from gov_assets.lineage import error_texts
-from gov_assets.lineage.calls import Call, call_of
-from gov_assets.lineage.dynamic_sql import COMPUTED, Known, known_values, literal_arguments, spelled_out
+from gov_assets.lineage.dynamic_sql import Known, known_values, spelled_out
 from gov_assets.lineage.ephemerals import as_reads
-from gov_assets.lineage.names import TEMPORARY_SCHEMAS, TableIndex, is_lasting_table, is_own_table
+from gov_assets.lineage.names import TableIndex
 from gov_assets.lineage.parsing import parse
 from gov_assets.lineage.pasted import code_of
-from gov_assets.lineage.pieces import Piece, Read, TracedStatement
+from gov_assets.lineage.pieces import Piece, TracedStatement
 from gov_assets.lineage.plain_writes import as_plain_writes
 from gov_assets.lineage.python_code import mentions_in_python
-from gov_assets.lineage.reads import mention_of, reads_in
 from gov_assets.lineage.resolver import Resolver
-from gov_assets.lineage.result import ANY_STATISTICS, COMPUTED_NAME, EARLIER_RESULT, OtherTable
 from gov_assets.lineage.session_state import SessionVariables
-from gov_assets.lineage.statistics import Statistics, statistics_in
+from gov_assets.lineage.table_uses import TableUses
 from gov_assets.lineage.triggers import HARMLESS_FUNCTIONS, Trigger, steps_when_fired, trigger_in
-from gov_assets.lineage.unnamed_tables import any_columns, takes_values
 from gov_assets.lineage.values import Unsupported
-from gov_assets.lineage.word_search import WordSearch
-from gov_assets.lineage.writes import target_of, updates_on_conflict
-from gov_assets.model.project import UNDECLARED_WORD, UNKNOWN_WORD, Node, Project
+from gov_assets.model.project import Node, Project
 from gov_assets.model.table import Definition
 from gov_assets.sql.mentions import Mention, Part, is_name, mentions_in_template, name_parts
 from gov_assets.sql.steps import Role, Step, definitions_in, steps
 from gov_assets.sql.tokens import tokens
-from gov_assets.sql.writing import Write, exports, text_run, writes_of
+from gov_assets.sql.writing import Write
 
 _KIND_OF_TABLE = re.compile(r"(?i)^(create\s+(?:or\s+replace\s+)?)(?:(?!temp|volatile)\w+\s+){1,2}(?=table\s)")
 _STARTS_STATEMENT = re.compile(
@@ -40,8 +33,6 @@ _STARTS_STATEMENT = re.compile(
 _PREPARE = re.compile(r"(?i)^prepare\s+\w+\s+as\s")
 _REFRESHED = re.compile(r"(?is)^(create\s+materialized\s+view\s.*)\swith\s+(?:no\s+)?data$")
 _STARTS_QUERY = re.compile(r"(?i)[\s(]*(?:select|with)\b")
-# The word `result_scan` before a bracket. It is run on every model, and a leading `\b` would slow the search.
-_RESULT_SCAN = re.compile(r"result_scan(?<!\wresult_scan)\s*\(")
 _UNDERSTOOD = (exp.Query, exp.Values, exp.Pivot, exp.Summarize, exp.DML, exp.Export, exp.Declare, exp.Set)
 
 
@@ -51,22 +42,10 @@ class Script:
         self.project = project
         self.index = index
         self.names = Resolver(node, ephemerals, project, index)
-        # By the `id` of each FROM item that is a table, and of each call that reads one.
-        self.tables: dict[int, Read] = {}
-        self.writes: dict[OtherTable, None] = {}
-        self.stored_reads: dict[str, None] = {}
-        # How it reads a table that it does not name, if it does.
-        self.how_computed: str | None = None
-        self.stores_computed_name = False
+        self.uses = TableUses(node, project, index, self.names, self._definition)
         self._adapter = project.adapter
-        # FROM items that name no node, by `id`, and the last names of the tables that its statements make or fill.
-        self._strangers: dict[int, Mention] = {}
-        self._made: set[str] = set()
         self._defined: dict[Hashable, Piece] = {}
         self._variables = SessionVariables(project.adapter)
-        self._last_sql = ""
-        # What its Jinja or its variables have got so far, and so could put into a later statement.
-        self._fetched: set[str] = set()
         own = [
             d for sql in (*node.setup_sql, *node.hook_sql, *_scripts(node)) for d in definitions_in(sql, self._adapter)
         ]
@@ -84,20 +63,7 @@ class Script:
         known = {piece.sql: piece for piece in self.hooks}
         self.queries = [(item, known.get(item.sql) or self._parsed(item.sql, "hook")) for item in node.fetched]
         self.hooks += [piece for piece in self._defined.values() if piece.is_routine and piece.has_effects]
-        self._match_unread_parents()
-
-    @property
-    def undeclared(self) -> tuple[str, ...]:
-        """The lasting tables that it reads, of which nothing is known, and that it does not make itself."""
-        found = {
-            self.tables[key].name: mention.written
-            for key, mention in self._strangers.items()
-            if not self.tables[key].nodes and mention.parts[-1].text.lower() not in self._made
-        }
-        # A value that a query gave to its Jinja stays out of every message.
-        values = {text.lower() for item in self.node.fetched for column in item.columns for text in column}
-        hidden = {UNKNOWN_WORD, UNDECLARED_WORD, *filter(None, values)}
-        return tuple(text for text in found.values() if not any(word in text.lower() for word in hidden))
+        self.uses.match_unread_parents((*self.renderings, *self.hooks))
 
     @property
     def code(self) -> list[str]:
@@ -135,7 +101,8 @@ class Script:
         is_own_query = how == "sql" and self.node.kind != "operation"
         tree = self._tree(sql, piece) if is_own_query else None
         if tree or (is_own_query and ";" not in sql):
-            piece.statements = [self._noted(TracedStatement(Step(sql, Role.OTHER), tree), piece, how, is_result=True)]
+            statement = TracedStatement(Step(sql, Role.OTHER), tree)
+            piece.statements = [self.uses.noted(statement, piece, how, is_result=True)]
         else:
             found = self._spelled_out(steps(sql.lstrip("\ufeff"), self._adapter), piece, {})
             for step in found:
@@ -175,7 +142,7 @@ class Script:
         sql = _PREPARE.sub("", step.sql)
         is_query = step.role is Role.REMEMBERS and _STARTS_QUERY.match(sql)
         tree = self._tree(sql, piece) if step.role is Role.OTHER or is_query else None
-        return self._noted(TracedStatement(step, tree), piece, how, is_result)
+        return self.uses.noted(TracedStatement(step, tree), piece, how, is_result)
 
     def _trigger(self, step: Step, trigger: Trigger) -> TracedStatement | None:
         """None unless all that its function does is known."""
@@ -203,47 +170,6 @@ class Script:
         has_variable = tree.find(exp.Column, exp.Parameter, exp.Placeholder)
         return step._replace(sql=sql, role=Role.REMEMBERS if has_variable else step.role)
 
-    def _noted(self, statement: TracedStatement, piece: Piece, how: str, is_result: bool) -> TracedStatement:
-        """`is_result` says that it is the query of a model or a view, and so writes nothing else."""
-        step, sql, adapter = statement.step, statement.step.sql, self._adapter
-        last_sql, self._last_sql = self._last_sql, sql
-        self.names.note_search_path(sql)
-        writes = [] if is_result or step.role is Role.DEFINES else list(writes_of(sql, adapter))
-        if step.role is Role.REMEMBERS:
-            writes = [write for write in writes if write.verb != "into"]
-        self._note_writes(statement, writes)
-        if step.role in (Role.HARMLESS, Role.DEFINES):
-            return statement
-        has_target = bool(statement.fills or is_result) or any(w.stores or w.verb != "alter" for w in writes)
-        statement.is_unknown = step.role is Role.OTHER and not statement.tree and not has_target
-        run = text_run(sql, adapter, step.in_block)
-        # How it takes values from a table that it does not name, if it does.
-        if statement.tree:
-            computed = self._note_reads(statement, statement.tree, piece, how)
-        else:
-            view, routine = partial(self._definition, how="view"), partial(self._routine, call=None, known={})
-            words = WordSearch(self.node.id, adapter, self.names, view, routine)
-            computed = words.search(statement, "unparsed" if how == "sql" else how)
-            words.search_texts(statement, run.texts, how)
-        if error_texts.uses_error_text(step):
-            computed = self._note_raisers(statement, piece, how) or computed
-        for write in writes:
-            statement.reads |= self.names.search([write.renamed_from], how) if write.renamed_from else set()
-        stores = is_result or bool(statement.writes or statement.fills) or statement.is_unknown
-        if stores and _RESULT_SCAN.search(sql.lower()) and not re.match(r"(?i)show|desc|list", last_sql):
-            computed = EARLIER_RESULT
-        if computed := computed or (COMPUTED_NAME if run.is_computed else None):
-            statement.how_computed = computed
-            is_handed_on = piece.defines or any(item.sql == piece.sql for item in self.node.fetched)
-            self.stores_computed_name |= stores or step.role is Role.REMEMBERS or bool(is_handed_on)
-        self.how_computed = self.how_computed or statement.how_computed
-        if stores and not is_result:
-            self.stored_reads.update(dict.fromkeys(sorted(self._fetched | statement.reads)))
-        elif not is_result and (how == "hook" or not statement.only_looks):
-            self._fetched |= statement.reads
-        self._note_temporary(writes)
-        return statement
-
     def _tree(self, sql: str, piece: Piece) -> exp.Expr | None:
         """A kind of table that the parser does not know, such as `hybrid`, is filled like any other.
 
@@ -261,146 +187,10 @@ class Script:
                 return trees[0]
         return None
 
-    def _note_raisers(self, handler: TracedStatement, piece: Piece, how: str) -> str | None:
-        """Returns how one of them reads a table that it does not name, if one does."""
-        for earlier in piece.statements:
-            if error_texts.may_have_raised(earlier.step, handler.step):
-                named = error_texts.tables_worked_on(earlier.step, self._adapter)
-                handler.raisers[earlier] = earlier.reads | self.names.search(named, how)
-                self._fetched |= handler.raisers[earlier]
-        return next(filter(None, (earlier.how_computed for earlier in handler.raisers)), None)
-
-    def _note_reads(self, statement: TracedStatement, tree: exp.Expr, piece: Piece, how: str) -> str | None:
-        """Returns how it takes values from a table that it does not name, if it does."""
-        computed, adapter = None, self._adapter
-        described: list[tuple[exp.Expr, Statistics]] = []
-        for item in reads_in(tree, adapter):
-            if statistics := statistics_in(item, adapter):
-                described.append((item, statistics))
-            elif isinstance(item, exp.Table):
-                self._note_read(statement, item, self._table(item, how))
-            else:
-                call = call_of(item, adapter)
-                computed = COMPUTED_NAME if call.is_computed else computed
-                read = self._call(call, item, piece, how)
-                statement.calls += ((routine, item) for routine in read.definitions)
-                if read.nodes or read.definitions:
-                    self._note_read(statement, item, read)
-        for item, statistics in described:
-            if statement.calls or takes_values(tree, item, statistics.row, adapter):
-                computed = ANY_STATISTICS if statistics.tables is None else computed
-                self._note_read(statement, item, self._statistics(item, statistics, how))
-        if isinstance(tree, exp.Update | exp.Merge) and isinstance(tree.this, exp.Table):
-            self.names.note_changed(mention_of(tree.this, adapter))
-        return self._note_computed_tables(statement, tree) or computed
-
-    def _note_read(self, statement: TracedStatement, item: exp.Expr, read: Read) -> None:
-        self.tables[id(item)] = read
-        statement.passes.update(read.nodes, *(piece.reads for piece in read.definitions if not piece.is_routine))
-        statement.reads.update(read.nodes, *(piece.reads for piece in read.definitions))
-        statement.is_indirect |= bool(read.definitions or read.statistics)
-
-    def _note_computed_tables(self, statement: TracedStatement, tree: exp.Expr) -> str | None:
-        """Counting the rows of such a table is a read, and takes none of its values."""
-        if COMPUTED not in statement.step.sql:
-            return None
-        read = [item for item in reads_in(tree, self._adapter) if _has_computed_name(item)]
-        statement.how_computed = COMPUTED_NAME if read else None
-        target = target_of(tree)
-        is_update = isinstance(tree, exp.Update | exp.Merge) or updates_on_conflict(tree)
-        if target and is_update and _has_computed_name(target):
-            # It could move a value from one column to another.
-            read.append(target)
-        is_taken = any(statement.calls or takes_values(tree, item, any_columns, self._adapter) for item in read)
-        return COMPUTED_NAME if is_taken else None
-
-    def _statistics(self, item: exp.Expr, statistics: Statistics, how: str) -> Read:
-        read = Read(statistics=statistics)
-        if statistics.tables == []:
-            read.nodes = self.names.files([path.name if path.is_string else "*" for path in item.expressions[:1]])
-        for table in statistics.tables or ():
-            read.nodes += (nodes := self.names.read(table, "statistics"))
-            if not nodes:
-                read.disabled += self.names.disabled(table)
-                read.definitions += (self._definition(found, "view") for found in self.names.definitions(table, False))
-        return read
-
-    def _table(self, item: exp.Table, how: str) -> Read:
-        mention = mention_of(item, self._adapter)
-        read = Read(self.index.name(mention.parts), self.names.read(mention, how))
-        if not read.nodes and self._adapter == "duckdb":
-            read.nodes = self.names.files([mention.written])
-        if not read.nodes and read.name not in self.names.temporary and is_lasting_table(mention.parts, self._adapter):
-            read.disabled = self.names.disabled(mention)
-            read.definitions = [self._definition(found, "view") for found in self.names.definitions(mention, False)]
-            if not read.disabled and not read.definitions:
-                self._strangers[id(item)] = mention
-        return read
-
-    def _call(self, call: Call, item: exp.Expr, caller: Piece, how: str) -> Read:
-        """A function's definition tells best what it reads. Otherwise its strings do."""
-        read = self._routine(call.function, how, item, caller.known)
-        if read.nodes or read.definitions:
-            return read
-        names, is_exact = self.names, call.gives_rows_as_they_are
-        tables = (
-            m for m in call.tables if is_exact or names.resolve(m) or names.disabled(m) or names.definitions(m, False)
-        )
-        texts = [*call.queries, *(f"select * from {table.written}" for table in tables)]
-        pieces = [self._definition(Definition((), text, is_routine=True), how) for text in texts]
-        return Read(nodes=names.files(call.paths), definitions=pieces, is_opaque=bool(pieces) and not is_exact)
-
-    def _routine(self, function: Mention, how: str, call: exp.Expr | None, known: Known) -> Read:
-        """`known` has the texts of the caller's variables."""
-        if nodes := self.names.table_functions(function, how):
-            return Read(nodes=nodes)
-        # One that is a node has been judged for what it reads.
-        how_read = None if self.names.is_function_node(function) else "routine"
-        found = self.names.definitions(function, True)
-        return Read(definitions=[self._definition(d, how_read, literal_arguments(call, d, known)) for d in found])
-
-    def _note_writes(self, statement: TracedStatement, writes: list[Write]) -> None:
-        if statement.step.role is Role.OTHER and exports(statement.step.sql, self._adapter):
-            statement.fills[()] = ""
-        for write in writes:
-            parts, name = write.table.parts, self.index.name(write.table.parts)
-            if write.stores:
-                statement.writes.append(write)
-            self._made.update([parts[-1].text.lower()] if write.is_temporary or write.stores else ())
-            is_passing = name in self.names.temporary or parts[0].text.lower() in TEMPORARY_SCHEMAS
-            if write.verb == "drop":
-                self.names.temporary.discard(name)
-            parts = self.names.placed(parts)
-            if COMPUTED in write.table.written:
-                # A later statement could read it under any name, so even a view or a temporary table counts.
-                statement.fills |= {name: "a table whose name is computed in SQL"} if write.stores else {}
-                place = (part.text.replace(COMPUTED, "...") for part in parts)
-                self.writes |= {OtherTable(*["", "", *place][-3:]): None} if write.stores else {}
-            elif not (is_passing or write.is_temporary or is_own_table(parts, self.node)):
-                self.writes[OtherTable(*["", "", *(part.text for part in parts)][-3:])] = None
-                if write.copies_rows:
-                    statement.fills[name] = ".".join(part.text for part in parts)
-
-    def _note_temporary(self, writes: list[Write]) -> None:
-        """After the statement's reads, since a temporary table hides its namesake only once it exists."""
-        self.names.temporary.update(self.index.name(write.table.parts) for write in writes if write.is_temporary)
-
-    def _match_unread_parents(self) -> None:
-        """A macro may point `ref()` at another schema. Then the parent is the unknown table of the same name."""
-        read = {node_id for piece in (*self.renderings, *self.hooks) for node_id in piece.reads}
-        unread = [self.index.homes[p] for p in self.node.parents if p not in read and p in self.index.homes]
-        for table in self.tables.values() if unread else ():
-            if table.name and not table.nodes:
-                table.nodes = tuple(home.node for home in unread if home.name.lower() == table.name[-1].lower())
-
 
 def _loads_file(tree: exp.Expr) -> bool:
     """Or a whole database, in DuckDB's `copy from database`."""
     return isinstance(tree, exp.Copy) and (bool(tree.args.get("kind")) or isinstance(tree.this, exp.Select))
-
-
-def _has_computed_name(item: exp.Expr) -> bool:
-    return isinstance(item, exp.Table) and any(COMPUTED in part.name for part in item.parts)
 
 
 def _scripts(node: Node) -> list[str]:

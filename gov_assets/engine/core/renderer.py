@@ -189,9 +189,9 @@ class DbtRenderer:
             return False
         asking = replace(node, compiled_sql=None, branch_sql=(), setup_sql=(sql,), hook_sql=(), opaque_hooks=())
         script = Script(asking, {}, self._project, index)
-        if not script.names.hidden and not script.how_computed:
+        if not script.names.hidden and not script.uses.how_computed:
             return False
-        traced = NodeLineage(hidden_reads=tuple(script.names.hidden.values()), how_computed=script.how_computed)
+        traced = NodeLineage(hidden_reads=tuple(script.names.hidden.values()), how_computed=script.uses.how_computed)
         project = dataclasses.replace(self._project, nodes=ChainMap({node.id: asking}, self._project.nodes))  # type: ignore[arg-type]
         facts = Facts({node.id}, self._setup.config, lineage=Lineage({node.id: traced}))
         judge = Judge(Graph(project, index.twins()), facts, {"authorization"}, self._setup.baseline)
