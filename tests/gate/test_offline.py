@@ -53,6 +53,10 @@ LISTENER = """
     sys.addaudithook(note)
     with open(os.environ["SOCKET_LOG"], "a") as log:
         print("listening", file=log)
+    if "gov_assets.cli.gov_dbt" in sys.orig_argv:
+        from gov_assets.engine.core import time_limit
+
+        time_limit.SECONDS = 2
 """
 
 

@@ -11,7 +11,9 @@ def take_shortcuts():
     from alembic.script import ScriptDirectory
     from dbt.clients import jinja_static
     from dbt_common.behavior_flags import BehaviorFlagRendered
+    from dbt_common.tests import enable_test_caching
 
+    enable_test_caching()
     # It names its caller by searching every loaded module, of which these processes have thousands.
     BehaviorFlagRendered._default_source = staticmethod(lambda: "dbt.adapters.base.impl")
     # Only `dumps` has the encoder that is written in C.
@@ -27,6 +29,20 @@ def take_shortcuts():
 
     ScriptDirectory.from_config = migrations
     _shorten_events()
+    _shorten_docs()
+
+
+def _shorten_docs():
+    """dbt makes a Jinja context for the description of each of its 450 macros, and none of those has one."""
+    from dbt.parser import manifest
+
+    context = manifest.generate_runtime_docs_context
+
+    def context_if_needed(config, node, *more):
+        is_bare = node.resource_type == "macro" and not (node.description or node.arguments)
+        return {} if is_bare else context(config, node, *more)
+
+    manifest.generate_runtime_docs_context = context_if_needed
 
 
 def _shorten_events():

@@ -13,6 +13,7 @@ import gc
 import importlib
 import itertools
 import json
+import marshal
 import os
 import runpy
 import select
@@ -89,9 +90,7 @@ def _warm_up(folder):
     from dbt.adapters.factory import FACTORY
     from dbt.cli.main import dbtRunner
     from dbt_common.clients.jinja import template_cache
-    from dbt_common.tests import enable_test_caching
 
-    enable_test_caching()
     # Loaded by its path, since the commands under test must not be able to import `tests`.
     runpy.run_path(str(Path(__file__).with_name("shortcuts.py")))["take_shortcuts"]()
     for name, text in FILES.items():
@@ -152,7 +151,7 @@ def _serve(listener):
                 each.close()
             for _, ending in copies:
                 os.close(ending)
-            return json.loads(message), files
+            return marshal.loads(message), files
         for file in files:
             os.close(file)
         copies[connection, os.pidfd_open(pid)] = pid

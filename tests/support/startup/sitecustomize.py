@@ -17,9 +17,10 @@ def is_usual(arguments):
 
 
 def stand_in(address):
-    import json
-    import signal
-    import socket
+    """With the modules that are written in C. `json`, `signal` and `socket` would double the time that this takes."""
+    import _signal as signal
+    import _socket as socket
+    import marshal
 
     files = [number for number in map(int, os.listdir("/dev/fd")) if os.path.exists(f"/dev/fd/{number}")]  # noqa: PTH110, PTH208
     server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -27,7 +28,8 @@ def stand_in(address):
         server.close()
         return
     command = {"arguments": sys.orig_argv[1:], "environ": dict(os.environ), "files": files, "umask": os.umask(0)}
-    socket.send_fds(server, [json.dumps(command | {"folder": os.getcwd()}).encode()], files)  # noqa: PTH109
+    rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, b"".join(number.to_bytes(4, sys.byteorder) for number in files))
+    server.sendmsg([marshal.dumps(command | {"folder": os.getcwd()})], [rights])  # noqa: PTH109
     pid = int(server.recv(32))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: os.kill(pid, number))
