@@ -28,7 +28,7 @@ class Invocation:
         log, target = project.root / "logs/dbt.log", project.root / "target"
         log.unlink(missing_ok=True)
         settings = {"DBT_LOG_FORMAT_FILE": "json", "DBT_USE_COLORS": "false"}
-        settings["DBT_LOG_LEVEL_FILE"] = "debug" if logs_sql else "error"
+        settings["DBT_LOG_LEVEL_FILE"] = "debug" if logs_sql else "none"
         done = subprocess.run(
             [program, *arguments],
             cwd=project.root,
