@@ -2,8 +2,6 @@
 
 import functools
 import json
-import os
-from datetime import datetime
 
 
 @functools.cache
@@ -66,25 +64,13 @@ def _shorten_macros():
 
 
 def _shorten_events():
-    """dbt makes a few dozen events for each node, also those that no log wants."""
-    from dbt_common.events import base_types, functions
-    from dbt_common.exceptions import base
+    """dbt makes and formats a few dozen debug events for each node, even if no log takes that level."""
+    from dbt_common.events.event_manager import EventManager
 
-    find_secrets, parse = base.env_secrets, base_types.ParseDict
+    fire = EventManager.fire_event
 
-    # For each line and each exception, it decodes the whole environment.
-    def secrets():
-        return find_secrets() if b"DBT_ENV_SECRET" in b"".join(os.environb) else []
+    def fire_if_wanted(manager, event, level=None, *more, **options):
+        if (level or event.level_tag()) != "debug" or any(log.level == "debug" for log in manager.loggers):
+            fire(manager, event, level, *more, **options)
 
-    # The head of an event has the same few fields every time, and needs no parser that is written in Python.
-    def parse_head(fields, message):
-        if fields.keys() != {"info"} or not fields["info"]["msg"].isascii():
-            return parse(fields, message)
-        head = dict(fields["info"])
-        time = head.pop("ts")
-        message.info.MergeFrom(type(message.info)(**head))
-        message.info.ts.FromDatetime(datetime.fromisoformat(time))
-        return message
-
-    base.env_secrets = functions.env_secrets = secrets
-    base_types.ParseDict = parse_head
+    EventManager.fire_event = fire_if_wanted
