@@ -142,13 +142,12 @@ class Kept:
         A live table carries no list of its declassified columns, so that is read from the latest kept version. If the
         list there is of another table, as after a build by plain dbt, no column counts as declassified.
         """
-        now, earlier, declassified = datetime.now(UTC), self.versions(node.id), None
-        if earlier:
+        now = datetime.now(UTC)
+        mark = Mark(self.names.owner, node.id, replaced_at=now.isoformat(), declassified_next=())
+        if earlier := self.versions(node.id):
             last = earlier[-1].mark
-            declassified = last.declassified_next if live and last.next_table in (None, live.identity) else ()
-        mark = Mark(
-            self.names.owner, node.id, replaced_at=now.isoformat(), declassified=declassified, declassified_next=()
-        )
+            is_of_live = live and last.next_table in (None, live.identity)
+            mark = replace(mark, not_before=last.replaced_at, declassified=last.declassified_next if is_of_live else ())
         return KeptTable(self.free_name(lambda time: self.names.version(node, time), now), False, mark)
 
     def note_declassified(self, store: Store, node: Node, version: KeptTable, columns: tuple[str, ...] | None) -> None:

@@ -55,13 +55,14 @@ def version_at(node: Node, versions: Sequence[KeptTable], time: datetime | None)
             f"no earlier version of {node.label} is kept. A table keeps them for {DAYS_OF_A_VERSION} days if it is "
             "public, if an exposure reads it, or if it has `meta: {keep_versions: 1}`."
         )
-    later = [version for version in versions if time and _replaced_at(version) > time]
-    if time and not later:
-        times = few((f"{_replaced_at(version):%Y-%m-%d %H:%M:%S}" for version in versions), 10)
-        raise GovError(
-            f"the table of {node.label} that was live at that time still is. Its versions end at {times} UTC."
-        )
-    return later[0] if later else versions[-1]
+    if time is None:
+        return versions[-1]
+    found = next((version for version in versions if _replaced_at(version) > time), None)
+    if found and not (found.mark.not_before and time < datetime.fromisoformat(found.mark.not_before)):
+        return found
+    times = few((f"{_replaced_at(version):%Y-%m-%d %H:%M:%S}" for version in versions), 10)
+    fate = "is not among its versions" if found else "still is"
+    raise GovError(f"the table of {node.label} that was live at that time {fate}. Its versions end at {times} UTC.")
 
 
 def _replaced_at(version: KeptTable) -> datetime:

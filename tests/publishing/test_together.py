@@ -134,6 +134,9 @@ def test_a_rollback_keeps_views_grants_and_policies_and_runs_no_hook(tmp_path, p
     versions = [rows for name, rows in sorted(shop.everything().items()) if "__version_" in name]
     assert versions == [[(20,)], [(30,)], [(40,)]]
 
+    too_early = shop.project.gov("rollback", "orders", "--reason", "Wrong.", "--to", times[0].isoformat())
+    assert (too_early.returncode, "is not among its versions" in too_early.stderr) == (2, True), too_early.stderr
+
     done = shop.project.gov("rollback", "orders", "--reason", "Wrong.", "--to", times[2].isoformat())
 
     assert (done.returncode, shop.rows("public.outside")) == (0, [(30,)]), done.stderr
