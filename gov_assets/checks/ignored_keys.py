@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gov_assets.checks.check import Check, Need
 from gov_assets.checks.facts import Facts
+from gov_assets.checks.publishing import is_tested_first
 from gov_assets.model.finding import AUTHORIZATION, Finding, Severity, finding
 from gov_assets.model.keys import COLUMN_KEYS, NODE_KEYS, TAGS_KEY, meant_key
 from gov_assets.model.project import READABLE_KINDS, Column, Node
@@ -64,9 +65,21 @@ def misplaced_tags(node: Node, mark_keys: Sequence[str]) -> Iterator[Finding]:
             )
 
 
-def _judge(facts: Facts, node: Node) -> Iterator[Finding]:
+def _idle_in_place(facts: Facts, adapter: str, node: Node) -> Iterator[Finding]:
+    """`mode: warn` is left out, since it is known to turn these off for a while."""
+    if node.kind == "snapshot" or not node.is_stored or facts.config.mode != "enforce":
+        return
+    for key in ("max_row_loss", "keep_versions"):
+        if node.meta.get(key) not in (None, 0, "0") and not is_tested_first(node, facts.config, adapter):
+            message = f"`{key}` under the meta of {node.label} has no effect, because it is built in place."
+            remedy = "let it be tested first, as docs/publishing.md describes, or remove the key."
+            yield finding(_CODE, node.id, message, remedy, severity="warn", related=key)
+
+
+def _judge(facts: Facts, adapter: str, node: Node) -> Iterator[Finding]:
     if node.is_foreign or not (node.kind == "exposure" or (node.kind in READABLE_KINDS and node.id in facts.scope)):
         return
+    yield from _idle_in_place(facts, adapter, node)
     of_columns = (*COLUMN_KEYS, *facts.config.policy_tags.from_meta)
     found = list(_ignored(node, None, (*NODE_KEYS, TAGS_KEY), NODE_KEYS))
     for column in _columns_with_keys(node):
@@ -93,7 +106,7 @@ def _judge(facts: Facts, node: Node) -> Iterator[Finding]:
 CHECK = Check(
     name=AUTHORIZATION,
     word="authorization",
-    codes={_CODE: "One of the gate's keys is misspelt or misplaced, and so has no effect."},
+    codes={_CODE: "One of the gate's keys has no effect, as when it is misspelt or misplaced."},
     needs={Need.READERS},
-    prepare=lambda _graph, facts: partial(_judge, facts),
+    prepare=lambda graph, facts: partial(_judge, facts, graph.project.adapter),
 )

@@ -72,7 +72,7 @@ def max_row_loss(node: Node) -> float | None:
     return float(written[1]) if written and float(written[1]) <= 100 else None
 
 
-def row_loss(node: Node, before: int, after: int) -> Finding | None:
+def row_loss(node: Node, before: int, after: int, is_live: bool = False) -> Finding | None:
     limit = max_row_loss(node)
     is_too_many = (before - after) * 100 > (50 if limit is None else limit) * before
     if not is_too_many or (limit is None and before < _ROWS_WORTH_A_WARNING):
@@ -82,7 +82,8 @@ def row_loss(node: Node, before: int, after: int) -> Finding | None:
         remedy = "check its sources. `meta: {max_row_loss: 20%}` on the model would hold such a table."
         return finding("row-loss", node.id, f"{node.label} has fallen {change}.", remedy, severity="warn")
     remedy = f"check its sources. If the loss is right, waive it with `gov waive row-loss {node.label}`."
-    return finding("row-loss", node.id, f"{node.label} would fall {change}. Its max_row_loss is {limit:g}%.", remedy)
+    message = f"{node.label} {'has fallen' if is_live else 'would fall'} {change}. Its max_row_loss is {limit:g}%."
+    return finding("row-loss", node.id, message, remedy)
 
 
 def tables_shown_by(project: Project, node: Node) -> set[str]:

@@ -67,7 +67,15 @@ def _keep_unpublished(bench: Workbench, staged: Sequence[Increment]) -> str:
     named = working(staged[0].table)
     if named and named.role == TableRole.INCREMENT:
         return _save_increment(bench, staged)
-    return "" if _breaks_rule(bench) or bench.is_increment else _keep_table(bench, staged)
+    if _breaks_rule(bench) or bench.is_increment or _is_view_on_staged_rows(bench):
+        return ""
+    return _keep_table(bench, staged)
+
+
+def _is_view_on_staged_rows(bench: Workbench) -> bool:
+    """In a group. Those tables go when the group ends, and the view could no longer be queried."""
+    sql = bench.staged[0].build.sql or ""
+    return bench.node.materialized == "view" and bench.disguises.removed_from(sql) != sql
 
 
 def _mark_undone_increment(bench: Workbench) -> None:

@@ -329,7 +329,7 @@ class Job:
         is_replaced = not (bench.is_increment or bench.is_live) and bench.live_type == "table"
         is_worth_keeping = is_replaced and node.id in self._run.versions and self._rows.before != 0
         is_worth_keeping &= kept.names.schema(node) in self._run.schemas
-        version = kept.new_version(node, bench.standing) if is_worth_keeping else None
+        version = kept.new_version(self._store, node, bench.standing) if is_worth_keeping else None
         apply = self.apply = Apply(bench, self.plan or Plan(), build, shortcut, version, is_last and not bench.is_live)
         try:
             return apply.run(query, pre_hooks)

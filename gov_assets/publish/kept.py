@@ -38,7 +38,7 @@ class Kept:
             # Rows that were saved before the model moved to another schema may not be in the listing.
             own = (each.relation for each in known if each.relation.schema == self.names.schema(node).schema)
             self._forget([self.names.candidate(node), *own])
-        for entry in listed:
+        for entry in map(self._with_heir, listed):
             if node is None or self._concerns(entry, node):
                 self._note(entry)
 
@@ -46,6 +46,15 @@ class Kept:
         mark, named = entry.mark, working(entry.relation)
         is_its_own = (mark and mark.node == node.id) or (named and named.key == self.names.key(node.id))
         return bool(is_its_own) or entry.relation == self.names.candidate(node)
+
+    def _with_heir(self, entry: Listed) -> Listed:
+        """A model that is renamed or given versions has a new id. It inherits what was kept for the same table."""
+        mark, project = entry.mark, self._project
+        if mark and mark.node not in project.nodes and mark.node not in project.disabled:
+            for node in project.of_kind("model"):
+                if node.is_stored and self.names.is_saved_or_version(node, entry.relation):
+                    return entry._replace(comment=replace(mark, node=node.id).as_comment())
+        return entry
 
     def _note(self, entry: Listed) -> None:
         with self._lock:
@@ -136,7 +145,7 @@ class Kept:
         for entry in increments:
             self.adopt(store, node, entry)
 
-    def new_version(self, node: Node, live: Standing | None) -> KeptTable:
+    def new_version(self, store: Store, node: Node, live: Standing | None) -> KeptTable:
         """The name and the mark under which the live table will be kept once it is replaced.
 
         A live table carries no list of its declassified columns, so that is read from the latest kept version. If the
@@ -144,6 +153,8 @@ class Kept:
         """
         now = datetime.now(UTC)
         mark = Mark(self.names.owner, node.id, replaced_at=now.isoformat(), declassified_next=())
+        with contextlib.suppress(GovError):
+            mark = replace(mark, definition=store.definition(self.names.live(node)))
         if earlier := self.versions(node.id):
             last = earlier[-1].mark
             is_of_live = live and last.next_table in (None, live.identity)

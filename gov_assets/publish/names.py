@@ -18,6 +18,7 @@ from gov_assets.warehouses.names import quoted, written
 _LETTERS_OF_MODEL = 12
 _WORKING = re.compile(r"(?i)\w*__gov_([0-9a-f]{6})([0-9a-f]{8})[0-9a-f]{4}_([a-z]{3})\w*")
 _UNPUBLISHED, _VERSION = "__unpublished_", "__version_"
+_TIME = len("20270101_000000")
 
 
 class TableRole(StrEnum):
@@ -71,6 +72,10 @@ class Names:
 
     def version(self, node: Node, time: datetime) -> Relation:
         return self._timed(node, _VERSION, time)
+
+    def is_saved_or_version(self, node: Node, table: Relation) -> bool:
+        named = (self._timed(node, word, datetime.now(UTC)) for word in (_UNPUBLISHED, _VERSION))
+        return any(each[:2] == table[:2] and each.table[:-_TIME] == table.table[:-_TIME] for each in named)
 
     def _timed(self, node: Node, word: str, time: datetime) -> Relation:
         suffix = self._fold(f"{word}{time.astimezone(UTC):%Y%m%d_%H%M%S}")

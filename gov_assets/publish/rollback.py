@@ -1,7 +1,7 @@
 """Publishes an earlier version of a table again, and keeps the one that it replaces."""
 
 import contextlib
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from datetime import datetime
 
 from gov_assets.model.config import Config
@@ -18,7 +18,7 @@ from gov_assets.warehouses.store import Store
 def roll_back(
     store: Store, kept: Kept, project: Project, config: Config, nodes: Sequence[Node], to: datetime | None
 ) -> Iterator[tuple[str, Rollback]]:
-    """Gives each when it is done. Raises GovError before any has changed, unless the warehouse itself refuses."""
+    """Gives each when it is done. Raises GovError before any has changed, unless there are no transactions."""
     ordered = sorted(nodes, key=kept.names.live)
     kept.note_listing(store.listing({kept.names.schema(node) for node in nodes}))
     for node in ordered:
@@ -29,32 +29,48 @@ def roll_back(
             raise GovError(
                 f"{node.label} cannot be rolled back: {kept.names.shown(kept.names.live(node))} is no table."
             )
+        if not kept.versions(node.id):
+            raise GovError(
+                f"no earlier version of {node.label} is kept. A table keeps them for {DAYS_OF_A_VERSION} days if it is "
+                "public, if an exposure reads it, or if it has `meta: {keep_versions: 1}`. It keeps none with "
+                f"`publish: in_place` or `mode: warn`.{store.without_versions}"
+            )
     versions = {node.id: version_at(node, kept.versions(node.id), to) for node in ordered}
     for node in ordered:
         if exposed := _exposed(store, kept, project, config, node, versions[node.id]):
             raise GovError(f"{node.label} cannot be rolled back: {exposed}. Correct the model, and build it instead.")
-    for node in ordered:
-        live, version = kept.names.live(node), versions[node.id]
-        replaced = kept.new_version(node, store.look(live))
-        rows = RowCounts(store.count(live), store.count(version.relation))
-        try:
+    # Counted first, so that no reader waits for it.
+    rows = {n.id: RowCounts(store.count(kept.names.live(n)), store.count(versions[n.id].relation)) for n in ordered}
+    done: list[Node] = []
+    for together in [ordered] if store.has_transactions else [[node] for node in ordered]:
+        _restore(store, kept, together, versions, done)
+        done += together
+        for node in together:
+            message = _message(project, node, versions[node.id], rows[node.id], versions.keys())
+            yield node.id, Rollback(message=message, rows=rows[node.id], live_until=_replaced_at(versions[node.id]))
+
+
+def _restore(
+    store: Store, kept: Kept, nodes: Sequence[Node], versions: Mapping[str, KeptTable], done: Sequence[Node]
+) -> None:
+    """In one transaction, where the warehouse has them. `done` has the models that are rolled back already."""
+    try:
+        for node in nodes:
+            live, version = kept.names.live(node), versions[node.id]
+            replaced = kept.new_version(store, node, store.look(live))
             store.restore(version, live, replaced)
-        except GovError as error:
-            with contextlib.suppress(GovError):
-                store.rollback()
-            raise GovError(f"the rollback of {node.label} did not finish: {error}") from None
-        kept.note_declassified(store, node, replaced, version.mark.declassified)
-        message = _message(project, node, version, rows, versions.keys())
-        yield node.id, Rollback(message=message, rows=rows, live_until=_replaced_at(version))
+            kept.note_declassified(store, node, replaced, version.mark.declassified)
+        store.commit()
+    except GovError as error:
+        with contextlib.suppress(GovError):
+            store.rollback()
+        others = " No table was rolled back." * (len(nodes) > 1)
+        others += f" Leave out {few(n.label for n in done)} next time, or that rollback is undone." if done else ""
+        raise GovError(f"the rollback of {node.label} did not finish: {str(error).rstrip('.')}.{others}") from None
 
 
 def version_at(node: Node, versions: Sequence[KeptTable], time: datetime | None) -> KeptTable:
     """The one that was live at that time, or else the newest. `versions` has the oldest first."""
-    if not versions:
-        raise GovError(
-            f"no earlier version of {node.label} is kept. A table keeps them for {DAYS_OF_A_VERSION} days if it is "
-            "public, if an exposure reads it, or if it has `meta: {keep_versions: 1}`."
-        )
     if time is None:
         return versions[-1]
     found = next((version for version in versions if _replaced_at(version) > time), None)
@@ -105,7 +121,7 @@ def _message(project: Project, node: Node, version: KeptTable, rows: RowCounts, 
         f"Until they are built again, these keep what they took from the newer rows: {few(newer, 10)}."
         if newer
         else "",
-        f"Later builds only add to it, and may not bring back the rows or columns that this has taken out. "
+        f"Later builds only add to it, and may not bring back the rows, columns, indexes or constraints added since. "
         f"To build it anew, run `gov build --select {node.label} --full-refresh`. Until then, and for at most "
         f"{DAYS_OF_A_VERSION} days, another rollback undoes this one."
         if node.materialized == "incremental"

@@ -29,7 +29,7 @@ class RowCounter:
             return
         try:
             after = self._after = self._store.count(table) if known is None else known
-            is_doubtful = self.before is None or (bench.standing and bench.standing.is_estimate)
+            is_doubtful = self.before is None or (bench.standing and bench.standing.is_estimate and not has_limit)
             if bench.live_type == "table" and is_doubtful and (has_limit or row_loss(node, self.before or 0, after)):
                 self.before = self._store.count(bench.live)
         except GovError as error:
@@ -47,13 +47,18 @@ class RowCounter:
             with contextlib.suppress(GovError):
                 standing = self._store.look(bench.live)
                 self._after = self._of_live_table(standing and standing.just_written())
+            # It was built in place. The limit can still fail the run, and hold the models downstream.
+            if max_row_loss(bench.node) is not None and self._after is not None and not bench.dbt.is_partial:
+                lost = row_loss(bench.node, self.before or 0, self._after, is_live=True)
+                bench.run.gate.add_findings(filter(None, [lost]))
         bench.run.gate.note_rows(bench.node.id, self.before, self._after)
 
     def _of_live_table(self, standing: Standing | None) -> int | None:
-        """Exact for a small table. For a large one it may be the catalog's estimate."""
+        """Exact for a small table, or one with a limit. For another it may be the catalog's estimate."""
         if standing is None or standing.kind != "table":
             return None
-        if standing.is_estimate and standing.size < _BYTES_WORTH_COUNTING:
+        has_limit = max_row_loss(self._bench.node) is not None
+        if standing.is_estimate and (has_limit or standing.size < _BYTES_WORTH_COUNTING):
             with contextlib.suppress(GovError):
                 return self._store.count(self._bench.live)
-        return standing.row_count
+        return None if standing.is_estimate and has_limit else standing.row_count

@@ -44,6 +44,8 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="gov_asset
     next_table: str | None = None
     # For a version on PostgreSQL: the name that each of its indexes and sequences has here, and the one that it had.
     renamed: tuple[tuple[str, str], ...] = ()
+    # For a version on DuckDB: the statements that make its table anew, each as the text before and after the name.
+    definition: tuple[tuple[str, str], ...] = ()
 
     def as_comment(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -93,6 +93,8 @@ class Store(ABC):
     has_lasting_temporary_tables = False
     # Without a full refresh, dbt empties a seed's table and fills it again, so its columns keep their types.
     refills_seeds = True
+    # A sentence on the tables of which this warehouse cannot keep a version.
+    without_versions = ""
     # The hidden column that tells equal rows apart, if there is one.
     row_id: str | None = None
 
@@ -215,9 +217,13 @@ class Store(ABC):
         """A few words on each tag, mask and row policy that `restore` does not carry over, with its column if any."""
         return {}
 
+    def definition(self, table: Relation) -> tuple[tuple[str, str], ...]:
+        """For `Mark.definition`, where a version lacks the table's constraints."""
+        return ()
+
     @abstractmethod
     def restore(self, version: KeptTable, live: Relation, replaced: KeptTable) -> None:
-        """Makes the version the live table, in one step, and keeps that as `replaced`."""
+        """Makes the version the live table, in one step or by the next commit, and keeps that as `replaced`."""
 
     def drop(self, *tables: Listed | KeptTable) -> None:
         """Those that exist, in this order."""

@@ -20,7 +20,7 @@ def refusal(
         return Refusal(f"{gate.project.label(node_id)} was not published, because {together}.")
     if life.is_live:
         heading = "It was built, and breaks a rule, so nothing is built from it."
-    elif job and has_run:
+    elif job and (has_run or job.bench.staged):
         heading = "It is held, and was not published."
     else:
         heading = "It is held, and was not run." if cause == node_id else f"It is held by {label}, and was not run."

@@ -1,6 +1,7 @@
 """Publishing on DuckDB. Only one process has the database open, so a run never has to wait for its turn."""
 
 import contextlib
+import re
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
@@ -18,6 +19,7 @@ select database_name, schema_name, table_name, false, comment from duckdb_tables
 union all
 select database_name, schema_name, view_name, true, comment from duckdb_views() where schema_name like '%candidate'
 """
+_UP_TO_BRACKET = re.compile(r'^(?:"[^"]*"|[^("])*')
 # DuckDB does not tell a table's size.
 _BYTES_PER_VALUE = 8
 
@@ -99,6 +101,18 @@ class DuckDbStore(Store):
             if "nextval" not in default.lower():
                 self.rows(f"alter table {quoted(to)} alter {quoted([name])} set default {default}")
 
+    def definition(self, table: Relation) -> tuple[tuple[str, str], ...]:
+        """Not on the version itself, where a foreign key would keep dbt from replacing the table that it points at."""
+        found, named = [], _named(table)
+        for sql, comment in self.rows(f"select sql, comment from duckdb_tables() where {named}"):
+            found.append(("create table ", _UP_TO_BRACKET.sub("", sql)))
+            found += [("comment on table ", f" is {literal(comment)}")] if comment is not None else []
+        for name, comment in self.rows(f"select column_name, comment from duckdb_columns() where {named}"):
+            found += [("comment on column ", f".{quoted([name])} is {literal(comment)}")] if comment is not None else []
+        for name, is_unique, sql in self.rows(f"select index_name, is_unique, sql from duckdb_indexes() where {named}"):
+            found.append((f"create {'unique ' * is_unique}index {quoted([name])} on ", _UP_TO_BRACKET.sub("", sql)))
+        return tuple(found)
+
     def restore(self, version: KeptTable, live: Relation, replaced: KeptTable) -> None:
         """Where the columns are the same, the table stays, with its constraints, indexes and comments."""
         name, rows = quoted(live), f"select * from {quoted(version.relation)}"
@@ -106,13 +120,15 @@ class DuckDbStore(Store):
         self.begin()
         self.rows(f"create table {quoted(replaced.relation)} as select * from {name}")
         self.mark(replaced)
-        self.rows(
-            f"delete from {name}; insert into {name} {rows}"
-            if is_alike
-            else f"create or replace table {name} as {rows}"
-        )
+        if is_alike:
+            steps = [f"delete from {name}", f"insert into {name} {rows}"]
+        elif made := [f"{before}{name}{after}" for before, after in version.mark.definition]:
+            steps = [f"drop table {name}", made[0], f"insert into {name} {rows}", *made[1:]]
+        else:
+            steps = [f"create or replace table {name} as {rows}"]
+        for step in steps:
+            self.rows(step)
         self.drop(version)
-        self.commit()
 
 
 def _named(table: Relation) -> str:

@@ -39,6 +39,9 @@ where attrelid = {} and attnum > 0 and not attisdropped order by attnum
 class PostgresStore(Store):
     has_transactions = True
     row_id = "ctid"
+    without_versions = (
+        " Nor does PostgreSQL keep one of a seed, or of a table with a foreign key or a materialized view on it."
+    )
 
     def __init__(self, connection: Callable[[], Any]) -> None:
         self._connection = Connection(connection)
@@ -165,13 +168,12 @@ class PostgresStore(Store):
         self.rows("; ".join(steps))
         losses, is_kept = carrier.finish(backup, replaced)
         if lost := [*losses.policies, *(f"the view {'.'.join(view.relation[1:])}" for view in losses.views)]:
-            raise GovError(f"it would drop {few(lost)}")
+            raise GovError(f"it would drop {few(lost)}. Drop that first, and make it again afterwards")
         if not is_kept:
             raise GovError("the live table could not be kept, because a foreign key or another object depends on it")
         for name, earlier in version.mark.renamed:
             # It fails only if something else has taken that name, or the index has gone.
             self._connection.attempt(f"alter table {quoted([live.schema, name])} rename to {quoted([earlier])}")
-        self.commit()
 
 
 def _standing(found: Sequence[Any]) -> Standing | None:

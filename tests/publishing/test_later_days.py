@@ -1,0 +1,103 @@
+"""What is kept, and what is counted, when a model changes between builds."""
+
+import pytest
+
+from tests.publishing.test_in_production import exposure
+from tests.publishing.test_odd_projects import configured, incremental
+from tests.support.shops import WAREHOUSES, Shop, models, on, with_tests
+
+pytestmark = pytest.mark.slow
+
+IDS = "select id from raw.ids"
+KEPT = {"keep_versions": 1}
+
+
+def test_on_duckdb_a_rollback_across_a_change_of_columns_keeps_constraints_indexes_and_comments(tmp_path):
+    def files(*more):
+        key = {"name": "id", "data_type": "int", "description": "It's (the) key.", "constraints": [{"type": "unique"}]}
+        config = {"contract": {"enforced": True}, "persist_docs": {"columns": True}, "meta": KEPT, "alias": "a (b"}
+        entry = {"name": "keyed", "config": config, "columns": [key, *({"name": n, "data_type": "int"} for n in more)]}
+        sql = f"select id {''.join(f', 1 as {name}' for name in more)} from raw.ids"
+        return models(keyed=sql) | {"models/keyed.yml": {"models": [entry]}}
+
+    def described():
+        facts = ("sql from duckdb_tables()", "sql from duckdb_indexes()", "comment from duckdb_columns()")
+        return [shop.sql(f"select {each} where schema_name = 'shop'") for each in facts], shop.rows('shop."a (b"')
+
+    shop = Shop(tmp_path, files())
+    shop.sql("create table raw.ids as select 1 as id")
+    assert (run := shop.build()).status == 0, run.output
+    narrow = described()
+    shop.project.write(files("more"))
+    assert shop.build().status == 0
+    shop.sql('create unique index "by (more" on shop."a (b" (more)')
+    wide = described()
+
+    for wanted in (narrow, wide):
+        done = shop.project.gov("rollback", "keyed", "--reason", "Wrong.")
+        assert (done.returncode, described()) == (0, wanted), done.stderr
+    assert "UNIQUE" in repr(narrow)
+
+
+def test_on_postgres_several_tables_are_rolled_back_together_or_not_at_all(tmp_path, postgres_server):
+    files = models(
+        dim=configured(IDS, meta=KEPT),
+        fact=configured("select id {{ var('more', '') }} from raw.ids", meta=KEPT),
+        report=configured("select * from {{ ref('fact') }}", materialized="view"),
+    )
+    shop = Shop(tmp_path, files, postgres_server)
+    shop.sql("create table raw.ids as select 1 as id")
+    assert shop.build().status == 0
+    shop.sql("update raw.ids set id = 2")
+    assert shop.build("--vars", "{more: ', 5 as more'}").status == 0
+    before = shop.everything()
+
+    done = shop.project.gov("rollback", "dim", "fact", "--reason", "Wrong.")
+    assert (done.returncode, shop.everything()) == (2, before)
+    assert "the view shop.report. Drop that first, and make it again afterwards. No table was" in done.stderr
+
+    shop.sql("drop view shop.report")
+    assert shop.project.gov("rollback", "dim", "fact", "--reason", "Wrong.").returncode == 0
+    assert shop.rows("shop.dim") == shop.rows("shop.fact") == [(1,)]
+
+
+@pytest.mark.parametrize("warehouse", WAREHOUSES)
+def test_limits_in_place_renamed_models_and_a_rejected_view_of_a_group(warehouse, request, tmp_path):
+    limit, mixed = {"max_row_loss": "20%"}, "delete from {{ this }} where id < 0; insert into raw.log values (1)"
+    growing = incremental("select id, v from raw.keyed", unique_key="id", alias="growing")
+    tested = {"columns": [{"name": "v", "data_tests": ["not_null"]}]}
+    files = models(
+        forced=configured(IDS, meta=limit, post_hook=mixed),
+        below="select id from {{ ref('forced') }}",
+        chosen=configured(IDS, meta=limit | {"publish": "in_place"}),
+        growing=growing,
+        base=incremental("select v as id from raw.keyed"),
+        shown=configured("select id from {{ ref('base') }}", materialized="view"),
+    ) | {
+        "models/growing.yml": {"models": [{"name": "growing", **tested}]},
+        "models/shown.yml": with_tests("shown") | {"exposures": [exposure("board", "shown", publish="together")]},
+    }
+    shop = Shop(tmp_path, files, on(warehouse, request))
+    shop.sql("create table raw.ids as select 1 as id union select 2; create table raw.log (n int)")
+    shop.sql("create table raw.keyed as select 1 as id, 1 as v")
+    assert (run := shop.build()).status == 0, run.output
+    shop.sql("delete from raw.ids where id = 2; insert into raw.keyed values (2, null)")
+
+    run = shop.build()
+
+    assert (run.codes("forced"), run.statuses["below"], shop.rows("shop.below")) == (
+        {"row-loss"},
+        "skipped",
+        [(1,), (2,)],
+    )
+    assert "forced has fallen from 2 to 1 row" in run.results["forced"]["message"]
+    assert (run.statuses["chosen"], run.codes("chosen", "warn")) == ("success", {"ignored-key"})
+    assert "shop__candidate.shown" not in [*shop.names(), *run.results["shown"]["message"].rstrip(".").split()]
+
+    versioned = {"name": "growing", "versions": [{"v": 1, "defined_in": "growing"}], **tested}
+    shop.project.write({"models/growing.yml": {"models": [versioned]}})
+    shop.sql("delete from raw.keyed where id = 2")
+    assert shop.build("--select", "growing").codes("growing.v1", "warn") == {"unpublished-rows"}
+    shop.sql("insert into raw.keyed values (2, 2)")
+    assert shop.build("--select", "growing").status == 0
+    assert [name for name in shop.names() if "growing__unpublished" in name] == []
