@@ -11,7 +11,7 @@ from gov_assets.checks.publishing import max_row_loss
 from gov_assets.gate.lifecycle import Phase
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
-from gov_assets.model.tags import declared_tags
+from gov_assets.model.tags import declared_tags, declassified_paths
 from gov_assets.publish import replay, seeds
 from gov_assets.publish.aftermath import Aftermath
 from gov_assets.publish.apply import Apply, Shortcut
@@ -330,6 +330,8 @@ class Job:
         is_worth_keeping = is_replaced and node.id in self._run.versions and self._rows.before != 0
         is_worth_keeping &= kept.names.schema(node) in self._run.schemas
         version = kept.new_version(self._store, node, bench.standing) if is_worth_keeping else None
+        if bench.is_increment:
+            kept.narrow_declassified(self._store, node.id, declassified_paths(node))
         apply = self.apply = Apply(bench, self.plan or Plan(), build, shortcut, version, is_last and not bench.is_live)
         try:
             return apply.run(query, pre_hooks)

@@ -50,8 +50,8 @@ class Kept:
     def _with_heir(self, entry: Listed) -> Listed:
         """A model that is renamed or given versions has a new id. It inherits what was kept for the same table."""
         mark, project = entry.mark, self._project
-        if mark and mark.node not in project.nodes and mark.node not in project.disabled:
-            for node in project.of_kind("model"):
+        if mark and mark.node not in project.nodes:
+            for node in project.of_kind("model", "seed"):
                 if node.is_stored and self.names.is_saved_or_version(node, entry.relation):
                     return entry._replace(comment=replace(mark, node=node.id).as_comment())
         return entry
@@ -169,6 +169,14 @@ class Kept:
             mark, live = store.mark_of(version), store.look(self.names.live(node))
             if live:
                 store.mark(version._replace(mark=replace(mark, declassified_next=columns, next_table=live.identity)))
+
+    def narrow_declassified(self, store: Store, node_id: str, columns: tuple[str, ...]) -> None:
+        """Before an increment. A column that it does not declassify may hold tagged values from now on."""
+        for version in self.versions(node_id)[-1:]:
+            listed = version.mark.declassified_next
+            if listed and (left := tuple(column for column in listed if column in columns)) != listed:
+                with contextlib.suppress(GovError):
+                    store.mark(version._replace(mark=replace(version.mark, declassified_next=left)))
 
     def push_out_versions(self, store: Store, node_id: str, wanted: int) -> None:
         versions = self.versions(node_id)

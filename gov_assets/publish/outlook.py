@@ -34,6 +34,8 @@ def is_worth_staging(node: Node, plan: Plan, tests: Sequence[str]) -> bool:
 def built_in_place(node: Node, why: InPlace, some: bool = False) -> Finding:
     """With `some`, its other tests have run first."""
     message = f"{node.label} goes live before {'some of ' * some}its tests have run, because {why.reason.rstrip('.')}."
+    if max_row_loss(node) is not None and not some:
+        message += " So its max_row_loss cannot keep a smaller table from going live."
     remedy = f"{why.remedy}, or accept it with `meta: {{publish: in_place}}` on the model."
     return finding("built-in-place", node.id, message, remedy, severity="warn")
 
@@ -104,7 +106,8 @@ class Outlook:
         above = graph.above(node.id for node in project.nodes.values() if has_no_build(node))
         built = (node for node in map(project.nodes.__getitem__, above) if node.is_buildable)
         tested_late = (node.id for node in built if tests_through_others(graph, node, gating))
-        judged = node_ids & {*self._order.gating_tests, *self._groups, *tested_late}
+        limited = (node.id for node in project.of_kind("model", "seed") if max_row_loss(node) is not None)
+        judged = node_ids & {*self._order.gating_tests, *self._groups, *tested_late, *limited}
         for node in map(project.nodes.__getitem__, sorted(judged)):
             plan = plan_ahead(node, self._project.adapter)
             why = self._why_in_place(node, plan) if self._is_tested_first(node) else always_in_place(node)

@@ -3,6 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence, Set
 from datetime import datetime
+from itertools import groupby
+
+from msgspec.structs import replace
 
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
@@ -11,6 +14,7 @@ from gov_assets.model.run import Rollback, RowCounts
 from gov_assets.model.tags import declared_tags, declassified_paths, tagged_paths
 from gov_assets.model.wording import count, few
 from gov_assets.publish.kept import DAYS_OF_A_VERSION, Kept
+from gov_assets.warehouses.base import UnansweredError
 from gov_assets.warehouses.candidates import KeptTable
 from gov_assets.warehouses.store import Store
 
@@ -42,7 +46,9 @@ def roll_back(
     # Counted first, so that no reader waits for it.
     rows = {n.id: RowCounts(store.count(kept.names.live(n)), store.count(versions[n.id].relation)) for n in ordered}
     done: list[Node] = []
-    for together in [ordered] if store.has_transactions else [[node] for node in ordered]:
+    # A transaction can write to only one database.
+    for _, group in groupby(ordered, lambda n: kept.names.live(n).database if store.has_transactions else n.id):
+        together = list(group)
         _restore(store, kept, together, versions, done)
         done += together
         for node in together:
@@ -56,10 +62,7 @@ def _restore(
     """In one transaction, where the warehouse has them. `done` has the models that are rolled back already."""
     try:
         for node in nodes:
-            live, version = kept.names.live(node), versions[node.id]
-            replaced = kept.new_version(store, node, store.look(live))
-            store.restore(version, live, replaced)
-            kept.note_declassified(store, node, replaced, version.mark.declassified)
+            _replace_live(store, kept, node, versions[node.id])
         store.commit()
     except GovError as error:
         with contextlib.suppress(GovError):
@@ -67,6 +70,22 @@ def _restore(
         others = " No table was rolled back." * (len(nodes) > 1)
         others += f" Leave out {few(n.label for n in done)} next time, or that rollback is undone." if done else ""
         raise GovError(f"the rollback of {node.label} did not finish: {str(error).rstrip('.')}.{others}") from None
+
+
+def _replace_live(store: Store, kept: Kept, node: Node, version: KeptTable) -> None:
+    live = kept.names.live(node)
+    before = store.look(live)
+    replaced = kept.new_version(store, node, before)
+    replaced = replaced._replace(mark=replace(replaced.mark, was_rolled_back=True))
+    try:
+        store.restore(version, live, replaced)
+    except GovError as error:
+        # A copy of the table that is still live would be the newest version, and the next try would choose it.
+        with contextlib.suppress(GovError):
+            if not (store.has_transactions or isinstance(error, UnansweredError)) and store.look(live) == before:
+                store.drop(replaced)
+        raise
+    kept.note_declassified(store, node, replaced, version.mark.declassified)
 
 
 def version_at(node: Node, versions: Sequence[KeptTable], time: datetime | None) -> KeptTable:
@@ -91,17 +110,22 @@ def _exposed(store: Store, kept: Kept, project: Project, config: Config, node: N
     columns = {name.lower() for name in store.columns(version.relation)}
     above = map(project.nodes.__getitem__, project.with_ancestors([node.id]))
     tagged = {path.partition(".")[0] for each in above for path in tagged_paths(each, keys)}
-    if gone := (columns & tagged) - {name.lower() for name in store.columns(live)}:
+    # To undo a rollback brings back the columns that it took out, if the model still declares them.
+    is_undo = version.mark.was_rolled_back and version == kept.versions(node.id)[-1]
+    declares = {path.partition(".")[0] for path in tagged_paths(node, keys) if is_undo}
+    if gone := (columns & tagged) - declares - {name.lower() for name in store.columns(live)}:
         return f"the earlier version has the tagged column {few(sorted(gone))}, which has been removed since"
     had = store.protections(version.relation)
+    now, then = set(declassified_paths(node)), version.mark.declassified
+    harmless = now.intersection(then or ())
     lacking = [
         protection
         for protection, column in store.protections(live).items()
-        if protection not in had and (column is None or column.partition(".")[0].lower() in columns)
+        if protection not in had
+        and (column is None or (column.partition(".")[0].lower() in columns and column.lower() not in harmless))
     ]
     guarded = {column.lower() for column in had.values() if column}
     # Such a column may be hashed now. If the version cannot tell, the name of a tagged column is the only sign.
-    now, then = set(declassified_paths(node)), version.mark.declassified
     since = now & tagged if then is None else now - set(then)
     if plain := sorted(path for path in since - guarded if path.partition(".")[0] in columns):
         return f"{few(plain)} is declassified now, and may hold tagged values in the earlier version"

@@ -35,6 +35,8 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="gov_asset
     may_be_live: bool = False
     # For an earlier version: when another table took its place, in UTC.
     replaced_at: str | None = None
+    # For a version: it was a rollback that replaced it.
+    was_rolled_back: bool = False
     # For a version: when the one before it was replaced, if there was one. It was not live before that.
     not_before: str | None = None
     # For a version: its declassified columns if those are known, and those of the table that took its place.

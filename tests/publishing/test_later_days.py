@@ -1,9 +1,13 @@
 """What is kept, and what is counted, when a model changes between builds."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from tests.publishing.test_in_production import exposure
 from tests.publishing.test_odd_projects import configured, incremental
+from tests.support.factories import PII
+from tests.support.lakes import BigQueryShop, refusal, relay
 from tests.support.shops import WAREHOUSES, Shop, models, on, with_tests
 
 pytestmark = pytest.mark.slow
@@ -101,3 +105,63 @@ def test_limits_in_place_renamed_models_and_a_rejected_view_of_a_group(warehouse
     shop.sql("insert into raw.keyed values (2, 2)")
     assert shop.build("--select", "growing").status == 0
     assert [name for name in shop.names() if "growing__unpublished" in name] == []
+
+
+def test_on_bigquery_a_refused_rollback_can_be_tried_again_and_undone(tmp_path, emulator):
+    tagged = {"models": [{"name": "people", "columns": [{"name": "email", "policy_tags": [PII]}]}]}
+    with relay(emulator) as server:
+        files = models(people=configured("select 1 as id", meta=KEPT))
+        shop = BigQueryShop(tmp_path, files, emulator, through=server.endpoint)
+        assert shop.build().status == 0
+        wider = configured("select 2 as id, 'a' as email", meta=KEPT)
+        shop.project.write(models(people=wider) | {"models/people.yml": tagged})
+        assert shop.build().status == 0
+
+        seen = []
+        for is_refused in (True, False, False):
+            server.handle = lambda request, forward, is_refused=is_refused: (
+                refusal(403, "accessDenied") if is_refused and "WRITE_TRUNCATE" in request else forward()
+            )
+            seen.append(
+                (shop.project.gov("rollback", "people", "--reason", "Wrong.").returncode, shop.rows("shop.people"))
+            )
+
+    assert seen == [(2, [(2, "a")]), (0, [(1,)]), (0, [(2, "a")])]
+    assert shop.tags("shop.people") == {"email": PII}
+
+
+def test_an_increment_of_plain_values_counts_against_a_rollback(tmp_path):
+    shop = Shop(tmp_path, {}, governance={"policy_tags": {"from_meta": ["contains_pii"]}})
+
+    def build(value, meta, *arguments):
+        entry = {"name": "people", "columns": [{"name": "email", "config": {"meta": meta}}]}
+        sql = incremental(f"select {value} as email", meta=KEPT)
+        shop.project.write(models(people=sql) | {"models/people.yml": {"models": [entry]}})
+        assert shop.build(*arguments).status == 0
+
+    hashed = ("md5('a')", {"declassified": "A hash."}, "--full-refresh")
+    for arguments in (hashed, hashed, ("'a'", {"contains_pii": True}), hashed):
+        build(*arguments)
+
+    done = shop.project.gov("rollback", "people", "--reason", "Wrong.")
+    assert (done.returncode, "email is declassified now" in done.stderr) == (2, True), done.stderr
+
+
+def test_batches_that_went_live_in_place_and_broke_their_limit_are_reported_as_live(tmp_path):
+    day = f"{datetime.now(UTC) - timedelta(1):%Y-%m-%d}"
+    batches = {"incremental_strategy": "microbatch", "event_time": "at_time", "batch_size": "day", "begin": day}
+    hook = "delete from {{ this }} where id < 0; insert into raw.log values (1)"
+    files = models(
+        base=configured(f"select id, timestamp '{day} 01:00:00' as at_time from raw.ids", event_time="at_time"),
+        batched=incremental("select * from {{ ref('base') }}", post_hook=hook, meta={"max_row_loss": "20%"}, **batches),
+    )
+    shop = Shop(tmp_path, files)
+    shop.sql("create table raw.ids as select 1 as id union select 2; create table raw.log (n int)")
+    assert shop.build().status == 0
+    shop.sql("delete from raw.ids where id = 2")
+
+    run = shop.build()
+
+    assert (run.codes("batched"), len(shop.rows("shop.batched"))) == ({"row-loss"}, 1)
+    assert run.results["batched"]["message"].count("It was built") == 1
+    assert "previous table" not in run.results["batched"]["message"]

@@ -78,7 +78,7 @@ class NodeGuard:
             if not (job and job.is_checked):
                 gate.check_table(node_id, lacks_tags=is_stopped)
             # Some batches may be missing.
-            if not (is_stopped and self._session.is_microbatch(node_id)):
+            if not (has_failed and self._session.is_microbatch(node_id)):
                 gate.went_live(node_id)
         if gate.is_held(node_id) or not has_failed:
             answer = gate.ask(node_id, may_wait=False)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from functools import partial
 from typing import Any
 
-from gov_assets.checks.publishing import is_tested_first
+from gov_assets.checks.publishing import is_tested_first, max_row_loss
 from gov_assets.engine.core.adapter_calls import is_look_up
 from gov_assets.engine.core.builds import DbtBuild, only_adding
 from gov_assets.engine.core.groups import Groups
@@ -218,7 +218,8 @@ class Publishing:
 
     def warn_if_untested(self, node: Node) -> None:
         """Call it when a model without a job is about to be built in place."""
-        if node.id in self._run.obstacles and node.id in self._gate.plan.gating_tests:
+        could_be_held = node.id in self._gate.plan.gating_tests or max_row_loss(node) is not None
+        if node.id in self._run.obstacles and could_be_held:
             self._gate.add_findings([built_in_place(node, self._run.obstacles[node.id])])
 
     def close(self) -> None:

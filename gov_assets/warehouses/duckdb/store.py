@@ -114,9 +114,10 @@ class DuckDbStore(Store):
         return tuple(found)
 
     def restore(self, version: KeptTable, live: Relation, replaced: KeptTable) -> None:
-        """Where the columns are the same, the table stays, with its constraints, indexes and comments."""
+        """Where the columns and constraints are the same, the table stays, with its indexes and comments."""
         name, rows = quoted(live), f"select * from {quoted(version.relation)}"
         is_alike = list(self.columns(live).items()) == list(self.columns(version.relation).items())
+        is_alike &= version.mark.definition[:1] in ((), replaced.mark.definition[:1])
         self.begin()
         self.rows(f"create table {quoted(replaced.relation)} as select * from {name}")
         self.mark(replaced)
