@@ -5,12 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence, Set
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project, Relation
-from gov_assets.publish.names import Names, TableRole, working
+from gov_assets.publish.names import Names, TableRole, without_time, working
 from gov_assets.warehouses.candidates import KeptTable, Listed, Mark
 from gov_assets.warehouses.store import Standing, Store
 
@@ -49,12 +50,15 @@ class Kept:
 
     def _with_heir(self, entry: Listed) -> Listed:
         """A model that is renamed or given versions has a new id. It inherits what was kept for the same table."""
-        mark, project = entry.mark, self._project
-        if mark and mark.node not in project.nodes:
-            for node in project.of_kind("model", "seed"):
-                if node.is_stored and self.names.is_saved_or_version(node, entry.relation):
-                    return entry._replace(comment=replace(mark, node=node.id).as_comment())
+        mark = entry.mark
+        if mark and mark.node not in self._project.nodes and (heir := self._heirs.get(without_time(entry.relation))):
+            return entry._replace(comment=replace(mark, node=heir).as_comment())
         return entry
+
+    @cached_property
+    def _heirs(self) -> dict[Relation, str]:
+        now, nodes = datetime.now(UTC), [node for node in self._project.of_kind("model", "seed") if node.is_stored]
+        return {without_time(name(n, now)): n.id for n in nodes for name in (self.names.saved, self.names.version)}
 
     def _note(self, entry: Listed) -> None:
         with self._lock:

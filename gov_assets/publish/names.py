@@ -18,7 +18,6 @@ from gov_assets.warehouses.names import quoted, written
 _LETTERS_OF_MODEL = 12
 _WORKING = re.compile(r"(?i)\w*__gov_([0-9a-f]{6})([0-9a-f]{8})[0-9a-f]{4}_([a-z]{3})\w*")
 _UNPUBLISHED, _VERSION = "__unpublished_", "__version_"
-_TIME = len("20270101_000000")
 
 
 class TableRole(StrEnum):
@@ -41,6 +40,11 @@ class Working(NamedTuple):
 def working(table: Relation) -> Working | None:
     named = _WORKING.fullmatch(table.table)
     return Working(named[1].lower(), int(named[2], 16), named[3].lower()) if named else None
+
+
+def without_time(table: Relation) -> Relation:
+    """What the names of one table's saved increments, or of its versions, have in common."""
+    return table._replace(table=re.sub(r"\d{8}_\d{6}$", "", table.table))
 
 
 class Names:
@@ -72,10 +76,6 @@ class Names:
 
     def version(self, node: Node, time: datetime) -> Relation:
         return self._timed(node, _VERSION, time)
-
-    def is_saved_or_version(self, node: Node, table: Relation) -> bool:
-        named = (self._timed(node, word, datetime.now(UTC)) for word in (_UNPUBLISHED, _VERSION))
-        return any(each[:2] == table[:2] and each.table[:-_TIME] == table.table[:-_TIME] for each in named)
 
     def _timed(self, node: Node, word: str, time: datetime) -> Relation:
         suffix = self._fold(f"{word}{time.astimezone(UTC):%Y%m%d_%H%M%S}")
