@@ -110,7 +110,7 @@ def _exposed(store: Store, kept: Kept, project: Project, config: Config, node: N
     columns = {name.lower() for name in store.columns(version.relation)}
     above = map(project.nodes.__getitem__, project.with_ancestors([node.id]))
     tagged = {path.partition(".")[0] for each in above for path in tagged_paths(each, keys)}
-    # To undo a rollback brings back the columns that it took out, if the model still declares them.
+    # Undoing a rollback may bring back the columns that it took out, if the model still declares them.
     is_undo = version.mark.was_rolled_back and version == kept.versions(node.id)[-1]
     declares = {path.partition(".")[0] for path in tagged_paths(node, keys) if is_undo}
     if gone := (columns & tagged) - declares - {name.lower() for name in store.columns(live)}:
