@@ -66,7 +66,7 @@ def misplaced_tags(node: Node, mark_keys: Sequence[str]) -> Iterator[Finding]:
 
 
 def _idle_in_place(facts: Facts, adapter: str, node: Node) -> Iterator[Finding]:
-    """`mode: warn` is left out, since it is known to turn these off for a while."""
+    """Warns of keys that only work on a model that is tested first. Not under `mode: warn`, which is temporary."""
     if node.kind == "snapshot" or not node.is_stored or facts.config.mode != "enforce":
         return
     for key in ("max_row_loss", "keep_versions"):

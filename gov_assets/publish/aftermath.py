@@ -73,7 +73,7 @@ def _keep_unpublished(bench: Workbench, staged: Sequence[Increment]) -> str:
 
 
 def _is_view_on_staged_rows(bench: Workbench) -> bool:
-    """In a group. Those tables go when the group ends, and the view could no longer be queried."""
+    """Whether it reads the staged rows of a model that is published with it. Those are dropped, which breaks it."""
     sql = bench.staged[0].build.sql or ""
     return bench.node.materialized == "view" and bench.disguises.removed_from(sql) != sql
 

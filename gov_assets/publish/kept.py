@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence, Set
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -49,7 +50,7 @@ class Kept:
         return bool(is_its_own) or entry.relation == self.names.candidate(node)
 
     def _with_heir(self, entry: Listed) -> Listed:
-        """A model that is renamed or given versions has a new id. It inherits what was kept for the same table."""
+        """Renaming a model changes its dbt id. Saved rows and versions pass to the model that now builds that table."""
         mark = entry.mark
         if mark and mark.node not in self._project.nodes and (heir := self._heirs.get(without_time(entry.relation))):
             return entry._replace(comment=replace(mark, node=heir).as_comment())
@@ -68,6 +69,12 @@ class Kept:
 
     def add(self, kept: KeptTable) -> None:
         self._note(Listed(kept.relation, kept.is_view, kept.mark.as_comment()))
+
+    def change_mark(self, store: Store, table: KeptTable, **changes: Any) -> None:
+        """Rewrites the comment on a kept table, and remembers the new one."""
+        changed = table._replace(mark=replace(table.mark, **changes))
+        store.mark(changed)
+        self.add(changed)
 
     def _forget(self, relations: Iterable[Relation]) -> None:
         with self._lock:
@@ -166,21 +173,24 @@ class Kept:
         return KeptTable(self.free_name(lambda time: self.names.version(node, time), now), False, mark)
 
     def note_declassified(self, store: Store, node: Node, version: KeptTable, columns: tuple[str, ...] | None) -> None:
-        """Writes the live table's list on the latest version. Any sooner, and a kill could leave a false list."""
+        """Records on the latest version which columns of the live table are declassified, for a later rollback.
+
+        Call it only once that table is live, or a killed build would leave the record of a table that never was.
+        """
         if columns == version.mark.declassified_next == ():
             return
         with contextlib.suppress(GovError):
-            mark, live = store.mark_of(version), store.look(self.names.live(node))
+            stored, live = version._replace(mark=store.mark_of(version)), store.look(self.names.live(node))
             if live:
-                store.mark(version._replace(mark=replace(mark, declassified_next=columns, next_table=live.identity)))
+                self.change_mark(store, stored, declassified_next=columns, next_table=live.identity)
 
     def narrow_declassified(self, store: Store, node_id: str, columns: tuple[str, ...]) -> None:
-        """Before an increment. A column that it does not declassify may hold tagged values from now on."""
+        """Call it before an increment. A column that is no longer declassified may get tagged values from now on."""
         for version in self.versions(node_id)[-1:]:
             listed = version.mark.declassified_next
             if listed and (left := tuple(column for column in listed if column in columns)) != listed:
                 with contextlib.suppress(GovError):
-                    store.mark(version._replace(mark=replace(version.mark, declassified_next=left)))
+                    self.change_mark(store, version, declassified_next=left)
 
     def push_out_versions(self, store: Store, node_id: str, wanted: int) -> None:
         versions = self.versions(node_id)

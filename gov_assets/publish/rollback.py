@@ -22,7 +22,7 @@ from gov_assets.warehouses.store import Store
 def roll_back(
     store: Store, kept: Kept, project: Project, config: Config, nodes: Sequence[Node], to: datetime | None
 ) -> Iterator[tuple[str, Rollback]]:
-    """Gives each when it is done. Raises GovError before any has changed, unless there are no transactions."""
+    """Yields each model's rollback once it is final. With transactions, one database's tables go all or none."""
     ordered = sorted(nodes, key=kept.names.live)
     kept.note_listing(store.listing({kept.names.schema(node) for node in nodes}))
     for node in ordered:
@@ -67,8 +67,10 @@ def _restore(
     except GovError as error:
         with contextlib.suppress(GovError):
             store.rollback()
-        others = " No table was rolled back." * (len(nodes) > 1)
-        others += f" Leave out {few(n.label for n in done)} next time, or that rollback is undone." if done else ""
+        others = " No table was rolled back." if len(nodes) > 1 else ""
+        if done:
+            names = few(each.label for each in done)
+            others = f" Only {names} had been rolled back. Leave that out when you try again, or it will be undone."
         raise GovError(f"the rollback of {node.label} did not finish: {str(error).rstrip('.')}.{others}") from None
 
 
@@ -89,7 +91,7 @@ def _replace_live(store: Store, kept: Kept, node: Node, version: KeptTable) -> N
 
 
 def version_at(node: Node, versions: Sequence[KeptTable], time: datetime | None) -> KeptTable:
-    """The one that was live at that time, or else the newest. `versions` has the oldest first."""
+    """The version that was live at that time. Without a time, the newest. `versions` has the oldest first."""
     if time is None:
         return versions[-1]
     found = next((version for version in versions if _replaced_at(version) > time), None)
@@ -125,7 +127,7 @@ def _exposed(store: Store, kept: Kept, project: Project, config: Config, node: N
         and (column is None or (column.partition(".")[0].lower() in columns and column.lower() not in harmless))
     ]
     guarded = {column.lower() for column in had.values() if column}
-    # Such a column may be hashed now. If the version cannot tell, the name of a tagged column is the only sign.
+    # A declassified column may be hashed now. Without a record, a tagged column's name is the only sign of that.
     since = now & tagged if then is None else now - set(then)
     if plain := sorted(path for path in since - guarded if path.partition(".")[0] in columns):
         return f"{few(plain)} is declassified now, and may hold tagged values in the earlier version"

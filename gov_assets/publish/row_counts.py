@@ -17,14 +17,14 @@ class RowCounter:
         self.before: int | None = None
         self._after: int | None = None
         self._bench, self._store = bench, bench.store
+        self._has_limit = max_row_loss(bench.node) is not None
 
     def count_before(self) -> None:
         self.before = self._of_live_table(self._bench.standing)
 
     def judge(self, table: Relation, known: int | None) -> None:
         """Gives the gate `row-loss`, if the table would lose too many. `known` is its count, if Stage has told it."""
-        bench, node = self._bench, self._bench.node
-        has_limit = max_row_loss(node) is not None
+        bench, node, has_limit = self._bench, self._bench.node, self._has_limit
         if bench.is_increment and not has_limit:
             return
         try:
@@ -48,17 +48,16 @@ class RowCounter:
                 standing = self._store.look(bench.live)
                 self._after = self._of_live_table(standing and standing.just_written())
             # It was built in place. The limit can still fail the run, and hold the models downstream.
-            if max_row_loss(bench.node) is not None and self._after is not None and not bench.dbt.is_partial:
+            if self._has_limit and self._after is not None and not bench.dbt.is_partial:
                 lost = row_loss(bench.node, self.before or 0, self._after, is_live=True)
                 bench.run.gate.add_findings(filter(None, [lost]))
         bench.run.gate.note_rows(bench.node.id, self.before, self._after)
 
     def _of_live_table(self, standing: Standing | None) -> int | None:
-        """Exact for a small table, or one with a limit. For another it may be the catalog's estimate."""
+        """Its number of rows. For a large table without `max_row_loss`, that may be the catalog's estimate."""
         if standing is None or standing.kind != "table":
             return None
-        has_limit = max_row_loss(self._bench.node) is not None
-        if standing.is_estimate and (has_limit or standing.size < _BYTES_WORTH_COUNTING):
+        if standing.is_estimate and (self._has_limit or standing.size < _BYTES_WORTH_COUNTING):
             with contextlib.suppress(GovError):
                 return self._store.count(self._bench.live)
-        return None if standing.is_estimate and has_limit else standing.row_count
+        return None if standing.is_estimate and self._has_limit else standing.row_count

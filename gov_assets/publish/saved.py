@@ -42,8 +42,7 @@ def remove_resent_rows(store: Store, kept: Kept, node: Node, strategy: Strategy,
             if store.count(older.relation) == 0 if older.mark.has_rows else older.mark.windows and not left:
                 kept.drop(store, [older])
             elif left and left != older.mark.windows:
-                store.mark(narrowed := older._replace(mark=replace(older.mark, windows=left)))
-                kept.add(narrowed)
+                kept.change_mark(store, older, windows=left)
 
 
 def _remove_rows(store: Store, older: Relation, later: Increment, strategy: Strategy) -> None:
@@ -62,8 +61,7 @@ def _remove_rows(store: Store, older: Relation, later: Increment, strategy: Stra
 def note_table_exists(store: Store, kept: Kept, node: Node) -> None:
     """Call it when the model has gone live. After that, a replay may not make its table from saved rows alone."""
     for each in (each for each in kept.saved(node.id) if each.mark.is_first_build):
-        store.mark(changed := each._replace(mark=replace(each.mark, is_first_build=False)))
-        kept.add(changed)
+        kept.change_mark(store, each, is_first_build=False)
 
 
 def save(

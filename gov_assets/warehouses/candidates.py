@@ -42,7 +42,7 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="gov_asset
     # For a version: its declassified columns if those are known, and those of the table that took its place.
     declassified: tuple[str, ...] | None = None
     declassified_next: tuple[str, ...] | None = None
-    # The `Standing.identity` of the table that `declassified_next` speaks of.
+    # Which table took its place, by its oid or its creation time. `declassified_next` holds only for that table.
     next_table: str | None = None
     # For a version on PostgreSQL: the name that each of its indexes and sequences has here, and the one that it had.
     renamed: tuple[tuple[str, str], ...] = ()

@@ -218,7 +218,7 @@ class Store(ABC):
         return {}
 
     def definition(self, table: Relation) -> tuple[tuple[str, str], ...]:
-        """For `Mark.definition`, where a version lacks the table's constraints."""
+        """The statements that make the table anew. Empty where a kept version needs none to be restored."""
         return ()
 
     @abstractmethod
@@ -234,7 +234,7 @@ class Store(ABC):
         self.rows(self._marking(kept))
 
     def mark_of(self, kept: KeptTable) -> Mark:
-        """With whatever the warehouse has added to it."""
+        """The table's mark as it is stored. PostgreSQL adds the names of indexes to it while it keeps a version."""
         return kept.mark
 
     def _marking(self, kept: KeptTable) -> str:

@@ -102,7 +102,10 @@ class DuckDbStore(Store):
                 self.rows(f"alter table {quoted(to)} alter {quoted([name])} set default {default}")
 
     def definition(self, table: Relation) -> tuple[tuple[str, str], ...]:
-        """Not on the version itself, where a foreign key would keep dbt from replacing the table that it points at."""
+        """The statements that make the table anew, with its constraints, comments and indexes.
+
+        A version is a plain copy, since a foreign key on it would keep dbt from replacing the table that it points at.
+        """
         found, named = [], _named(table)
         for sql, comment in self.rows(f"select sql, comment from duckdb_tables() where {named}"):
             found.append(("create table ", _UP_TO_BRACKET.sub("", sql)))

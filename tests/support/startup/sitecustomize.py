@@ -17,7 +17,7 @@ def is_usual(arguments):
 
 
 def stand_in(address):
-    """With the modules that are written in C. `json`, `signal` and `socket` would double the time that this takes."""
+    """Has the warm server run this command. It imports only C modules, which load faster than `json` or `socket`."""
     import _signal as signal
     import _socket as socket
     import marshal
