@@ -5,6 +5,7 @@ The sources are Snowflake's pages "Cloning considerations", "CREATE TABLE", "CRE
 """
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -40,6 +41,7 @@ class Account:
         self._comments: dict[tuple[str, ...], str] = {}
         self._collations: dict[tuple[str, ...], str] = {}
         self._kinds: dict[tuple[str, ...], str] = {}
+        self._created: dict[tuple[str, ...], str] = {}
         # The table of each stream.
         self._streams: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._statements = {
@@ -149,13 +151,14 @@ class Account:
         by_tag = {row for row in self._policies[name] if row[6] and "copy tags" in rest.lower()}
         self._policies[name] = by_tag | (self._policies[source] if clone else set())
         self._comments[name] = self._comments.get(source, "") if clone else ""
+        self._created[name] = str(time.time_ns())
         self._kinds[name] = "TRANSIENT" if (modifier or "").lower() == "transient " else kind.upper()
         self._streams = {stream: on for stream, on in self._streams.items() if on != name}
         if policy := re.search(rf"(?i)with row access policy ({_NAME})", rest):
             self._limit_rows(role, table, policy[1])
 
     def _drop(self, _role: str, table: str) -> None:
-        for known in (self._grants, self._policies, self._comments, self._kinds):
+        for known in (self._grants, self._policies, self._comments, self._kinds, self._created):
             known.pop(_parts(table), None)
 
     def _create_schema(self, role: str, schema: str) -> None:
@@ -185,7 +188,8 @@ class Account:
         tracking = of_each(dict.fromkeys(self._streams.values(), "ON"), "'OFF'")
         database, name = _parts(schema)
         return f"""
-            select created_on, name, {kind} as kind, {of_each(self._comments, "''")} as "comment", cluster_by,
+            select {of_each(self._created, "''")} as created_on, name, {kind} as kind,
+              {of_each(self._comments, "''")} as "comment", cluster_by,
               (select max(t.estimated_size) from duckdb_tables() as t
                where (t.database_name, t.schema_name, t.table_name) = ($${database}$$, $${name}$$, name)) as "ROWS",
               bytes, {of_each(owners, "owner")} as owner, {tracking} as change_tracking
@@ -198,7 +202,7 @@ class Account:
         return DONE
 
     def _rename(self, _role: str, old: str, new: str) -> None:
-        for known in (self._grants, self._policies, self._comments, self._kinds):
+        for known in (self._grants, self._policies, self._comments, self._kinds, self._created):
             if _parts(old) in known:
                 known[_parts(new)] = known.pop(_parts(old))
 

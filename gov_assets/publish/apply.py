@@ -61,6 +61,7 @@ class Apply:
         self._node, self._live = bench.node, bench.live
         self._plan, self._build, self._shortcut, self._version, self._is_last = plan, build, shortcut, version, is_last
         self._carrier = self._store.carrier(self._live, plan.policies_of_hooks, plan.written_afterwards)
+        self._copy: KeptTable | None = None
         self._making: tuple[str, Relation] | None = None
         self._backup: Relation | None = None
         self._refused_copy: str | None = None
@@ -81,6 +82,7 @@ class Apply:
             self._undo()
             return result
         self.is_live = True
+        self._name_copy()
         for view in self._dropped_views:
             self._dbt.set_cached(view, None)
         return result
@@ -88,11 +90,14 @@ class Apply:
     def _undo(self) -> None:
         if not (self._store.has_transactions or self.is_live or self.what_became_of_live) and self._has_changed():
             self.what_became_of_live, self._bench.may_be_live = _MAY_BE_LIVE, True
-        if self._version and self.has_kept_version and not self.is_live:
+        if self.is_live:
+            self._name_copy()
+        # A copy stays if the live table may be gone.
+        elif self._version and self.has_kept_version and not (self._copy and self.what_became_of_live):
             self.has_kept_version = False
             with contextlib.suppress(GovError):
                 self._store.rollback()
-                self._store.drop(self._version)
+                self._store.drop(self._copy or self._version)
 
     def _has_changed(self) -> bool:
         """A statement may have run although its answer was lost."""
@@ -102,14 +107,20 @@ class Apply:
         return False
 
     def _copy_version(self, version: KeptTable) -> None:
+        """It keeps its working name until the live table is replaced, so a rollback can tell a killed build's copy."""
         try:
             if standing := self._bench.standing:
-                table = self._bench.new(TableRole.READY)
-                self._store.copy(self._live, standing, table)
-                self._version = self._bench.keep(version._replace(relation=table), version.relation)
-                self.has_kept_version = True
+                copy = version._replace(relation=self._bench.new(TableRole.READY))
+                self._store.copy(self._live, standing, copy.relation)
+                self._store.mark(copy)
+                self._bench.spare(copy.relation)
+                self._copy, self.has_kept_version = copy, True
         except GovError as error:
             self._dbt.warn(f"The old table of {self._node.label} could not be kept: {self._dbt.cause(error)}")
+
+    def _name_copy(self) -> None:
+        if self._copy and self._version:
+            self._version = self._bench.run.kept.give_name(self._store, self._copy, self._version.relation)
 
     @property
     def version(self) -> KeptTable | None:

@@ -133,6 +133,10 @@ class Kept:
     def keep(self, store: Store, table: KeptTable, name: Relation) -> KeptTable:
         """Marks one of a build's tables, and gives it the name if that can be had."""
         store.mark(table)
+        return self.give_name(store, table, name)
+
+    def give_name(self, store: Store, table: KeptTable, name: Relation) -> KeptTable:
+        """A marked table is kept under its working name too, if that cannot be changed."""
         with contextlib.suppress(GovError):
             if self.is_free(name):
                 store.rename(table, name)
@@ -164,6 +168,7 @@ class Kept:
         """
         now = datetime.now(UTC)
         mark = Mark(self.names.owner, node.id, replaced_at=now.isoformat(), declassified_next=())
+        mark = replace(mark, copied_at_change=live.last_change if live else None)
         with contextlib.suppress(GovError):
             mark = replace(mark, definition=store.definition(self.names.live(node)))
         if earlier := self.versions(node.id):

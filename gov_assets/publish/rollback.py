@@ -14,9 +14,10 @@ from gov_assets.model.run import Rollback, RowCounts
 from gov_assets.model.tags import declared_tags, declassified_paths, tagged_paths
 from gov_assets.model.wording import count, few
 from gov_assets.publish.kept import DAYS_OF_A_VERSION, Kept
+from gov_assets.publish.names import TableRole, working
 from gov_assets.warehouses.base import UnansweredError
 from gov_assets.warehouses.candidates import KeptTable
-from gov_assets.warehouses.store import Store
+from gov_assets.warehouses.store import Standing, Store
 
 
 def roll_back(
@@ -25,6 +26,7 @@ def roll_back(
     """Yields each model's rollback once it is final. With transactions, one database's tables go all or none."""
     ordered = sorted(nodes, key=kept.names.live)
     kept.note_listing(store.listing({kept.names.schema(node) for node in nodes}))
+    latest: dict[str, KeptTable] = {}
     for node in ordered:
         turn = store.take_turn(kept.names.live(node))
         if turn.listed is not None:
@@ -33,15 +35,17 @@ def roll_back(
             raise GovError(
                 f"{node.label} cannot be rolled back: {kept.names.shown(kept.names.live(node))} is no table."
             )
-        if not kept.versions(node.id):
+        if not (found := latest_version(kept.versions(node.id), turn.live)):
             raise GovError(
                 f"no earlier version of {node.label} is kept. A table keeps them for {DAYS_OF_A_VERSION} days if it is "
                 "public, if an exposure reads it, or if it has `meta: {keep_versions: 1}`. It keeps none with "
                 f"`publish: in_place` or `mode: warn`.{store.without_versions}"
             )
-    versions = {node.id: version_at(node, kept.versions(node.id), to) for node in ordered}
+        latest[node.id] = found
+    versions = {node.id: version_at(node, kept.versions(node.id), to) for node in ordered} if to else latest
     for node in ordered:
-        if exposed := _exposed(store, kept, project, config, node, versions[node.id]):
+        is_undo = versions[node.id] == latest[node.id] and versions[node.id].mark.was_rolled_back
+        if exposed := _exposed(store, kept, project, config, node, versions[node.id], is_undo):
             raise GovError(f"{node.label} cannot be rolled back: {exposed}. Correct the model, and build it instead.")
     # Counted first, so that no reader waits for it.
     rows = {n.id: RowCounts(store.count(kept.names.live(n)), store.count(versions[n.id].relation)) for n in ordered}
@@ -77,23 +81,41 @@ def _restore(
 def _replace_live(store: Store, kept: Kept, node: Node, version: KeptTable) -> None:
     live = kept.names.live(node)
     before = store.look(live)
-    replaced = kept.new_version(store, node, before)
-    replaced = replaced._replace(mark=replace(replaced.mark, was_rolled_back=True))
+    name, _, mark = kept.new_version(store, node, before)
+    replaced = KeptTable(name, False, replace(mark, was_rolled_back=True))
+    if not store.has_transactions:
+        # Until the end it has a working name, and says what it was made for. See `latest_version`.
+        unfinished = replace(replaced.mark, restoring=version.mark.replaced_at)
+        replaced = KeptTable(kept.names.new(node, TableRole.READY), False, unfinished)
     try:
         store.restore(version, live, replaced)
     except GovError as error:
-        # A copy of the table that is still live would be the newest version, and the next try would choose it.
+        # Nobody needs a copy of a table that is still live.
         with contextlib.suppress(GovError):
             if not (store.has_transactions or isinstance(error, UnansweredError)) and store.look(live) == before:
                 store.drop(replaced)
         raise
+    if not store.has_transactions:
+        replaced = kept.give_name(store, replaced, name)
     kept.note_declassified(store, node, replaced, version.mark.declassified)
 
 
-def version_at(node: Node, versions: Sequence[KeptTable], time: datetime | None) -> KeptTable:
-    """The version that was live at that time. Without a time, the newest. `versions` has the oldest first."""
-    if time is None:
-        return versions[-1]
+def latest_version(versions: Sequence[KeptTable], live: Standing) -> KeptTable | None:
+    """The one that a rollback chooses by default. `versions` has the oldest first.
+
+    Without transactions, a build or a rollback copies the live table before it replaces that. If it was stopped, its
+    copy is passed over: one of a table that is still live, or one whose rollback has still to be finished.
+    """
+    times = {version.mark.replaced_at for version in versions}
+    for version in reversed(versions):
+        is_still_live = working(version.relation) and version.mark.copied_at_change == live.last_change
+        if not (is_still_live or version.mark.restoring in times):
+            return version
+    return None
+
+
+def version_at(node: Node, versions: Sequence[KeptTable], time: datetime) -> KeptTable:
+    """The version that was live at that time. `versions` has the oldest first."""
     found = next((version for version in versions if _replaced_at(version) > time), None)
     if found and not (found.mark.not_before and time < datetime.fromisoformat(found.mark.not_before)):
         return found
@@ -106,14 +128,15 @@ def _replaced_at(version: KeptTable) -> datetime:
     return datetime.fromisoformat(version.mark.replaced_at or "")
 
 
-def _exposed(store: Store, kept: Kept, project: Project, config: Config, node: Node, version: KeptTable) -> str | None:
+def _exposed(
+    store: Store, kept: Kept, project: Project, config: Config, node: Node, version: KeptTable, is_undo: bool
+) -> str | None:
     """What the version would show that the live table does not."""
     live, keys = kept.names.live(node), config.policy_tags.from_meta
     columns = {name.lower() for name in store.columns(version.relation)}
     above = map(project.nodes.__getitem__, project.with_ancestors([node.id]))
     tagged = {path.partition(".")[0] for each in above for path in tagged_paths(each, keys)}
     # Undoing a rollback may bring back the columns that it took out, if the model still declares them.
-    is_undo = version.mark.was_rolled_back and version == kept.versions(node.id)[-1]
     declares = {path.partition(".")[0] for path in tagged_paths(node, keys) if is_undo}
     if gone := (columns & tagged) - declares - {name.lower() for name in store.columns(live)}:
         return f"the earlier version has the tagged column {few(sorted(gone))}, which has been removed since"

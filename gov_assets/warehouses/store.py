@@ -34,6 +34,8 @@ class Standing(NamedTuple):
     details: Mapping[str, Any] = {}
     # Tells it from another table of the same name. Empty on DuckDB, which has nothing that lasts.
     identity: str = ""
+    # Differs once the table has been replaced. Only a warehouse without transactions needs it.
+    last_change: str | None = None
 
     def just_written(self) -> "Standing":
         """An estimate does not know of the latest rows yet."""

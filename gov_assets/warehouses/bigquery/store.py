@@ -105,8 +105,15 @@ class BigQueryStore(Store):
         except NotFoundError:
             return None
         kind, rows, size = str(found.get("type", "TABLE")).lower(), found.get("numRows", 0), found.get("numBytes", 0)
-        is_streaming, created = "streamingBuffer" in found, str(found.get("creationTime"))
-        return Standing(kind, int(rows), size=int(size), is_streaming=is_streaming, details=found, identity=created)
+        return Standing(
+            kind,
+            int(rows),
+            size=int(size),
+            is_streaming="streamingBuffer" in found,
+            details=found,
+            identity=str(found.get("creationTime")),
+            last_change=found.get("lastModifiedTime"),
+        )
 
     def count(self, table: Relation) -> int:
         """A query would need a filter on some tables, and reads only what the row policies let through."""

@@ -91,7 +91,8 @@ class SnowflakeStore(Store):
             return None
         kind = "special table" if any(entry.get(key) == "Y" for key in _OTHER_KINDS) else "table"
         rows = None if entry["rows"] is None else int(entry["rows"])
-        return Standing(kind, rows, size=int(entry["bytes"] or 0), details=entry, identity=str(entry.get("created_on")))
+        size, created = int(entry["bytes"] or 0), str(entry.get("created_on"))
+        return Standing(kind, rows, size=size, details=entry, identity=created, last_change=f"{created} {rows} {size}")
 
     def columns(self, table: Relation) -> Mapping[str, str]:
         return {row["name"]: row["type"] for row in self._ask(f"describe table {quoted(table)}")}
