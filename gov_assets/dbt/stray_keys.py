@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,10 @@ from gov_assets.model.keys import COLUMN_KEYS, NODE_KEYS, TAGS_KEY, meant_key
 from gov_assets.model.project import Node, Project, StrayKey
 from gov_assets.settings.files import compose_yaml, construct_yaml, read_text
 
-_KEY = re.compile(r"""(?<![\w-])([\w-]++)["']?:""")
+_USUAL_BACKWARDS = "|".join(key[::-1] for key in ("name", "description", "data_type"))
+# Any other key. Searching for a colon is much faster than trying every word, and backwards the colon comes first.
+_KEY_BACKWARDS = re.compile(rf""":(?!(?:{_USUAL_BACKWARDS})\s)["']?([\w-]+)""")
+_is_meant = lru_cache(maxsize=4096)(meant_key)
 
 
 def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node]:
@@ -24,39 +28,25 @@ def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node
             by_file.setdefault(node.yaml_path, []).append(node)
     if project.root is None:
         return
-    search = _KeySearch(keys)
     for name, nodes in by_file.items():
         path = project.root / name
         try:
             text = read_text(path)
-            tree = compose_yaml(text, path) if search.may_have_stray_keys(text) else None
+            tree = compose_yaml(text, path) if _may_have_stray_keys(text, keys) else None
             found = [(node, tuple(_stray_keys(node, tree, path, keys))) for node in nodes if tree]
         except GovError:
             continue
         yield from (replace(node, stray_keys=(*node.stray_keys, *stray)) for node, stray in found if stray)
 
 
-class _KeySearch:
-    """Tells from a YAML file's text whether it may have a misspelt or misplaced key. Only such files are parsed."""
-
-    def __init__(self, keys: Sequence[str]) -> None:
-        self._keys = keys
-        self._seen_words: set[str] = set()
-        # Each spelling of one of the keys, right or wrong, that a file has had so far.
-        self._spellings: set[str] = set()
-
-    def may_have_stray_keys(self, text: str) -> bool:
-        """False if the keys stand only under `meta`, or for `policy_tags`, directly under a column."""
-        new_words = set(text.split()) - self._seen_words
-        self._seen_words |= new_words
-        written = _KEY.findall(" ".join(word for word in new_words if ":" in word))
-        self._spellings.update(key for key in written if meant_key(key, self._keys))
-        for key in self._spellings:
-            for found in re.finditer(rf"""{key}["']?:""", text):
-                parent = _parent_key(text, found.start())
-                if parent != "meta" and (key, parent) != (TAGS_KEY, "columns"):
-                    return True
-        return False
+def _may_have_stray_keys(text: str, keys: tuple[str, ...]) -> bool:
+    """False if the keys stand only under `meta`, or for `policy_tags`, directly under a column. That saves parsing."""
+    for key in (backwards[::-1] for backwards in set(_KEY_BACKWARDS.findall(text[::-1]))):
+        for found in re.finditer(rf"""{key}["']?:""", text) if _is_meant(key, keys) else ():
+            parent = _parent_key(text, found.start())
+            if parent != "meta" and (key, parent) != (TAGS_KEY, "columns"):
+                return True
+    return False
 
 
 def _parent_key(text: str, position: int) -> str | None:

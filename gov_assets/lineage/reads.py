@@ -13,12 +13,24 @@ _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Create, exp.Alter,
 def reads_in(statement: exp.Expr, dialect: str) -> Iterator[exp.Expr]:
     """Each FROM item that names a table, and each call of a function that could read one."""
     ctes: dict[int, dict[str, int]] = {}
-    for node in statement.find_all(exp.Table, exp.TableFromRows, *CALLS):
+    for node in _find_all(statement, (exp.Table, exp.TableFromRows, *CALLS)):
         if isinstance(node, exp.TableFromRows):
             # Snowflake's `table('a.b')`.
             yield from [node] if isinstance(node.this, exp.Literal) else ()
         elif not isinstance(node, exp.Table) or (_is_named(node) and _is_read(node, dialect, ctes)):
             yield node
+
+
+def _find_all(tree: exp.Expr, kinds: tuple[type[exp.Expr], ...]) -> list[exp.Expr]:
+    """sqlglot's `find_all` also visits every identifier, which makes it half as slow again."""
+    nodes = [tree]
+    for node in nodes:
+        for value in node.args.values():
+            if isinstance(value, list):
+                nodes += [each for each in value if isinstance(each, exp.Expr)]
+            elif type(value) is not exp.Identifier and isinstance(value, exp.Expr):
+                nodes.append(value)
+    return [node for node in nodes if isinstance(node, kinds)]
 
 
 def named_tables(statement: exp.Expr, dialect: str) -> Iterator[Mention]:

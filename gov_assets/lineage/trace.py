@@ -28,6 +28,8 @@ from gov_assets.sql.steps import definitions_in
 # Nodes to parse, from which a second process pays for itself.
 WORTH_SHARING = 300
 
+# Models differ in size and cores in speed, so a worker takes several small shares of a level, each when it is free.
+_SHARES_PER_PROCESS = 6
 _MAX_ROUNDS = 6
 _NO_COLUMNS = digest(Layout())
 
@@ -101,6 +103,7 @@ class Tracer:
         self.rows: dict[str, Row] = {}
         self.keys: dict[str, bytes] = {}
         self.met_cycle = False
+        self._last_depth: Sequence[bytes] = ()
         for node in project.nodes.values():
             if node.setup_sql or node.hook_sql or node.kind == "operation":
                 self.define_from(node)
@@ -169,16 +172,17 @@ class Tracer:
         # Before the fork, so that each is imported once.
         import_module("gov_assets.lineage.analysis")
         import_module("gov_assets.sql.dialects").dialect_of(self.project.adapter)
-        # To trace a level, the workers need only the `columns` of the one before. `results` are decoded at the end.
-        columns, results = tuple[bytes, ...](), list[bytes]()
+        # To trace a level, the workers need only the columns of the one before.
+        columns: list[bytes] = []
         with suppress(*cores.FAILURES), cores.forks(processes, self._trace_share) as submit:
             # This process parses nothing itself, because that would hold up the threads that send the forks their work.
             for node_ids in _by_depth(self.project, scope):
-                shares = [submit(node_ids[rank::processes], columns) for rank in range(processes)]
-                columns, traced = zip(*(share.result() for share in shares), strict=True)
-                results += traced
-        for result in results:
-            self._take_share(result)
+                count = min(processes * _SHARES_PER_PROCESS, max(len(node_ids), processes))
+                shares = [submit(node_ids[rank::count], columns) for rank in range(count)]
+                columns = []
+                for their_columns, traced in (share.result() for share in shares):
+                    columns.append(their_columns)
+                    self._take_share(traced)
         if self.assumed or self.met_cycle:
             # What was assumed in a cycle depends on where it was entered.
             self.done, self.assumed, self.rows = {}, {}, {}
@@ -188,8 +192,10 @@ class Tracer:
 
         `last_depth` has the columns of the nodes one level upstream. A worker that lacks an ancestor traces it again.
         """
-        for packed in last_depth:
-            self.done |= msgspec.msgpack.decode(packed, type=dict[str, CachedLineage])
+        if last_depth != self._last_depth:
+            self._last_depth = last_depth
+            for packed in last_depth:
+                self.done |= msgspec.msgpack.decode(packed, type=dict[str, CachedLineage])
         self.run(node_ids)
         entries = {node_id: self.done[node_id] for node_id in node_ids}
         keys = {node_id: self.keys[node_id] for node_id in node_ids if node_id in self.keys}

@@ -124,7 +124,7 @@ class TagFlow:
         return {
             column_path(column): reason.strip()
             for column in self._as_traced(self._project.nodes[node_id]).columns
-            if (column.meta or column.config)
+            if (column.meta or (column.config and column.config.meta))
             and isinstance(reason := column.meta_value("declassified"), str)
             and reason.strip()
         }
