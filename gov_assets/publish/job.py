@@ -10,23 +10,22 @@ from msgspec.structs import replace
 from gov_assets.checks.publishing import max_row_loss
 from gov_assets.gate.lifecycle import Phase
 from gov_assets.model.errors import GovError
-from gov_assets.model.project import Relation
+from gov_assets.model.project import Node, Relation
 from gov_assets.model.tags import declared_tags, declassified_paths
 from gov_assets.publish import replay, seeds
 from gov_assets.publish.aftermath import Aftermath
 from gov_assets.publish.apply import Apply, Shortcut
-from gov_assets.publish.late_members import why_after_group
+from gov_assets.publish.late_members import require_only_new_rows_read
 from gov_assets.publish.names import TableRole
 from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_tests_finding
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
-from gov_assets.publish.preview import hook_obstacle, make_preview, make_stand_in, require_only_stand_in
+from gov_assets.publish.preview import hook_obstacle, make_preview, make_stand_in
+from gov_assets.publish.router import Router
 from gov_assets.publish.row_counts import RowCounter
-from gov_assets.publish.steps import Build, Send
+from gov_assets.publish.steps import Build
 from gov_assets.publish.testing import EarlyTests
 from gov_assets.publish.together import Member
 from gov_assets.publish.workbench import Staged, Workbench
-from gov_assets.sql.effects import Effect, changes_session, effects_of, is_control
-from gov_assets.sql.statement import statements
 from gov_assets.warehouses.store import Standing, Turn
 
 _DENIED = re.compile(
@@ -36,25 +35,19 @@ _SEE_THE_DOCS = "see that cause in docs/publishing.md"
 
 
 class Job:
-    """One model's way from Stage to Apply. It runs on the model's thread, and gets every statement sent there."""
+    """One model's way from Stage to Apply. It runs on the model's thread."""
 
     def __init__(self, bench: Workbench, member: Member | None = None) -> None:
         self.bench = bench
         self.tests = EarlyTests(bench)
-        self.plan: Plan | None = None
-        # The Apply step that is running, if any.
-        self.apply: Apply | None = None
+        self.router = Router(bench, self.tests, member)
+        self.plan = Plan()
         # Whether the gate has checked the table that readers see.
         self.is_checked = False
-        # The model's SQL with the live names, and the select from the staged table that takes its place in Apply.
-        self.sql: str | None = None
-        self._query: str | None = None
         self._run, self._gate, self._store, self._dbt = bench.run, bench.run.gate, bench.store, bench.dbt
         self._member = member
         self._staged = bench.staged
-        self._sent_by_jinja: list[str] = []
         self._untested: InPlace | None = None
-        self._is_previewing = False
         self._rows = RowCounter(bench)
         self.aftermath = Aftermath(bench, self._rows)
 
@@ -97,10 +90,7 @@ class Job:
     def decide(self, batch_count: int = 1) -> bool:
         """Makes the plan, once the model's SQL and hooks are known. Returns whether it is staged."""
         bench, node = self.bench, self.bench.node
-        situation = Situation(
-            bench.live, bench.dialect, bench.is_increment, batch_count, self._sent_by_jinja, self._run.definitions
-        )
-        plan = self.plan = make_plan(node, situation)
+        plan = self._make_plan(node, batch_count, self.router.sent_by_jinja)
         is_wanted = bool(self._member or self._run.kept.saved(node.id)) or is_worth_staging(node, plan, self.tests.ids)
         obstacle = self._run.obstacles.get(node.id) or plan.in_place
         if is_wanted and not obstacle:
@@ -111,6 +101,12 @@ class Job:
         if node.is_stored:
             self._rows.count_before()
         return bench.is_staged
+
+    def _make_plan(self, node: Node, batch_count: int, sent: Sequence[str]) -> Plan:
+        bench = self.bench
+        situation = Situation(bench.live, bench.dialect, bench.is_increment, batch_count, sent, self._run.definitions)
+        self.plan, self.router.is_planned = make_plan(node, situation), True
+        return self.plan
 
     def execute(self, build: Build) -> Any:
         """A model that dbt has compiled. Returns dbt's result."""
@@ -127,9 +123,7 @@ class Job:
         if obstacle := self._run.obstacles.get(node.id):
             raise GovError(f"{node.label} cannot be replayed, because {obstacle.reason}.")
         after = replace(node, hooks=tuple(hook for hook in node.hooks if hook.when == "post"))
-        self.plan = make_plan(
-            after, Situation(bench.live, bench.dialect, bench.is_increment, 1, (), self._run.definitions)
-        )
+        self._make_plan(after, 1, ())
         replay.require_harmless_hooks(bench, self.plan)
         bench.is_staged, self._untested = True, self.plan.in_place or hook_obstacle(bench, self.plan)
         self._rows.count_before()
@@ -141,11 +135,16 @@ class Job:
         """As dbt would, from the model's own query."""
         self._gate.expect_untested_rows(self.bench.node.id)
         self.bench.is_built_directly = True
-        self.sql = build.sql and self.bench.disguises.removed_from(build.sql)
-        return self._apply(build, self.sql if self.sql != build.sql else None, pre_hooks, None, is_last)
+        sql = self._note_sql(build)
+        return self._apply(build, sql if sql != build.sql else None, pre_hooks, None, is_last)
+
+    def _note_sql(self, build: Build) -> str | None:
+        """The model's SQL with the live names."""
+        self.router.sql = build.sql and self.bench.disguises.removed_from(build.sql)
+        return self.router.sql
 
     def _build_instead(self, build: Build, refusal: InPlace) -> Any:
-        plan, hooks = self.plan or Plan(), [hook for hook in self.bench.node.hooks if hook.when == "pre"]
+        plan, hooks = self.plan, [hook for hook in self.bench.node.hooks if hook.when == "pre"]
         self.bench.is_staged, self._untested = False, refusal
         self._wait_for_group(None)
         # A rollback has undone the pre-hooks that ran in Stage's transaction.
@@ -155,13 +154,14 @@ class Job:
     def stage(self, build: Build) -> InPlace | None:
         """Stores the query's result. Returns a reason to build in place if that is denied, or if a view fails."""
         bench, store, node = self.bench, self._store, self.bench.node
-        self._require_only_new_rows_read(build.sql or "")
-        self.sql, is_view = build.sql and bench.disguises.removed_from(build.sql), node.materialized == "view"
+        require_only_new_rows_read(bench, self._member, self.plan, build.sql or "")
+        self._note_sql(build)
+        is_view = node.materialized == "view"
         is_saved = node.materialized == "incremental" and not (self._dbt.is_full_refresh or self._dbt.is_partial)
         table = bench.new(TableRole.INCREMENT if is_saved else TableRole.NEW_TABLE, is_view)
         is_whole = not (bench.is_increment or self._staged)
         may_go_live = is_whole and self._has_shortcut(build)
-        build.run_pre_hooks((self.plan or Plan()).pre_in_stage, outside_too=store.has_transactions)
+        build.run_pre_hooks(self.plan.pre_in_stage, outside_too=store.has_transactions)
         bench.is_trying = True
         try:
             leave_out = store.settings_to_leave_out(self._dbt.settings, may_go_live)
@@ -183,10 +183,6 @@ class Job:
         self._staged.append(Staged(build, table))
         return None
 
-    def _require_only_new_rows_read(self, sql: str) -> None:
-        if self._member and (why := why_after_group(self.bench, self._member, self.plan or Plan(), sql)):
-            raise self._dbt.refusal(self._member.step_aside(why))
-
     def _has_shortcut(self, build: Build) -> bool:
         """Whether the staged table can take the live one's place, where dbt would make a new one."""
         bench, dbt, node = self.bench, self._dbt, self.bench.node
@@ -202,7 +198,7 @@ class Job:
 
     def publish(self) -> list[Any]:
         """Tests what is staged, and applies it. Returns dbt's result for each part that it has tried to apply."""
-        bench, node, plan = self.bench, self.bench.node, self.plan or Plan()
+        bench, node, plan = self.bench, self.bench.node, self.plan
         self._dbt.raise_if_held(Phase.AUDITING)
         table, rest = (None, None) if self._untested else self._try_on_stand_in()
         shortcut = self._shortcut(table)
@@ -226,22 +222,22 @@ class Job:
 
     def _query_of(self, staged: Staged) -> str | None:
         """A view holds no rows, and a seed is loaded again."""
-        self.sql = staged.build.sql and self.bench.disguises.removed_from(staged.build.sql)
+        sql = self._note_sql(staged.build)
         if self.bench.node.materialized in ("view", "seed"):
-            return self.sql
-        self._query = f"select * from {self._store.name(staged.table)}"
-        return self._query
+            return sql
+        self.router.staged_query = f"select * from {self._store.name(staged.table)}"
+        return self.router.staged_query
 
     def _try_on_stand_in(self) -> tuple[Relation | None, str | None]:
         """The table that has the rows as they would be, and a query for the live rows that it lacks."""
-        bench, plan, settings = self.bench, self.plan or Plan(), self._dbt.settings
+        bench, plan, settings = self.bench, self.plan, self._dbt.settings
         is_changed = plan.post_in_preview or len(self._staged) > 1 or self._store.changes_columns(settings)
         if not (bench.is_increment or (is_changed and bench.node.is_stored)):
             return self._staged[0].table, None
         if not (self._member or is_worth_staging(bench.node, plan, self.tests.ids)):
             return None, None
         stand_in, rest = bench.new(TableRole.STAND_IN), None
-        bench.is_trying = self._is_previewing = True
+        bench.is_trying = self.router.is_previewing = True
         try:
             if bench.is_increment:
                 may_touch_any = plan.hooks_change_rows or bench.strategy.is_open
@@ -261,7 +257,7 @@ class Job:
             bench.drop_what_dbt_left()
             return None, None
         finally:
-            bench.is_trying = self._is_previewing = False
+            bench.is_trying = self.router.is_previewing = False
         bench.previewed = stand_in
         return stand_in, rest
 
@@ -298,7 +294,7 @@ class Job:
             self._dbt.raise_if_held(Phase.AUDITING)
         tables = {**self._others, node.id: tested}
         self._dbt.read_as(tables)
-        self.tests.run([self.plan or Plan(), *(self._member.plans.values() if self._member else ())], tables)
+        self.tests.run([self.plan, *(self._member.plans.values() if self._member else ())], tables)
         self._dbt.raise_if_held(Phase.AUDITING)
         return tested
 
@@ -307,7 +303,7 @@ class Job:
         if self._member:
             if not self.tests.is_session_changed:
                 self._dbt.close_connection()
-            self._member.wait(tested, self.plan or Plan())
+            self._member.wait(tested, self.plan)
             self._dbt.raise_if_held(Phase.AUDITING)
 
     def _note_other_writer(self) -> None:
@@ -332,50 +328,20 @@ class Job:
         version = kept.new_version(self._store, node, bench.standing) if is_worth_keeping else None
         if bench.is_increment:
             kept.narrow_declassified(self._store, node.id, declassified_paths(node))
-        apply = self.apply = Apply(bench, self.plan or Plan(), build, shortcut, version, is_last and not bench.is_live)
+        apply = self.router.apply = Apply(bench, self.plan, build, shortcut, version, is_last and not bench.is_live)
         try:
             return apply.run(query, pre_hooks)
         finally:
-            self.apply, self.is_checked = None, apply.is_checked
+            self.router.apply, self.is_checked = None, apply.is_checked
             bench.is_live |= apply.is_live
             self.aftermath.what_became_of_live = apply.what_became_of_live
             if apply.version:
                 kept.add(apply.version)
+            elif version and apply.is_live and self._store.without_versions and node.meta.get("keep_versions"):
+                self._dbt.warn(f"{node.label} has `keep_versions`, but none was kept. {self._store.without_versions}")
             if apply.has_untried_change:
                 self.tests.forget(self.tests.ids)
                 self._untested = InPlace("a post-hook changed its rows after the tests", _SEE_THE_DOCS)
-
-    def as_judged(self, sql: str) -> str:
-        """The statement that plain dbt would send in its place."""
-        own = sql.replace(self._query, self.sql) if self._query and self.sql and not self.tests.is_running else sql
-        return self.bench.disguises.removed_from(own)
-
-    def send(self, sql: str, send: Send) -> Any:
-        if self.tests.is_running:
-            self.tests.check(sql)
-        elif self._is_previewing or (self.apply and self.bench.is_trying):
-            require_only_stand_in(self.bench, sql)
-            self.bench.tried.add(self.bench.disguises.removed_from(sql))
-        elif self.apply:
-            return self.apply.send(sql, send)
-        elif not self.bench.is_trying:
-            self._before_stage(sql)
-        elif self._dbt.settings.get("sql_header"):
-            self.tests.is_session_changed = self._store.has_session
-        return send(sql)
-
-    def _before_stage(self, sql: str) -> None:
-        """A statement of the model's Jinja, or of a pre-hook."""
-        bench, definitions = self.bench, self._run.definitions
-        sent = statements(sql, bench.dialect)
-        self.tests.is_session_changed |= changes_session(sent, definitions)
-        if self.plan is None:
-            self._require_only_new_rows_read(sql)
-            self._sent_by_jinja.append(sql)
-            # In a transaction, so that this write is undone if the gate refuses the model later.
-            may_begin = not any(map(is_control, sent)) and all(hook.in_transaction for hook in bench.node.hooks)
-            if may_begin and Effect.ROWS in effects_of(sent, bench.live, definitions):
-                self._store.begin()
 
     def _warn_of_untested_rows(self) -> None:
         node, label = self.bench.node, self._gate.project.label

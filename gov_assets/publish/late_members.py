@@ -12,7 +12,13 @@ from gov_assets.publish.workbench import Workbench
 from gov_assets.sql.statement import Name, is_same_table, statements
 
 
-def why_after_group(bench: Workbench, member: Member, plan: Plan, script: str) -> InPlace | None:
+def require_only_new_rows_read(bench: Workbench, member: Member | None, plan: Plan, script: str) -> None:
+    """Ends the build of a member that has to wait until the others are live. Its group builds it again then."""
+    if member and (why := _why_after_group(bench, member, plan, script)):
+        raise bench.dbt.refusal(member.step_aside(why))
+
+
+def _why_after_group(bench: Workbench, member: Member, plan: Plan, script: str) -> InPlace | None:
     """Why this member of a group has to wait until the others are live. None if it can read their staged rows.
 
     `script` is its query, or what its Jinja is about to send.

@@ -19,6 +19,11 @@ from gov_assets.warehouses.base import UnansweredError
 from gov_assets.warehouses.candidates import KeptTable
 from gov_assets.warehouses.store import Standing, Store
 
+_WHICH_KEEP = (
+    f"A table keeps them for {DAYS_OF_A_VERSION} days if it is public, if an exposure reads it, or if it has "
+    "`meta: {keep_versions: 1}`. It keeps none with `publish: in_place` or `mode: warn`."
+)
+
 
 def roll_back(
     store: Store, kept: Kept, project: Project, config: Config, nodes: Sequence[Node], to: datetime | None
@@ -26,27 +31,17 @@ def roll_back(
     """Yields each model's rollback once it is final. With transactions, one database's tables go all or none."""
     ordered = sorted(nodes, key=kept.names.live)
     kept.note_listing(store.listing({kept.names.schema(node) for node in nodes}))
-    latest: dict[str, KeptTable] = {}
+    versions: dict[str, KeptTable] = {}
     for node in ordered:
-        turn = store.take_turn(kept.names.live(node))
-        if turn.listed is not None:
-            kept.note_listing(turn.listed, node)
-        if turn.live is None or turn.live.kind != "table":
+        latest, known = _latest(store, kept, node), kept.versions(node.id)
+        if not (chosen := version_at(node, known, to) if to and known else latest):
             raise GovError(
-                f"{node.label} cannot be rolled back: {kept.names.shown(kept.names.live(node))} is no table."
+                f"no earlier version of {node.label} is kept. {_WHICH_KEEP} {store.without_versions}".strip()
             )
-        if not (found := latest_version(kept.versions(node.id), turn.live)):
-            raise GovError(
-                f"no earlier version of {node.label} is kept. A table keeps them for {DAYS_OF_A_VERSION} days if it is "
-                "public, if an exposure reads it, or if it has `meta: {keep_versions: 1}`. It keeps none with "
-                f"`publish: in_place` or `mode: warn`.{store.without_versions}"
-            )
-        latest[node.id] = found
-    versions = {node.id: version_at(node, kept.versions(node.id), to) for node in ordered} if to else latest
-    for node in ordered:
-        is_undo = versions[node.id] == latest[node.id] and versions[node.id].mark.was_rolled_back
-        if exposed := _exposed(store, kept, project, config, node, versions[node.id], is_undo):
+        is_undo = chosen == latest and chosen.mark.was_rolled_back
+        if exposed := _exposed(store, kept, project, config, node, chosen, is_undo):
             raise GovError(f"{node.label} cannot be rolled back: {exposed}. Correct the model, and build it instead.")
+        versions[node.id] = chosen
     # Counted first, so that no reader waits for it.
     rows = {n.id: RowCounts(store.count(kept.names.live(n)), store.count(versions[n.id].relation)) for n in ordered}
     done: list[Node] = []
@@ -58,6 +53,16 @@ def roll_back(
         for node in together:
             message = _message(project, node, versions[node.id], rows[node.id], versions.keys())
             yield node.id, Rollback(message=message, rows=rows[node.id], live_until=_replaced_at(versions[node.id]))
+
+
+def _latest(store: Store, kept: Kept, node: Node) -> KeptTable | None:
+    """Waits for any other run that works on the model, and then looks at its versions."""
+    turn = store.take_turn(live := kept.names.live(node))
+    if turn.listed is not None:
+        kept.note_listing(turn.listed, node)
+    if turn.live is None or turn.live.kind != "table":
+        raise GovError(f"{node.label} cannot be rolled back: {kept.names.shown(live)} is no table.")
+    return latest_version(kept.versions(node.id), turn.live)
 
 
 def _restore(
@@ -103,7 +108,7 @@ def _replace_live(store: Store, kept: Kept, node: Node, version: KeptTable) -> N
 def latest_version(versions: Sequence[KeptTable], live: Standing) -> KeptTable | None:
     """The one that a rollback chooses by default. `versions` has the oldest first.
 
-    Without transactions, a build or a rollback copies the live table before it replaces that. If it was stopped, its
+    Except on PostgreSQL, the live table is copied before it is replaced. If that work was stopped, the
     copy is passed over: one of a table that is still live, or one whose rollback has still to be finished.
     """
     times = {version.mark.replaced_at for version in versions}

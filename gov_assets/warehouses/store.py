@@ -34,7 +34,7 @@ class Standing(NamedTuple):
     details: Mapping[str, Any] = {}
     # Tells it from another table of the same name. Empty on DuckDB, which has nothing that lasts.
     identity: str = ""
-    # Differs once the table has been replaced. Only a warehouse without transactions needs it.
+    # What the catalog tells of its latest change. If this differs from an earlier look, the table has been written.
     last_change: str | None = None
 
     def just_written(self) -> "Standing":

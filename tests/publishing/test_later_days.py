@@ -1,5 +1,6 @@
 """What is kept, and what is counted, when a model changes between builds."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -48,12 +49,14 @@ def test_on_postgres_several_tables_are_rolled_back_together_or_not_at_all(tmp_p
         dim=configured(IDS, meta=KEPT),
         fact=configured("select id {{ var('more', '') }} from raw.ids", meta=KEPT),
         report=configured("select * from {{ ref('fact') }}", materialized="view"),
+        frozen=configured(IDS, meta=KEPT),
     )
     shop = Shop(tmp_path, files, postgres_server)
     shop.sql("create table raw.ids as select 1 as id")
     assert shop.build().status == 0
-    shop.sql("update raw.ids set id = 2")
-    assert shop.build("--vars", "{more: ', 5 as more'}").status == 0
+    shop.sql("update raw.ids set id = 2; create materialized view raw.outside as table shop.frozen")
+    run = shop.build("--vars", "{more: ', 5 as more'}")
+    assert (run.status, re.findall(r"(\w+) has `keep_versions`, but none was kept", run.output)) == (0, ["frozen"])
     before = shop.everything()
 
     done = shop.project.gov("rollback", "dim", "fact", "--reason", "Wrong.")

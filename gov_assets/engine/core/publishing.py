@@ -134,8 +134,8 @@ class Publishing:
         if job is None or job.bench.node.id != dbt_node.unique_id:
             return proceed()
         if dbt_node.unique_id == self.replays:
-            return job.replay(DbtBuild(self._session, *only_adding(self._session, dbt_node), job.as_judged))
-        build = DbtBuild(self._session, runner, dbt_node, job.as_judged)
+            return job.replay(DbtBuild(self._session, *only_adding(self._session, dbt_node), job.router.as_judged))
+        build = DbtBuild(self._session, runner, dbt_node, job.router.as_judged)
         if not is_batch(runner):
             has_batches = self._session.is_microbatch(dbt_node.unique_id)
             return self._execute_batches(job, runner, proceed) if has_batches else job.execute(build)
@@ -170,10 +170,10 @@ class Publishing:
         return job.bench.disguises.removed_from(sql) if (job := self.current) else sql
 
     def as_judged(self, sql: str) -> str:
-        return job.as_judged(sql) if (job := self.current) else sql
+        return job.router.as_judged(sql) if (job := self.current) else sql
 
     def send(self, sql: str, send: Send) -> Any:
-        return job.send(sql, send) if (job := self.current) and not _IS_LOOKING_UP.get() else send(sql)
+        return job.router.send(sql, send) if (job := self.current) and not _IS_LOOKING_UP.get() else send(sql)
 
     def call(self, method: str, send: partial[Any]) -> Any:
         """One of the adapter's methods."""
@@ -181,11 +181,11 @@ class Publishing:
         if is_look_up(method):
             found = self._look_up(send, given if method == "get_columns_in_relation" else [])
             return self._about_to_exist(send) if found is None and method == "get_relation" else found
-        if job and job.apply and not job.bench.is_trying:
+        if job and job.router.apply and not job.bench.is_trying:
             if method == "rename_relation":
-                return job.apply.renaming(self._session.stored(given[0]), self._session.stored(given[1]), send)
+                return job.router.apply.renaming(self._session.stored(given[0]), self._session.stored(given[1]), send)
             if method == "drop_relation" and self._session.stored(given[0]) == job.bench.live:
-                return job.apply.dropping_live(send)
+                return job.router.apply.dropping_live(send)
         return send()
 
     def _look_up(self, send: partial[Any], given: Sequence[Any]) -> Any:

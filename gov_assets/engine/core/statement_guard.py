@@ -281,5 +281,5 @@ class StatementGuard:
         node = self._node(node_id)
         job = self._publishing.current
         # The batches of a microbatch model are applied after all of them have been compiled.
-        sql = job.sql if job and job.bench.node.id == node_id and self._thread.sql is None else self._thread.sql
+        sql = job.router.sql if job and job.bench.node.id == node_id and self._thread.sql is None else self._thread.sql
         return node if node.kind == "operation" else replace(node, compiled_sql=sql)

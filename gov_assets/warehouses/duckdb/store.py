@@ -80,7 +80,10 @@ class DuckDbStore(Store):
 
     def look(self, table: Relation) -> Standing | None:
         found = self.rows(f"select estimated_size * column_count from duckdb_tables() where {_named(table)}")
-        return Standing("table", self.count(table), size=int(found[0][0] or 0) * _BYTES_PER_VALUE) if found else None
+        if not found:
+            return None
+        rows = self.count(table)
+        return Standing("table", rows, size=int(found[0][0] or 0) * _BYTES_PER_VALUE, last_change=str(rows))
 
     def take_turn(self, live: Relation) -> Turn:
         return Turn(True, self.look(live))

@@ -40,7 +40,7 @@ class PostgresStore(Store):
     has_transactions = True
     row_id = "ctid"
     without_versions = (
-        " Nor does PostgreSQL keep one of a seed, or of a table with a foreign key or a materialized view on it."
+        "PostgreSQL keeps no version of a seed, or of a table with a foreign key or a materialized view on it."
     )
 
     def __init__(self, connection: Callable[[], Any]) -> None:
