@@ -1,4 +1,4 @@
-"""Hands each statement that dbt sends for a model to the step that is running."""
+"""Shows each statement that dbt sends for a model to the step that is running."""
 
 from typing import Any
 

@@ -168,3 +168,21 @@ def test_batches_that_went_live_in_place_and_broke_their_limit_are_reported_as_l
     assert (run.codes("batched"), len(shop.rows("shop.batched"))) == ({"row-loss"}, 1)
     assert run.results["batched"]["message"].count("It was built") == 1
     assert "previous table" not in run.results["batched"]["message"]
+
+
+def test_a_partitioned_postgres_table_is_as_large_as_its_partitions(tmp_path, postgres_server):
+    sql = incremental("select 2 as id", post_hook="delete from {{ this }} where id < 0")
+    shop = Shop(
+        tmp_path, models(small=sql, large=sql) | {"models/t.yml": with_tests("small", "large")}, postgres_server
+    )
+    for name in ("small", "large"):
+        shop.sql(f"create table shop.{name} (id int) partition by range (id)")
+        shop.sql(f"create table shop.{name}_part partition of shop.{name} default; insert into shop.{name} values (1)")
+    # Two gigabytes, by the catalog.
+    shop.sql("update pg_class set relpages = 250000 where relname = 'large_part'")
+
+    run = shop.build()
+
+    assert (run.status, run.codes("small", "warn"), run.codes("large", "warn")) == (0, set(), {"built-in-place"})
+    assert "too large to copy" in str(run.report["findings"])
+    assert shop.rows("shop.small") == shop.rows("shop.large") == [(1,), (2,)]

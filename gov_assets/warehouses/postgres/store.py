@@ -28,6 +28,11 @@ select current_database()::text, nspname::text, relname::text, relkind::text, ob
     then 'it has a trigger or a rule' end, c.oid::text
 from pg_class c join pg_namespace n on n.oid = relnamespace where relkind in ('r', 'p', 'v', 'm')
 """
+# A partitioned table has no rows or pages of its own.
+_OF_PARTITIONS = """
+select coalesce(sum(live_rows), 0)::bigint, coalesce(sum(size), 0)::bigint
+from ({} and c.oid in (select relid from pg_partition_tree({}) where isleaf)) parts (a, b, c, d, e, live_rows, size)
+"""
 _COLUMNS = """
 select attname::text, format_type(atttypid, atttypmod), attgenerated <> '',
   attidentity <> '' or coalesce(pg_get_expr(adbin, adrelid), '') like '%nextval(%'
@@ -100,7 +105,15 @@ class PostgresStore(Store):
         return _listed(self.rows(f"{_RELATIONS} and nspname like '%candidate' and pg_has_role(relowner, 'usage')"))
 
     def look(self, table: Relation) -> Standing | None:
-        return _standing(self.rows(f"{_RELATIONS} and c.oid = {oid_of(table)}"))
+        return self._standing(self.rows(f"{_RELATIONS} and c.oid = {oid_of(table)}"))
+
+    def _standing(self, found: Sequence[Any]) -> Standing | None:
+        if not found:
+            return None
+        *_, kind, _, rows, size, obstacle, oid = found[0]
+        if kind == "p":
+            ((rows, size),) = self.rows(_OF_PARTITIONS.format(_RELATIONS, oid))
+        return Standing(_TYPES[kind], rows, True, size, obstacle, identity=oid)
 
     def mark_of(self, kept: KeptTable) -> Mark:
         found = _listed(self.rows(f"{_RELATIONS} and c.oid = {oid_of(kept.relation)}"))
@@ -118,7 +131,7 @@ class PostgresStore(Store):
         answer = self.rows(f"{locking}; {query}")
         found = [row[1:] for row in answer if row[1]]
         own, others = ([row for row in found if (row[1] == live.schema) is is_own] for is_own in (True, False))
-        return Turn(answer[0][0], _standing(own), _listed(others))
+        return Turn(answer[0][0], self._standing(own), _listed(others))
 
     def columns(self, table: Relation) -> Mapping[str, str]:
         return {name: kind for name, kind, *_ in self.rows(_COLUMNS.format(oid_of(table)))}
@@ -174,13 +187,6 @@ class PostgresStore(Store):
         for name, earlier in version.mark.renamed:
             # It fails only if something else has taken that name, or the index has gone.
             self._connection.attempt(f"alter table {quoted([live.schema, name])} rename to {quoted([earlier])}")
-
-
-def _standing(found: Sequence[Any]) -> Standing | None:
-    if not found:
-        return None
-    *_, kind, _, rows, size, obstacle, oid = found[0]
-    return Standing(_TYPES[kind], rows, True, size, obstacle, identity=oid)
 
 
 def _listed(found: Sequence[Any]) -> list[Listed]:
