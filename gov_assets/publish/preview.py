@@ -35,14 +35,14 @@ def make_stand_in(
     settings: Settings,
     may_touch_any_row: bool,
 ) -> str | None:
-    """Returns the query for the live rows that the stand-in lacks, if any. Raises GovError with why there is none."""
+    """Returns the condition for the live rows that it lacks, if any. Raises GovError if there can be no stand-in."""
     if reason := why_no_stand_in(store, live, standing, increments[0].table):
         raise GovError(reason)
     parts = None if may_touch_any_row or not store.has_transactions else _parts(store, live, increments, settings)
     if parts is None and store.has_transactions and standing.size > MOST_BYTES_TO_COPY:
         raise GovError("any of its rows may change, and it is over 1 GB, too large to copy")
     store.copy(live, standing, stand_in, parts[0] if parts else ("true",))
-    return f"select * from {store.name(live)} as live where {parts[1]}" if parts else None
+    return parts[1] if parts else None
 
 
 def hook_obstacle(bench: Workbench, plan: Plan) -> InPlace | None:
@@ -68,7 +68,7 @@ def require_only_stand_in(bench: Workbench, sql: str) -> None:
 
 
 def make_preview(bench: Workbench, table: Relation, rest: str | None, is_read: bool) -> Relation:
-    """Returns what `ref()` is to give for the model: the table, or a view that adds the `rest` of the rows.
+    """Returns what `ref()` is to give for the model: the table, or a view that adds the live rows that meet `rest`.
 
     Where no other run can want that name, the view has the model's own, since SQL may say `orders.id`.
     """
@@ -81,7 +81,11 @@ def make_preview(bench: Workbench, table: Relation, rest: str | None, is_read: b
         bench.dbt.set_cached(table, kind)
         return table
     view = bench.use(name, is_view=True) if has_name else bench.new(TableRole.PREVIEW, is_view=True)
-    query = " union all ".join(filter(None, (rest, f"select * from {store.name(table)}")))
+    query = f"select * from {store.name(table)}"
+    if rest:
+        # By name, since dbt moves a column to the end of the stand-in when it widens that.
+        columns = ", ".join(store.name([column]) for column in store.columns(table))
+        query = f"select {columns} from {store.name(bench.live)} as live where {rest} union all {query}"
     store.create_view(KeptTable(view, True, kept.mark(bench.node)), query)
     store.commit()
     bench.dbt.set_cached(view, kind)
