@@ -81,6 +81,7 @@ class Job:
             self._dbt.set_cached(bench.node.relation, turn.live.kind if turn.live else None)
         self._dbt.read_as(self._others)
         kept.clear(self._store, bench.node, turn.is_alone)
+        kept.set_aside_needless_copies(self._store, bench.node.id, turn.live)
 
     @property
     def _others(self) -> Mapping[str, Relation]:
@@ -229,7 +230,7 @@ class Job:
         return self.router.staged_query
 
     def _try_on_stand_in(self) -> tuple[Relation | None, str | None]:
-        """The table that has the rows as they would be, and a query for the live rows that it lacks."""
+        """The table that has the rows as they would be, and the condition for the live rows that it lacks."""
         bench, plan, settings = self.bench, self.plan, self._dbt.settings
         is_changed = plan.post_in_preview or len(self._staged) > 1 or self._store.changes_columns(settings)
         if not (bench.is_increment or (is_changed and bench.node.is_stored)):
@@ -360,6 +361,6 @@ class Job:
             None: "It does not exist for readers yet.",
             "view": "Readers still see the previous view, which shows whatever its tables hold now.",
         }.get(live_type, "Readers still see the previous table.")
-        is_alone = live_type == "view" and self.tests.failed() and not self._member
+        is_alone = live_type == self.bench.node.materialized == "view" and self.tests.failed() and not self._member
         advice = " With `meta: {publish: together}` on the view, those would wait for its tests." * bool(is_alone)
         return f"{self.aftermath.what_became_of_live or bad_rows or seen}{advice}"

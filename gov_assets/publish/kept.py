@@ -70,11 +70,12 @@ class Kept:
     def add(self, kept: KeptTable) -> None:
         self._note(Listed(kept.relation, kept.is_view, kept.mark.as_comment()))
 
-    def change_mark(self, store: Store, table: KeptTable, **changes: Any) -> None:
+    def change_mark(self, store: Store, table: KeptTable, **changes: Any) -> KeptTable:
         """Rewrites the comment on a kept table, and remembers the new one."""
         changed = table._replace(mark=replace(table.mark, **changes))
         store.mark(changed)
         self.add(changed)
+        return changed
 
     def _forget(self, relations: Iterable[Relation]) -> None:
         with self._lock:
@@ -160,6 +161,24 @@ class Kept:
         for entry in increments:
             self.adopt(store, node, entry)
 
+    def set_aside_needless_copies(self, store: Store, node_id: str, live: Standing | None) -> None:
+        """Call it before the live table changes. A run that was stopped may have copied it, and never replaced it.
+
+        Such a copy no longer counts as a version. It goes with the build after this, in case its run is still going.
+        """
+        for each in self.versions(node_id):
+            if live and working(each.relation) and each.mark.copied_at_change == live.last_change:
+                self.change_mark(store, each, replaced_at=None)
+
+    def versions_of_table(self, node: Node) -> list[KeptTable]:
+        """Without those from when the model had another alias or schema."""
+
+        def place(relation: Relation) -> list[str]:
+            return [part.lower() for part in without_time(relation)[1:]]
+
+        own = place(self.names.version(node, datetime.now(UTC)))
+        return [each for each in self.versions(node.id) if working(each.relation) or place(each.relation) == own]
+
     def new_version(self, store: Store, node: Node, live: Standing | None) -> KeptTable:
         """The name and the mark under which the live table will be kept once it is replaced.
 
@@ -177,17 +196,20 @@ class Kept:
             mark = replace(mark, not_before=last.replaced_at, declassified=last.declassified_next if is_of_live else ())
         return KeptTable(self.free_name(lambda time: self.names.version(node, time), now), False, mark)
 
-    def note_declassified(self, store: Store, node: Node, version: KeptTable, columns: tuple[str, ...] | None) -> None:
+    def note_declassified(
+        self, store: Store, node: Node, version: KeptTable, columns: tuple[str, ...] | None
+    ) -> KeptTable:
         """Records on the latest version which columns of the live table are declassified, for a later rollback.
 
         Call it only once that table is live, or a killed build would leave the record of a table that never was.
         """
         if columns == version.mark.declassified_next == ():
-            return
+            return version
         with contextlib.suppress(GovError):
             stored, live = version._replace(mark=store.mark_of(version)), store.look(self.names.live(node))
             if live:
-                self.change_mark(store, stored, declassified_next=columns, next_table=live.identity)
+                return self.change_mark(store, stored, declassified_next=columns, next_table=live.identity)
+        return version
 
     def narrow_declassified(self, store: Store, node_id: str, columns: tuple[str, ...]) -> None:
         """Call it before an increment. A column that is no longer declassified may get tagged values from now on."""

@@ -4,25 +4,40 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence, Set
 from datetime import datetime
 from itertools import groupby
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gov_assets.model.config import Config
 from gov_assets.model.errors import GovError
-from gov_assets.model.project import Node, Project
+from gov_assets.model.project import Node, Project, Relation
 from gov_assets.model.run import Rollback, RowCounts
 from gov_assets.model.tags import declared_tags, declassified_paths, tagged_paths
 from gov_assets.model.wording import count, few
 from gov_assets.publish.kept import DAYS_OF_A_VERSION, Kept
 from gov_assets.publish.names import TableRole, working
-from gov_assets.warehouses.base import UnansweredError
 from gov_assets.warehouses.candidates import KeptTable
-from gov_assets.warehouses.store import Standing, Store
+from gov_assets.warehouses.store import Store
 
 _WHICH_KEEP = (
     f"A table keeps them for {DAYS_OF_A_VERSION} days if it is public, if an exposure reads it, or if it has "
     "`meta: {keep_versions: 1}`. It keeps none with `publish: in_place` or `mode: warn`."
 )
+
+
+class Choice(NamedTuple):
+    """What a rollback has to do for one model."""
+
+    # None if a rollback that was stopped has restored it already.
+    version: KeptTable | None
+    # The copy that such a rollback made of the live table. This one finishes its work, and makes no second copy.
+    stopped: KeptTable | None = None
+
+    @property
+    def live_until(self) -> datetime:
+        if self.version:
+            return _replaced_at(self.version)
+        return datetime.fromisoformat((self.stopped and self.stopped.mark.restoring) or "")
 
 
 def roll_back(
@@ -31,47 +46,64 @@ def roll_back(
     """Yields each model's rollback once it is final. With transactions, one database's tables go all or none."""
     ordered = sorted(nodes, key=kept.names.live)
     kept.note_listing(store.listing({kept.names.schema(node) for node in nodes}))
-    versions: dict[str, KeptTable] = {}
-    for node in ordered:
-        latest, known = _latest(store, kept, node), kept.versions(node.id)
-        if not (chosen := version_at(node, known, to) if to and known else latest):
-            raise GovError(
-                f"no earlier version of {node.label} is kept. {_WHICH_KEEP} {store.without_versions}".strip()
-            )
-        is_undo = chosen == latest and chosen.mark.was_rolled_back
-        if exposed := _exposed(store, kept, project, config, node, chosen, is_undo):
-            raise GovError(f"{node.label} cannot be rolled back: {exposed}. Correct the model, and build it instead.")
-        versions[node.id] = chosen
+    choices = {node.id: _allowed_choice(store, kept, project, config, node, to) for node in ordered}
     # Counted first, so that no reader waits for it.
-    rows = {n.id: RowCounts(store.count(kept.names.live(n)), store.count(versions[n.id].relation)) for n in ordered}
+    rows = {node.id: _row_counts(store, kept.names.live(node), choices[node.id]) for node in ordered}
     done: list[Node] = []
     # A transaction can write to only one database.
     for _, group in groupby(ordered, lambda n: kept.names.live(n).database if store.has_transactions else n.id):
         together = list(group)
-        _restore(store, kept, together, versions, done)
+        _restore(store, kept, together, choices, done)
         done += together
         for node in together:
-            message = _message(project, node, versions[node.id], rows[node.id], versions.keys())
-            yield node.id, Rollback(message=message, rows=rows[node.id], live_until=_replaced_at(versions[node.id]))
+            until = choices[node.id].live_until
+            message = _message(project, node, until, rows[node.id], choices.keys())
+            yield node.id, Rollback(message=message, rows=rows[node.id], live_until=until)
 
 
-def _latest(store: Store, kept: Kept, node: Node) -> KeptTable | None:
+def _allowed_choice(
+    store: Store, kept: Kept, project: Project, config: Config, node: Node, to: datetime | None
+) -> Choice:
     """Waits for any other run that works on the model, and then looks at its versions."""
     turn = store.take_turn(live := kept.names.live(node))
     if turn.listed is not None:
         kept.note_listing(turn.listed, node)
     if turn.live is None or turn.live.kind != "table":
         raise GovError(f"{node.label} cannot be rolled back: {kept.names.shown(live)} is no table.")
-    return latest_version(kept.versions(node.id), turn.live)
+    kept.set_aside_needless_copies(store, node.id, turn.live)
+    if not (versions := kept.versions_of_table(node)):
+        raise GovError(f"no earlier version of {node.label} is kept. {_WHICH_KEEP} {store.without_versions}".strip())
+    choice = choose(node, versions, to)
+    if version := choice.version:
+        is_undo = version.mark.was_rolled_back and version == choose(node, versions, None).version
+        if exposed := _exposed(store, kept, project, config, node, version, is_undo):
+            raise GovError(f"{node.label} cannot be rolled back: {exposed}. Correct the model, and build it instead.")
+        # If rows have come since it was stopped, its copy does not have them.
+        if choice.stopped and store.count(live) != store.count(version.relation):
+            return Choice(version)
+    return choice
+
+
+def choose(node: Node, versions: Sequence[KeptTable], time: datetime | None) -> Choice:
+    """`versions` has the oldest first. Without a time, it is the newest, unless the last rollback is unfinished."""
+    newest, wanted = versions[-1], version_at(node, versions, time) if time else None
+    if not (restoring := newest.mark.restoring) or (wanted and wanted.mark.replaced_at != restoring):
+        return Choice(wanted or newest)
+    return Choice(next((each for each in versions if each.mark.replaced_at == restoring), None), newest)
+
+
+def _row_counts(store: Store, live: Relation, choice: Choice) -> RowCounts:
+    before, after = (table.relation if table else live for table in (choice.stopped, choice.version))
+    return RowCounts(store.count(before), store.count(after))
 
 
 def _restore(
-    store: Store, kept: Kept, nodes: Sequence[Node], versions: Mapping[str, KeptTable], done: Sequence[Node]
+    store: Store, kept: Kept, nodes: Sequence[Node], choices: Mapping[str, Choice], done: Sequence[Node]
 ) -> None:
     """In one transaction, where the warehouse has them. `done` has the models that are rolled back already."""
     try:
         for node in nodes:
-            _replace_live(store, kept, node, versions[node.id])
+            _replace_live(store, kept, node, choices[node.id])
         store.commit()
     except GovError as error:
         with contextlib.suppress(GovError):
@@ -83,40 +115,31 @@ def _restore(
         raise GovError(f"the rollback of {node.label} did not finish: {str(error).rstrip('.')}.{others}") from None
 
 
-def _replace_live(store: Store, kept: Kept, node: Node, version: KeptTable) -> None:
-    live = kept.names.live(node)
-    before = store.look(live)
-    name, _, mark = kept.new_version(store, node, before)
-    replaced = KeptTable(name, False, replace(mark, was_rolled_back=True))
-    if not store.has_transactions:
-        # Until the end it has a working name, and says what it was made for. See `latest_version`.
-        unfinished = replace(replaced.mark, restoring=version.mark.replaced_at)
-        replaced = KeptTable(kept.names.new(node, TableRole.READY), False, unfinished)
-    try:
+def _replace_live(store: Store, kept: Kept, node: Node, choice: Choice) -> None:
+    version, live = choice.version, kept.names.live(node)
+    replaced = choice.stopped or _version_of_live(store, kept, node, choice)
+    if version:
         store.restore(version, live, replaced)
-    except GovError as error:
-        # Nobody needs a copy of a table that is still live.
-        with contextlib.suppress(GovError):
-            if not (store.has_transactions or isinstance(error, UnansweredError)) and store.look(live) == before:
-                store.drop(replaced)
-        raise
-    if not store.has_transactions:
+    if working(replaced.relation):
+        name = kept.free_name(lambda time: kept.names.version(node, time), _replaced_at(replaced))
         replaced = kept.give_name(store, replaced, name)
-    kept.note_declassified(store, node, replaced, version.mark.declassified)
+    replaced = kept.note_declassified(store, node, replaced, version.mark.declassified if version else ())
+    if replaced.mark.restoring:
+        # The last step. Until here, the next rollback finishes this one. From here on, it undoes it.
+        kept.change_mark(store, replaced, restoring=None)
 
 
-def latest_version(versions: Sequence[KeptTable], live: Standing) -> KeptTable | None:
-    """The one that a rollback chooses by default. `versions` has the oldest first.
-
-    Except on PostgreSQL, the live table is copied before it is replaced. If that work was stopped, the
-    copy is passed over: one of a table that is still live, or one whose rollback has still to be finished.
-    """
-    times = {version.mark.replaced_at for version in versions}
-    for version in reversed(versions):
-        is_still_live = working(version.relation) and version.mark.copied_at_change == live.last_change
-        if not (is_still_live or version.mark.restoring in times):
-            return version
-    return None
+def _version_of_live(store: Store, kept: Kept, node: Node, choice: Choice) -> KeptTable:
+    """Without transactions it is copied now, and has a working name until the live table is replaced."""
+    standing = store.look(live := kept.names.live(node))
+    name, _, mark = kept.new_version(store, node, standing)
+    if store.has_transactions or standing is None:
+        return KeptTable(name, False, replace(mark, was_rolled_back=True))
+    mark = replace(mark, was_rolled_back=True, restoring=choice.live_until.isoformat())
+    copy = KeptTable(kept.names.new(node, TableRole.READY), False, mark)
+    store.copy(live, standing, copy.relation)
+    store.mark(copy)
+    return copy
 
 
 def version_at(node: Node, versions: Sequence[KeptTable], time: datetime) -> KeptTable:
@@ -166,11 +189,11 @@ def _exposed(
     return f"the earlier version lacks {few(lacking[:1])}" if lacking else None
 
 
-def _message(project: Project, node: Node, version: KeptTable, rows: RowCounts, together: Set[str]) -> str:
+def _message(project: Project, node: Node, until: datetime, rows: RowCounts, together: Set[str]) -> str:
     below = (project.nodes[key] for key in sorted(project.with_descendants([node.id])))
     newer = [other.label for other in below if other.is_stored and other.id not in together]
     sentences = (
-        f"{node.label} was rolled back to the table that was live until {_replaced_at(version):%Y-%m-%d %H:%M:%S} UTC.",
+        f"{node.label} was rolled back to the table that was live until {until:%Y-%m-%d %H:%M:%S} UTC.",
         f"It has {count(rows.after or 0, 'row')}, in place of {rows.before or 0:,}.",
         f"Until they are built again, these keep what they took from the newer rows: {few(newer, 10)}."
         if newer

@@ -39,7 +39,7 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="gov_asset
     was_rolled_back: bool = False
     # For a version that is a copy: the `last_change` of the live table when it was copied.
     copied_at_change: str | None = None
-    # For a rollback's copy: the `replaced_at` of the version that it was restoring, and drops as its last step.
+    # For the copy of a rollback that has not finished: the `replaced_at` of the version that it is restoring.
     restoring: str | None = None
     # For a version: when the one before it was replaced, if there was one. It was not live before that.
     not_before: str | None = None

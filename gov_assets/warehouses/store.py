@@ -225,7 +225,11 @@ class Store(ABC):
 
     @abstractmethod
     def restore(self, version: KeptTable, live: Relation, replaced: KeptTable) -> None:
-        """Makes the version the live table, in one step or by the next commit, and keeps that as `replaced`."""
+        """Makes the version the live table, and drops it. It can be called again after it has failed halfway.
+
+        With transactions it counts from the next commit, and keeps the old table as `replaced`. Otherwise the caller
+        has made that copy.
+        """
 
     def drop(self, *tables: Listed | KeptTable) -> None:
         """Those that exist, in this order."""

@@ -87,3 +87,17 @@ def test_a_new_table_gets_the_collation_of_the_live_schema(served):
 
     steps = [word for sql in sent for word in re.findall("set default_ddl_collation = 'en-ci'|_new as| clone ", sql)]
     assert steps == ["set default_ddl_collation = 'en-ci'", "_new as", " clone "]
+
+
+def test_a_rollback_is_refused_if_the_policies_of_only_the_live_table_cannot_be_read(served):
+    shop, server = served(orders="{{ config(meta={'keep_versions': 1}) }} select 2 as id")
+    assert shop.build().status == 0
+
+    seen = []
+    for unread in (r"policy_references(?!.*VERSION)", "policy_references"):
+        server.handle = lambda request, forward, unread=unread: (
+            failure("000603") if re.search(unread, request) else forward()
+        )
+        seen.append((shop.project.gov("rollback", "orders", "--reason", "Wrong.").returncode, shop.rows("shop.orders")))
+
+    assert seen == [(2, [(2,)]), (0, [(1,)])]

@@ -1,52 +1,50 @@
 """A build or a rollback stops between its copy of the live table and its last step."""
 
 import re
+from datetime import datetime
 
 import pytest
 
 from gov_assets.model.project import Relation
-from gov_assets.publish.rollback import latest_version
+from gov_assets.publish.rollback import choose
 from gov_assets.warehouses.candidates import KeptTable, Mark
-from gov_assets.warehouses.store import Standing
+from tests.publishing.test_odd_projects import incremental
 from tests.publishing.test_snowflake_trouble import failure
 from tests.support.lakes import BigQueryShop, SnowflakeShop, refusal, relay
 from tests.support.shops import Shop, models, with_tests
 
-WORKING = "orders__gov_abcdef0000ffff1234_set"
 
-
-def version(day, name="orders__version_20260101_000000", **mark):
-    return KeptTable(Relation("db", "shop__candidate", name), False, Mark("us", "orders", replaced_at=day, **mark))
+def version(day, restoring=None):
+    mark = Mark("us", "orders", replaced_at=f"2026-01-0{day}", restoring=restoring and f"2026-01-0{restoring}")
+    return KeptTable(Relation("db", "shop__candidate", str(day)), False, mark)
 
 
 @pytest.mark.parametrize(
-    ("versions", "chosen"),
+    ("versions", "to", "restored", "finished"),
     [
-        ([], None),
-        ([version("1"), version("2")], "2"),
-        ([version("1", WORKING, copied_at_change="now")], None),
-        ([version("1"), version("2", WORKING, copied_at_change="now")], "1"),
-        # Only its name could not be changed.
-        ([version("1"), version("2", WORKING, copied_at_change="earlier")], "2"),
-        # Snowflake can refill a seed's table without a change that its catalog shows.
-        ([version("1"), version("2", copied_at_change="now")], "2"),
-        ([version("1"), version("2", WORKING, restoring="1"), version("3", WORKING, restoring="1")], "1"),
-        ([version("0"), version("2", WORKING, restoring="1")], "2"),
+        ([version(2), version(4)], None, "4", None),
+        ([version(2), version(4)], 1, "2", None),
+        ([version(2), version(4), version(6, restoring=2)], None, "2", "6"),
+        ([version(2), version(4), version(6, restoring=2)], 1, "2", "6"),
+        ([version(2), version(4), version(6, restoring=2)], 3, "4", None),
+        ([version(4), version(6, restoring=2)], None, None, "6"),
+        # A build has replaced the table since.
+        ([version(2), version(4, restoring=2), version(6)], None, "6", None),
     ],
 )
-def test_which_version_is_the_latest(versions, chosen):
-    found = latest_version(versions, Standing("table", last_change="now"))
-    assert (found and found.mark.replaced_at) == chosen
+def test_which_version_is_restored_and_which_rollback_is_finished(versions, to, restored, finished):
+    choice = choose(None, versions, to and datetime(2026, 1, to))
+    assert [table and table.relation.table for table in choice] == [restored, finished]
 
 
-def cutting_off(replacing, is_after, refused):
-    """As after a kill, nothing more gets through once the live table is about to be replaced, or has been."""
+def cutting_off(pattern, is_after, refused):
+    """As after a kill, nothing more gets through from the request that matches, or from the next."""
     is_cut = []
 
     def handle(request, forward):
         if is_cut:
             return refused
-        if not re.search(replacing, request):
+        if not re.search(pattern, request):
             return forward()
         is_cut.append(True)
         return forward() if is_after else refused
@@ -57,35 +55,40 @@ def cutting_off(replacing, is_after, refused):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The .insecure_mode. connection property")
 @pytest.mark.parametrize("warehouse", ["bigquery", "snowflake"])
-def test_the_next_rollback_reaches_the_earlier_rows(warehouse, request, tmp_path):
-    sql = "{{ config(meta={'keep_versions': 1}) }} select {{ var('load', 0) }} as id"
-    names = ("early", "late", "built")
-    files = models(**dict.fromkeys(names, sql)) | {"models/tests.yml": with_tests("built")}
+def test_the_next_rollback_reaches_the_earlier_rows_and_can_be_undone(warehouse, request, tmp_path):
+    query = "{{ config(meta={'keep_versions': 1}) }} select {{ var('load', 0) }} as id"
+    sql = dict.fromkeys(("built", "replaced", "dropped"), query) | {"growing": incremental(query)}
+    files = models(**sql) | {"models/tests.yml": with_tests("built")}
     is_bigquery = warehouse == "bigquery"
     served = request.getfixturevalue("emulator" if is_bigquery else "fakesnow")
     replacing = "WRITE_TRUNCATE" if is_bigquery else r"(?i)create or replace \w* ?table \S+ clone"
     refused = refusal(403, "accessDenied") if is_bigquery else failure("000603")
+    stops = {
+        "growing": (replacing, False),
+        "replaced": (replacing, True),
+        "dropped": (r"(?i)(^delete|drop table) .*__version_", True),
+    }
 
     def rows():
-        return [shop.rows(f"shop.{name}")[0][0] for name in names]
+        return [[row[0] for row in shop.rows(f"shop.{name}")] for name in sql]
 
     with relay(served if is_bigquery else f"http://127.0.0.1:{served['port']}") as server:
         shop = (BigQueryShop if is_bigquery else SnowflakeShop)(tmp_path, files, served, through=server.endpoint)
-        for load in (1, 2):
-            assert shop.build("--vars", f"{{load: {load}}}").status == 0
+        for name in sql:
+            shop.sql(f"create table shop.{name} as select 1 as id")
+        assert shop.build("--full-refresh", "--vars", "{load: 2}").status == 0
         server.handle = cutting_off(replacing, False, refused)
         assert shop.build("--select", "built", "--vars", "{load: 3}").status != 0
-        for name in ("early", "late"):
-            server.handle = cutting_off(replacing, name == "late", refused)
+        for name, stop in stops.items():
+            server.handle = cutting_off(*stop, refused)
             assert shop.project.gov("rollback", name, "--reason", "Wrong.").returncode == 2
-        assert rows() == [2, 1, 2]
-
         server.handle = lambda _request, forward: forward()
-        done = shop.project.gov("rollback", *names, "--reason", "Wrong.")
+        assert shop.build("--select", "growing", "--vars", "{load: 3}").status == 0
+        assert rows() == [[2], [1], [1], [2, 3]]
 
-    assert (done.returncode, rows()) == (0, [1, 1, 1]), done.stderr
-    kept = [(name, shop.rows(name)) for name in shop.names() if "__candidate" in name]
-    assert {name.split(".")[1].split("__")[0] for name, found in kept if found == [(2,)]} == set(names)
+        for wanted in ([[1], [1], [1], [1]], [[2], [2], [2], [2, 3]]):
+            done = shop.project.gov("rollback", *sql, "--reason", "Wrong.")
+            assert (done.returncode, rows()) == (0, wanted), done.stderr
 
 
 KILL_AFTER = """

@@ -209,10 +209,11 @@ class BigQueryStore(Store):
         old, new = self.look(version.relation), self.look(live)
         if old is None or new is None:
             raise GovError(f"{live if old else version.relation} is gone")
-        self.copy(live, new, replaced.relation)
-        self.mark(replaced)
         self._copy(version.relation, old, live, writeDisposition="WRITE_TRUNCATE")
         kept = {key: new.details.get(key) for key in _OPTIONS if key != "timePartitioning"}
+        if Listed(live, False, kept["description"]).mark:
+            # An earlier try has brought these along from the version.
+            kept |= {"description": None, "expirationTime": None}
         self._align(live, {**old.details, **kept})
         self.drop(version)
 

@@ -118,10 +118,15 @@ class SnowflakeStore(Store):
     def protections(self, table: Relation) -> Mapping[str, str | None]:
         masked = (row["name"] for row in self._ask(f"describe table {quoted(table)}") if row.get("policy name"))
         found: dict[str, str | None] = {f"the mask on {name}": name for name in masked}
-        with suppress(DeniedError), self._asker() as asker:
-            for row in policy_references(asker, table, is_view=False):
-                column = row["ref_column_name"] or None
-                found[f"the policy {row['policy_name']} on {column or 'its rows'}"] = column
+        try:
+            with self._asker() as asker:
+                references = policy_references(asker, table, is_view=False)
+        except DeniedError:
+            # A role without the right gets this for the version too. For the live table alone, it stops a rollback.
+            return found | {"any policies of the live table, which could not be read": None}
+        for row in references:
+            column = row["ref_column_name"] or None
+            found[f"the policy {row['policy_name']} on {column or 'its rows'}"] = column
         return found
 
     def restore(self, version: KeptTable, live: Relation, replaced: KeptTable) -> None:
@@ -129,13 +134,13 @@ class SnowflakeStore(Store):
         if old is None or new is None:
             raise GovError(f"{live if old else version.relation} is gone")
         grants = self._grants(f"table {quoted(live)}")
-        self.copy(live, new, replaced.relation)
-        self.mark(replaced)
+        # After an earlier try, the live table may have the version's mark.
+        comment = "" if Listed(live, False, new.details["comment"]).mark else new.details["comment"] or ""
         # Snowflake's docs can be read either way on whose grants a clone takes, so both tables have the same.
         self._give({grant for grant in grants if grant[1] in _ROLES}, version.relation)
         self._ask(f"create or replace {_kind(old)} {quoted(live)} clone {quoted(version.relation)} copy grants")
         self._give(grants, live)
-        self._ask(f"comment on table {quoted(live)} is {literal(new.details['comment'] or '')}")
+        self._ask(f"comment on table {quoted(live)} is {literal(comment)}")
         # A clone starts with its automatic clustering suspended.
         if new.details.get("automatic_clustering") == "ON" and old.details.get("cluster_by"):
             self._ask(f"alter table {quoted(live)} resume recluster")
