@@ -19,7 +19,7 @@ from gov_assets.publish.late_members import require_only_new_rows_read
 from gov_assets.publish.names import TableRole
 from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_tests_finding
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
-from gov_assets.publish.preview import hook_obstacle, make_preview, make_stand_in
+from gov_assets.publish.preview import fill_if_widened, hook_obstacle, make_preview, make_stand_in
 from gov_assets.publish.router import Router
 from gov_assets.publish.row_counts import RowCounter
 from gov_assets.publish.steps import Build
@@ -82,6 +82,7 @@ class Job:
         self._dbt.read_as(self._others)
         kept.clear(self._store, bench.node, turn.is_alone)
         kept.set_aside_needless_copies(self._store, bench.node.id, turn.live)
+        kept.note_build_after_stopped_rollback(self._store, bench.node.id)
 
     @property
     def _others(self) -> Mapping[str, Relation]:
@@ -251,6 +252,8 @@ class Job:
                 each.build.try_on(stand_in, self._query_of(each), plan.pre_in_preview, plan.post_in_preview)
                 self._store.close_off(stand_in)
                 self._store.commit()
+            if rest and fill_if_widened(self._store, bench.live, standing, stand_in, rest):
+                rest = None
         except Exception as error:
             self._store.rollback()
             self._dbt.raise_if_held(Phase.AUDITING)

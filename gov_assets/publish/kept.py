@@ -170,6 +170,12 @@ class Kept:
             if live and working(each.relation) and each.mark.copied_at_change == live.last_change:
                 self.change_mark(store, each, replaced_at=None)
 
+    def note_build_after_stopped_rollback(self, store: Store, node_id: str) -> None:
+        """Call it before the build changes the live table."""
+        for newest in self.versions(node_id)[-1:]:
+            if newest.mark.restoring and not newest.mark.is_outdated:
+                self.change_mark(store, newest, is_outdated=True)
+
     def versions_of_table(self, node: Node) -> list[KeptTable]:
         """Without those from when the model had another alias or schema."""
 
@@ -220,8 +226,11 @@ class Kept:
                     self.change_mark(store, version, declassified_next=left)
 
     def push_out_versions(self, store: Store, node_id: str, wanted: int) -> None:
+        """The version that an unfinished rollback was restoring stays, so that it can still be finished."""
         versions = self.versions(node_id)
-        self.drop(store, versions[: max(len(versions) - wanted, 0)])
+        needed = versions[-1].mark.restoring if versions and wanted else None
+        oldest = versions[: max(len(versions) - wanted, 0)]
+        self.drop(store, [each for each in oldest if each.mark.replaced_at != needed])
 
     def drop_abandoned(self, store: Store, built_in_place: Set[str]) -> None:
         """What no build would drop. Saved increments stay even if their model is gone."""

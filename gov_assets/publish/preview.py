@@ -1,6 +1,6 @@
 """The stand-in for a live table, on which an increment is tried so that the tests see the table as it would be."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
@@ -43,6 +43,25 @@ def make_stand_in(
         raise GovError("any of its rows may change, and it is over 1 GB, too large to copy")
     store.copy(live, standing, stand_in, parts[0] if parts else ("true",))
     return parts[1] if parts else None
+
+
+def fill_if_widened(store: Store, live: Relation, standing: Standing, stand_in: Relation, rest: str) -> bool:
+    """Copies the `rest` of the rows too if dbt has changed a column's type, which would change theirs as well.
+
+    Returns whether it has. Otherwise the preview shows those rows with the old type.
+    """
+    if standing.size > MOST_BYTES_TO_COPY or (columns := store.columns(stand_in)) == store.columns(live):
+        return False
+    names = ", ".join(store.name([column]) for column in columns)
+    try:
+        store.rows(
+            f"insert into {store.name(stand_in)} ({names}) select {names} from {store.name(live)} live where {rest}"
+        )
+        store.commit()
+    except GovError:
+        store.rollback()
+        return False
+    return True
 
 
 def hook_obstacle(bench: Workbench, plan: Plan) -> InPlace | None:
@@ -97,8 +116,13 @@ def _parts(
 ) -> tuple[list[str], str] | None:
     """The conditions for the rows that the strategy can touch, and that for all others. None if it can touch any."""
     strategy = store.strategy(settings)
-    if not strategy.has_plain_keys or _changes_columns(store, live, increments, settings):
+    if not strategy.has_plain_keys:
         return None
+    may_change = settings.get("on_schema_change") in ("append_new_columns", "sync_all_columns")
+    old = store.columns(live) if may_change or strategy.keys else {}
+    for new in (store.columns(each.table) for each in increments if old):
+        if _changes_columns(old, new, settings) or _depends_on_time_zone(old, new, strategy.keys):
+            return None
     windows = [each.window for each in increments if each.window]
     whole_window = (min(start for start, _ in windows), max(end for _, end in windows)) if windows else None
     staged = " union all ".join(f"select * from {store.name(each.table)}" for each in increments)
@@ -112,9 +136,12 @@ def _parts(
     return [replaced, f"not ({has_key})"], f"{has_key} and not {replaced}"
 
 
-def _changes_columns(store: Store, live: Relation, increments: Sequence[Increment], settings: Settings) -> bool:
+def _changes_columns(old: Mapping[str, str], new: Mapping[str, str], settings: Settings) -> bool:
     how = settings.get("on_schema_change")
-    if how not in ("append_new_columns", "sync_all_columns"):
-        return False
-    old, news = store.columns(live), (store.columns(each.table) for each in increments)
-    return any(new != old if how == "sync_all_columns" else new.keys() - old.keys() for new in news)
+    return new != old if how == "sync_all_columns" else how == "append_new_columns" and bool(new.keys() - old.keys())
+
+
+def _depends_on_time_zone(old: Mapping[str, str], new: Mapping[str, str], keys: Sequence[str]) -> bool:
+    """Whether a key is compared with and without a time zone. A test's session may have another zone."""
+    zoned = ({name.lower() for name, kind in side.items() if "with time zone" in kind.lower()} for side in (old, new))
+    return not {key.strip('"').lower() for key in keys}.isdisjoint(set.symmetric_difference(*zoned))

@@ -1,6 +1,8 @@
 """Saved increments, for somebody who wants them published after all, or gone."""
 
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from gov_assets.model.errors import GovError
@@ -15,6 +17,7 @@ from gov_assets.sql.statement import is_same_table, statements
 from gov_assets.warehouses.candidates import KeptTable
 from gov_assets.warehouses.store import Settings, Store
 
+_NUMBER = re.compile(r"(?i)(\w*int(eger)?|numeric|decimal|double( precision)?|float|real)(\(.*\))?$")
 _ADDING_COLUMNS = ("append_new_columns", "sync_all_columns")
 
 
@@ -116,21 +119,53 @@ def _backfill_instead(node: Node, batches: Sequence[str]) -> str:
 
 def stage_saved(bench: Workbench, tables: Sequence[KeptTable], staged: Relation) -> None:
     """The rows that are not live: by their key, and without one by all their values. The newest table wins."""
-    store, may_add_columns = bench.store, bench.dbt.settings.get("on_schema_change") in _ADDING_COLUMNS
-    wanted = store.columns(bench.live) if bench.is_increment and not may_add_columns else None
-    for position, each in enumerate(reversed(tables)):
-        columns = [name for name in store.columns(each.relation) if wanted is None or name in wanted]
-        _require_same_tags(bench, each, columns)
-        if wanted is None:
-            _require_current_columns(bench, each.relation, columns)
-        others = [*([bench.live] if bench.is_increment else []), *([staged] if position else [])]
-        is_new = " and ".join(f"not {_is_in(bench, other, columns, by_key=True)}" for other in others) or "true"
-        listed = ", ".join(store.name([column]) for column in columns)
-        query = f"select {listed} from {store.name(each.relation)} as gov_old where {is_new}"
-        name = store.name(staged)
-        store.rows(f"insert into {name} ({listed}) {query}" if position else f"create table {name} as {query}")
+    store, newest_first = bench.store, [each.relation for each in reversed(tables)]
+    columns = {each.relation: _columns_to_replay(bench, each) for each in reversed(tables)}
+    fold: Callable[[str], str] = str.lower if store.ignores_case_of_columns else str
+    every = {fold(name): (name, kind) for found in columns.values() for name, kind in found.items()}
+    queries = []
+    for position, table in enumerate(newest_first):
+        others = [*([bench.live] if bench.is_increment else []), *newest_first[:position]]
+        is_new = " and ".join(f"not {_is_in(bench, other, columns[table], by_key=True)}" for other in others) or "true"
+        own = set(map(fold, columns[table]))
+        values = (
+            store.name([name]) if key in own else f"cast(null as {kind}) as {store.name([name])}"
+            for key, (name, kind) in every.items()
+        )
+        queries.append(f"select {', '.join(values)} from {store.name(table)} as gov_old where {is_new}")
+    # In one statement, so that each column gets a type that fits the values of all tables.
+    store.rows(f"create table {store.name(staged)} as {' union all '.join(queries)}")
     store.close_off(staged)
     store.commit()
+
+
+def _columns_to_replay(bench: Workbench, saved: KeptTable) -> Mapping[str, str]:
+    """With their types. As under dbt, one that the live table lacks is left out, unless the model adds columns."""
+    columns, how = bench.store.columns(saved.relation), bench.dbt.settings.get("on_schema_change")
+    live = bench.store.types_in(bench.live, columns) if bench.is_increment else {}
+    if bench.is_increment and how not in _ADDING_COLUMNS:
+        columns = {name: columns[name] for name in live}
+    _require_same_tags(bench, saved, list(columns))
+    if added := [name for name in columns if name not in live]:
+        _require_current_columns(bench, saved.relation, added)
+    for name in live if how == "sync_all_columns" else ():
+        _require_fitting_values(bench, saved.relation, name, columns[name], live[name])
+    return columns
+
+
+def _require_fitting_values(bench: Workbench, saved: Relation, column: str, own_type: str, live_type: str) -> None:
+    """A build would give the live column the new type. A replay changes none, but for dbt's widening of text."""
+    if own_type == live_type or ("char" in own_type.lower() and "char" in live_type.lower()):
+        return
+    store, name = bench.store, bench.store.name([column])
+    is_changed = f"cast(cast({name} as {live_type}) as {own_type}) <> {name}"
+    with contextlib.suppress(GovError):
+        if not store.rows(f"select 1 from {store.name(saved)} where {is_changed} limit 1"):
+            return
+    raise GovError(
+        f"{bench.node.label} cannot be replayed, because the saved {column} is {own_type}, and its values do not fit "
+        f"the live table's {live_type}. Build the model first, so that its table gets the new type."
+    )
 
 
 def _require_same_tags(bench: Workbench, saved: KeptTable, columns: Sequence[str]) -> None:
@@ -145,34 +180,38 @@ def _require_same_tags(bench: Workbench, saved: KeptTable, columns: Sequence[str
 
 def _require_current_columns(bench: Workbench, saved: Relation, columns: Sequence[str]) -> None:
     """Refuses a saved column that the model no longer selects, since dbt would add it to the live table again."""
-    if selected := bench.run.gate.selected_columns(bench.node.id):
-        live = bench.store.columns(bench.live) if bench.is_increment else {}
-        if removed := [name for name in columns if name not in live and name.lower() not in selected]:
-            raise GovError(
-                f"{bench.node.label} cannot be replayed, because it no longer selects {few(removed)}. "
-                f"Drop or rename it in {bench.run.kept.names.shown(saved)}."
-            )
+    selected = bench.run.gate.selected_columns(bench.node.id)
+    if selected and (removed := [name for name in columns if name.lower() not in selected]):
+        raise GovError(
+            f"{bench.node.label} cannot be replayed, because it no longer selects {few(removed)}. "
+            f"Drop or rename it in {bench.run.kept.names.shown(saved)}."
+        )
 
 
 def take_out_replayed(bench: Workbench, tables: Sequence[KeptTable], staged: Relation) -> None:
     """What stays saved has the key of a live row, and other values."""
     store = bench.store
     for each in tables:
-        columns = list(store.columns(each.relation))
+        columns = store.columns(each.relation)
         is_done = " or ".join(_is_in(bench, other, columns, by_key=False) for other in (staged, bench.live))
         store.rows(f"delete from {store.name(each.relation)} as gov_old where {is_done}")
         if not store.count(each.relation):
             bench.run.kept.drop(store, [each])
 
 
-def _is_in(bench: Workbench, table: Relation, columns: Sequence[str], by_key: bool) -> str:
-    """The condition that the table has the row of `gov_old`."""
+def _is_in(bench: Workbench, table: Relation, columns: Mapping[str, str], by_key: bool) -> str:
+    """The condition that the table has the row of `gov_old`, which has these columns and types."""
     store, settings = bench.store, bench.dbt.settings
     rows = (
         f"select * from {store.name(table)} where {store.every_partition(settings) if table == bench.live else 'true'}"
     )
-    shared = store.columns(table)
-    key = store.row_key([column for column in columns if column in shared])
-    is_same = f"{key} in (select {key} from ({rows}) as gov_new)"
+    shared = store.types_in(table, columns)
+    # 2.5 is stored there as 2.50.
+    numbers = {
+        n: kind for n, kind in shared.items() if kind != columns[n] and all(map(_NUMBER.match, (kind, columns[n])))
+    }
+    is_same = (
+        f"{store.row_key(list(shared), numbers)} in (select {store.row_key(list(shared))} from ({rows}) as gov_new)"
+    )
     has_key = store.strategy(settings).replaced(rows, "gov_old", None) if by_key else None
     return f"(coalesce({has_key}, false) or {is_same})" if has_key else f"({is_same})"

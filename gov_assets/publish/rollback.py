@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence, Set
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ _WHICH_KEEP = (
     f"A table keeps them for {DAYS_OF_A_VERSION} days if it is public, if an exposure reads it, or if it has "
     "`meta: {keep_versions: 1}`. It keeps none with `publish: in_place` or `mode: warn`."
 )
+_DONE_BEFORE = " That was the work of a rollback that was stopped at its very end. This one has changed no row."
 
 
 class Choice(NamedTuple):
@@ -58,6 +59,7 @@ def roll_back(
         for node in together:
             until = choices[node.id].live_until
             message = _message(project, node, until, rows[node.id], choices.keys())
+            message += "" if choices[node.id].version else _DONE_BEFORE
             yield node.id, Rollback(message=message, rows=rows[node.id], live_until=until)
 
 
@@ -75,10 +77,11 @@ def _allowed_choice(
         raise GovError(f"no earlier version of {node.label} is kept. {_WHICH_KEEP} {store.without_versions}".strip())
     choice = choose(node, versions, to)
     if version := choice.version:
-        is_undo = version.mark.was_rolled_back and version == choose(node, versions, None).version
+        last = versions[-1].mark
+        is_undo = version.mark.was_rolled_back and version.mark.replaced_at in (last.replaced_at, last.restoring)
         if exposed := _exposed(store, kept, project, config, node, version, is_undo):
             raise GovError(f"{node.label} cannot be rolled back: {exposed}. Correct the model, and build it instead.")
-        # If rows have come since it was stopped, its copy does not have them.
+        # Plain dbt may have added rows since it was stopped.
         if choice.stopped and store.count(live) != store.count(version.relation):
             return Choice(version)
     return choice
@@ -89,7 +92,13 @@ def choose(node: Node, versions: Sequence[KeptTable], time: datetime | None) -> 
     newest, wanted = versions[-1], version_at(node, versions, time) if time else None
     if not (restoring := newest.mark.restoring) or (wanted and wanted.mark.replaced_at != restoring):
         return Choice(wanted or newest)
-    return Choice(next((each for each in versions if each.mark.replaced_at == restoring), None), newest)
+    version = next((each for each in versions if each.mark.replaced_at == restoring), None)
+    if newest.mark.is_outdated and version is None:
+        raise GovError(
+            f"a rollback of {node.label} was stopped at its very end, and the model has been built since. To undo that "
+            f"rollback, pass `--to '{_replaced_at(newest) - timedelta(seconds=1):%Y-%m-%d %H:%M:%S}'`."
+        )
+    return Choice(version, None if newest.mark.is_outdated else newest)
 
 
 def _row_counts(store: Store, live: Relation, choice: Choice) -> RowCounts:

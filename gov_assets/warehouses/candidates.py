@@ -41,6 +41,8 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="gov_asset
     copied_at_change: str | None = None
     # For the copy of a rollback that has not finished: the `replaced_at` of the version that it is restoring.
     restoring: str | None = None
+    # For such a copy: a build has worked on the live table since.
+    is_outdated: bool = False
     # For a version: when the one before it was replaced, if there was one. It was not live before that.
     not_before: str | None = None
     # For a version: its declassified columns if those are known, and those of the table that took its place.

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
 from gov_assets.model.project import Relation
@@ -95,6 +95,8 @@ class Store(ABC):
     has_lasting_temporary_tables = False
     # Without a full refresh, dbt empties a seed's table and fills it again, so its columns keep their types.
     refills_seeds = True
+    # Even in quotes.
+    ignores_case_of_columns = False
     # A sentence on the tables of which this warehouse cannot keep a version.
     without_versions = ""
     # The hidden column that tells equal rows apart, if there is one.
@@ -249,9 +251,16 @@ class Store(ABC):
     def rename(self, kept: KeptTable, to: Relation) -> None:
         self.rows(f"alter {_kind(kept)} {self.name(kept.relation)} rename to {self.name([to.table])}")
 
-    def row_key(self, columns: Sequence[str]) -> str:
-        """An expression that is equal for equal rows, whatever the columns' types."""
-        return f"cast(row({', '.join(f'cast({self.name([name])} as text)' for name in columns)}) as text)"
+    def row_key(self, columns: Sequence[str], types: Mapping[str, str] = {}) -> str:
+        """An expression that is equal for equal rows. `types` has those that numbers have on the other side."""
+        values = (f"cast({self.name([n])} as {types[n]})" if n in types else self.name([n]) for n in columns)
+        return f"cast(row({', '.join(f'cast({value} as text)' for value in values)}) as text)"
+
+    def types_in(self, table: Relation, columns: Iterable[str]) -> dict[str, str]:
+        """For those of the columns that the table has, by the names that were given."""
+        fold: Callable[[str], str] = str.lower if self.ignores_case_of_columns else str
+        found = {fold(name): kind for name, kind in self.columns(table).items()}
+        return {name: found[fold(name)] for name in columns if fold(name) in found}
 
     def remove_equal_rows(self, table: Relation, other: Relation, columns: Sequence[str]) -> None:
         """Each row of the other table takes one equal row out. Without `row_id`, equal rows go all or not at all."""

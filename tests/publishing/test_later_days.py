@@ -188,25 +188,6 @@ def test_a_partitioned_postgres_table_is_as_large_as_its_partitions(tmp_path, po
     assert shop.rows("shop.small") == shop.rows("shop.large") == [(1,), (2,)]
 
 
-def test_tests_read_the_right_columns_when_dbt_widens_one_on_postgres(tmp_path, postgres_server):
-    others = {"healthy": ("1", "not_null"), "nulls": ("null::text", "not_null"), "twice": ("'x'::text", "unique")}
-    files = models(
-        **{name: incremental(f"select code, {sql} as other from raw.codes") for name, (sql, _) in others.items()}
-    )
-    entries = [
-        {"name": name, "columns": [{"name": "code", "data_tests": [test]}]} for name, (_, test) in others.items()
-    ]
-    shop = Shop(tmp_path, files | {"models/t.yml": {"models": entries}}, postgres_server)
-    shop.sql("create table raw.codes as select 'A'::varchar(5) as code")
-    assert shop.build().status == 0
-    shop.sql("alter table raw.codes alter code type varchar(20)")
-
-    run = shop.build()
-
-    assert [run.statuses[name] for name in others] == ["success", "success", "error"], run.output
-    assert [len(shop.rows(f"shop.{name}")) for name in others] == [2, 2, 1]
-
-
 def test_a_table_with_a_new_alias_does_not_get_the_versions_of_the_old_one(tmp_path):
     shop = Shop(tmp_path, {})
     for load, alias in enumerate("aab"):

@@ -2,9 +2,12 @@
 
 import re
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
+from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
 from gov_assets.publish.rollback import choose
 from gov_assets.warehouses.candidates import KeptTable, Mark
@@ -35,6 +38,16 @@ def version(day, restoring=None):
 def test_which_version_is_restored_and_which_rollback_is_finished(versions, to, restored, finished):
     choice = choose(None, versions, to and datetime(2026, 1, to))
     assert [table and table.relation.table for table in choice] == [restored, finished]
+
+
+def test_after_a_build_the_copy_of_a_stopped_rollback_does_not_stand_for_the_live_table():
+    stopped = version(6, restoring=2)
+    stopped = stopped._replace(mark=replace(stopped.mark, is_outdated=True))
+
+    assert choose(None, [version(2), stopped], None) == (version(2), None)
+    with pytest.raises(GovError, match=r"has been built since.*--to '2026-01-05 23:59:59'"):
+        choose(SimpleNamespace(label="orders"), [stopped], None)
+    assert choose(None, [stopped], datetime(2026, 1, 5, 23, 59, 59)) == (stopped, None)
 
 
 def cutting_off(pattern, is_after, refused):

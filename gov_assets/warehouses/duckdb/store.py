@@ -27,6 +27,7 @@ _BYTES_PER_VALUE = 8
 class DuckDbStore(Store):
     has_transactions = True
     row_id = "rowid"
+    ignores_case_of_columns = True
 
     def __init__(self, connection: Callable[[], Any]) -> None:
         """It gives dbt's connection of the calling thread, whose `transaction_open` has to stay true to the facts."""
@@ -79,11 +80,12 @@ class DuckDbStore(Store):
         return [Listed(Relation(*names), is_view, comment) for *names, is_view, comment in self.rows(_KEPT)]
 
     def look(self, table: Relation) -> Standing | None:
-        found = self.rows(f"select estimated_size * column_count from duckdb_tables() where {_named(table)}")
+        found = self.rows(f"select estimated_size * column_count, sql from duckdb_tables() where {_named(table)}")
         if not found:
             return None
-        rows = self.count(table)
-        return Standing("table", rows, size=int(found[0][0] or 0) * _BYTES_PER_VALUE, last_change=str(rows))
+        rows, size = self.count(table), int(found[0][0] or 0) * _BYTES_PER_VALUE
+        obstacle = "it has a generated column" if " GENERATED ALWAYS AS(" in found[0][1] else None
+        return Standing("table", rows, size=size, obstacle=obstacle, last_change=str(rows))
 
     def take_turn(self, live: Relation) -> Turn:
         return Turn(True, self.look(live))

@@ -25,7 +25,10 @@ select current_database()::text, nspname::text, relname::text, relkind::text, ob
   greatest(relpages * 8192::bigint, pg_stat_get_live_tuples(c.oid) * (24 + 8 * relnatts)),
   case when relforcerowsecurity then 'it has forced row security'
     when relhasrules and relkind <> 'v' or exists (select from pg_trigger where tgrelid = c.oid and not tgisinternal)
-    then 'it has a trigger or a rule' end, c.oid::text
+    then 'it has a trigger or a rule'
+    when exists (select from pg_constraint where (conrelid, confrelid) = (c.oid, c.oid)
+      and concat(confdeltype, confupdtype) ~ '[cnd]') then 'it has a foreign key to itself that changes rows' end,
+  c.oid::text
 from pg_class c join pg_namespace n on n.oid = relnamespace where relkind in ('r', 'p', 'v', 'm')
 """
 # A partitioned table has no rows or pages of its own.

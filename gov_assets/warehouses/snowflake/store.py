@@ -48,7 +48,7 @@ class SnowflakeStore(Store):
     def rows(self, sql: str) -> list[Any]:
         return [tuple(row.values()) for row in self._ask(sql)]
 
-    def row_key(self, columns: Sequence[str]) -> str:
+    def row_key(self, columns: Sequence[str], types: Mapping[str, str] = {}) -> str:
         return f"hash({', '.join(quoted([column]) for column in columns)})"
 
     def prepare(self, candidates: Relation, live: Relation) -> str | None:
@@ -123,7 +123,9 @@ class SnowflakeStore(Store):
                 references = policy_references(asker, table, is_view=False)
         except DeniedError:
             # A role without the right gets this for the version too. For the live table alone, it stops a rollback.
-            return found | {"any policies of the live table, which could not be read": None}
+            return found | {
+                "any policies that the live table has (Snowflake did not list them, so try once more)": None
+            }
         for row in references:
             column = row["ref_column_name"] or None
             found[f"the policy {row['policy_name']} on {column or 'its rows'}"] = column
