@@ -121,15 +121,17 @@ def stage_saved(bench: Workbench, tables: Sequence[KeptTable], staged: Relation)
     """The rows that are not live: by their key, and without one by all their values. The newest table wins."""
     store, newest_first = bench.store, [each.relation for each in reversed(tables)]
     columns = {each.relation: _columns_to_replay(bench, each) for each in reversed(tables)}
-    fold: Callable[[str], str] = str.lower if store.ignores_case_of_columns else str
-    every = {fold(name): (name, kind) for found in columns.values() for name, kind in found.items()}
+    fold = store.fold_column
+    # dbt would take another spelling than the live table's for a new column.
+    live = {fold(name): name for name in (store.columns(bench.live) if bench.is_increment else ())}
+    every = {fold(n): (live.get(fold(n), n), kind) for found in columns.values() for n, kind in found.items()}
     queries = []
     for position, table in enumerate(newest_first):
         others = [*([bench.live] if bench.is_increment else []), *newest_first[:position]]
         is_new = " and ".join(f"not {_is_in(bench, other, columns[table], by_key=True)}" for other in others) or "true"
         own = set(map(fold, columns[table]))
         values = (
-            store.name([name]) if key in own else f"cast(null as {kind}) as {store.name([name])}"
+            f"{store.name([name]) if key in own else f'cast(null as {kind})'} as {store.name([name])}"
             for key, (name, kind) in every.items()
         )
         queries.append(f"select {', '.join(values)} from {store.name(table)} as gov_old where {is_new}")

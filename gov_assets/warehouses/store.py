@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
 from gov_assets.model.project import Relation
@@ -95,8 +95,6 @@ class Store(ABC):
     has_lasting_temporary_tables = False
     # Without a full refresh, dbt empties a seed's table and fills it again, so its columns keep their types.
     refills_seeds = True
-    # Even in quotes.
-    ignores_case_of_columns = False
     # A sentence on the tables of which this warehouse cannot keep a version.
     without_versions = ""
     # The hidden column that tells equal rows apart, if there is one.
@@ -256,9 +254,13 @@ class Store(ABC):
         values = (f"cast({self.name([n])} as {types[n]})" if n in types else self.name([n]) for n in columns)
         return f"cast(row({', '.join(f'cast({value} as text)' for value in values)}) as text)"
 
+    def fold_column(self, name: str) -> str:
+        """Gives the same for all spellings that mean one column, when they are in quotes."""
+        return name
+
     def types_in(self, table: Relation, columns: Iterable[str]) -> dict[str, str]:
         """For those of the columns that the table has, by the names that were given."""
-        fold: Callable[[str], str] = str.lower if self.ignores_case_of_columns else str
+        fold = self.fold_column
         found = {fold(name): kind for name, kind in self.columns(table).items()}
         return {name: found[fold(name)] for name in columns if fold(name) in found}
 

@@ -73,7 +73,7 @@ def test_a_replay_keeps_every_value_or_is_refused(warehouse, request, tmp_path):
     files = models(
         # The two rejected increments differ in type, and the live table has the second row with another scale.
         mixed=incremental(
-            f"{first} select 1 as id, 2.49 as {amount} {second} select 2 as id, 3 as amount {{% endif %}}"
+            f"{first} select 1 as id, 2.49 as {amount} {second} select 2 as id, 3 as {amount} {{% endif %}}"
         ),
         synced=incremental("select {{ var('load', 0) }} as id, 2.49 as amount", on_schema_change="sync_all_columns"),
     )

@@ -37,7 +37,6 @@ class BigQueryStore(Store):
     copies_protections = has_lasting_temporary_tables = has_policy_tags = True
     refills_seeds = False
     has_session = False
-    ignores_case_of_columns = True
 
     def __init__(self, api: BigQueryApi, most_bytes: int | None = None) -> None:
         self._api = api
@@ -48,6 +47,9 @@ class BigQueryStore(Store):
 
     def rows(self, sql: str) -> list[Any]:
         return self._api.query(sql, self._most_bytes)
+
+    def fold_column(self, name: str) -> str:
+        return name.lower()
 
     def row_key(self, columns: Sequence[str], types: Mapping[str, str] = {}) -> str:
         return f"to_json_string(struct({', '.join(self.name([column]) for column in columns)}))"

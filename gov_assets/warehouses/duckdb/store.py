@@ -27,7 +27,6 @@ _BYTES_PER_VALUE = 8
 class DuckDbStore(Store):
     has_transactions = True
     row_id = "rowid"
-    ignores_case_of_columns = True
 
     def __init__(self, connection: Callable[[], Any]) -> None:
         """It gives dbt's connection of the calling thread, whose `transaction_open` has to stay true to the facts."""
@@ -92,6 +91,9 @@ class DuckDbStore(Store):
 
     def columns(self, table: Relation) -> Mapping[str, str]:
         return {name: kind for name, kind, *_ in self.rows(f"describe {quoted(table)}")}
+
+    def fold_column(self, name: str) -> str:
+        return name.lower()
 
     def _defaults(self, table: Relation) -> dict[str, str]:
         return {row[0]: row[4] for row in self.rows(f"describe {quoted(table)}") if row[4] is not None}
