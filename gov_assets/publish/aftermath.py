@@ -55,7 +55,7 @@ class Aftermath:
         elif applied and kept.saved(node.id) and not bench.dbt.is_partial:
             saved.remove_resent_rows(store, kept, node, bench.strategy, applied)
         if not bench.is_increment and (versions := kept.versions(node.id)):
-            kept.note_declassified(store, node, versions[-1], declassified_paths(node))
+            kept.note_declassified(store, node, kept.name_version(store, node, versions[-1]), declassified_paths(node))
         with contextlib.suppress(GovError):
             if not bench.dbt.is_partial:
                 kept.push_out_versions(store, node.id, bench.run.versions.get(node.id, 0))

@@ -61,7 +61,6 @@ class Apply:
         self._node, self._live = bench.node, bench.live
         self._plan, self._build, self._shortcut, self._version, self._is_last = plan, build, shortcut, version, is_last
         self._carrier = self._store.carrier(self._live, plan.policies_of_hooks, plan.written_afterwards)
-        self._copy: KeptTable | None = None
         self._making: tuple[str, Relation] | None = None
         self._backup: Relation | None = None
         self._refused_copy: str | None = None
@@ -82,7 +81,6 @@ class Apply:
             self._undo()
             return result
         self.is_live = True
-        self._name_copy()
         for view in self._dropped_views:
             self._dbt.set_cached(view, None)
         return result
@@ -90,14 +88,12 @@ class Apply:
     def _undo(self) -> None:
         if not (self._store.has_transactions or self.is_live or self.what_became_of_live) and self._has_changed():
             self.what_became_of_live, self._bench.may_be_live = _MAY_BE_LIVE, True
-        if self.is_live:
-            self._name_copy()
         # A copy stays if the live table may be gone.
-        elif self._version and self.has_kept_version and not (self._copy and self.what_became_of_live):
+        if self._version and self.has_kept_version and not (self.is_live or self.what_became_of_live):
             self.has_kept_version = False
             with contextlib.suppress(GovError):
                 self._store.rollback()
-                self._store.drop(self._copy or self._version)
+                self._store.drop(self._version)
 
     def _has_changed(self) -> bool:
         """A statement may have run although its answer was lost."""
@@ -114,13 +110,9 @@ class Apply:
                 self._store.copy(self._live, standing, copy.relation)
                 self._store.mark(copy)
                 self._bench.spare(copy.relation)
-                self._copy, self.has_kept_version = copy, True
+                self._version, self.has_kept_version = copy, True
         except GovError as error:
             self._dbt.warn(f"The old table of {self._node.label} could not be kept: {self._dbt.cause(error)}")
-
-    def _name_copy(self) -> None:
-        if self._copy and self._version:
-            self._version = self._bench.run.kept.give_name(self._store, self._copy, self._version.relation)
 
     @property
     def version(self) -> KeptTable | None:

@@ -134,9 +134,16 @@ class Kept:
     def keep(self, store: Store, table: KeptTable, name: Relation) -> KeptTable:
         """Marks one of a build's tables, and gives it the name if that can be had."""
         store.mark(table)
-        return self.give_name(store, table, name)
+        return self._give_name(store, table, name)
 
-    def give_name(self, store: Store, table: KeptTable, name: Relation) -> KeptTable:
+    def name_version(self, store: Store, node: Node, version: KeptTable) -> KeptTable:
+        """Call it once the live table is replaced. Until then, its copy has a working name."""
+        if not working(version.relation):
+            return version
+        replaced_at = datetime.fromisoformat(version.mark.replaced_at or "")
+        return self._give_name(store, version, self.free_name(lambda time: self.names.version(node, time), replaced_at))
+
+    def _give_name(self, store: Store, table: KeptTable, name: Relation) -> KeptTable:
         """A marked table is kept under its working name too, if that cannot be changed."""
         with contextlib.suppress(GovError):
             if self.is_free(name):

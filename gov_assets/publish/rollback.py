@@ -15,7 +15,7 @@ from gov_assets.model.run import Rollback, RowCounts
 from gov_assets.model.tags import declared_tags, declassified_paths, tagged_paths
 from gov_assets.model.wording import count, few
 from gov_assets.publish.kept import DAYS_OF_A_VERSION, Kept
-from gov_assets.publish.names import TableRole, working
+from gov_assets.publish.names import TableRole
 from gov_assets.warehouses.candidates import KeptTable
 from gov_assets.warehouses.store import Store
 
@@ -129,9 +129,7 @@ def _replace_live(store: Store, kept: Kept, node: Node, choice: Choice) -> None:
     replaced = choice.stopped or _version_of_live(store, kept, node, choice)
     if version:
         store.restore(version, live, replaced)
-    if working(replaced.relation):
-        name = kept.free_name(lambda time: kept.names.version(node, time), _replaced_at(replaced))
-        replaced = kept.give_name(store, replaced, name)
+    replaced = kept.name_version(store, node, replaced)
     replaced = kept.note_declassified(store, node, replaced, version.mark.declassified if version else ())
     if replaced.mark.restoring:
         # The last step. Until here, the next rollback finishes this one. From here on, it undoes it.
