@@ -8,8 +8,6 @@ import click
 
 from gov_assets.checks.catalog import ALL_WORDS, WORDS
 from gov_assets.cli import options
-from gov_assets.engine.inspection import beside, gather_facts
-from gov_assets.gate.judge import judge
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.report import brief
 from gov_assets.report.formats import FORMATS, render
@@ -56,13 +54,17 @@ def check(
 ) -> None:
     """Apply the rules without building anything."""
     workspace = workspace.reloaded(state_path=state, defer=defer, variables=variables, use_cache=not no_cache)
-    workspace = beside(workspace, manifest).with_dbts_state()
+    workspace = workspace.beside(manifest).with_dbts_state()
     asks_warehouse = live or not (manifest or workspace.offline)
     asked = repr((workspace, select, sorted(only), manifest, catalog, verbose, output))
     last = None if asks_warehouse else LastVerdict(workspace, asked, [path for path in (manifest, catalog) if path])
     if verdict := last and last.recall():
         click.echo(verdict.text)
         click.get_current_context().exit(verdict.status)
+    # Here, so that repeating the last answer does not pay for them.
+    from gov_assets.engine.inspection import gather_facts
+    from gov_assets.gate.judge import judge
+
     # Nearly all that a check allocates lives to its end, so frequent collections only cost time.
     gc.set_threshold(1_000_000)
     project, facts = gather_facts(workspace, select=select, only=only, manifest=manifest, catalog=catalog, live=live)

@@ -12,7 +12,7 @@ from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish, put_baseline
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
-from gov_assets.engine.inspection import beside, gather_facts
+from gov_assets.engine.inspection import gather_facts
 from gov_assets.metadata.exempt import report_of
 from gov_assets.metadata.lake.pull import Pull
 from gov_assets.metadata.lake.push import push as push_comments
@@ -123,7 +123,7 @@ def propagate(
     check: bool,
 ) -> None:
     """Write each column's tags and description into the YAML of the models downstream."""
-    workspace = beside(workspace.reloaded(variables=variables), manifest)
+    workspace = workspace.reloaded(variables=variables).beside(manifest)
     edits = Edits(workspace.root)
     project, facts = gather_facts(workspace, select=select, only={"policy_tags"}, manifest=manifest, catalog=catalog)
     if manifest and not any(node.compiled_sql for node in project.nodes.values()):

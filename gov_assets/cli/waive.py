@@ -16,7 +16,7 @@ from gov_assets.cli import options
 from gov_assets.cli.editing import editing_options, finish
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
-from gov_assets.engine.inspection import beside, gather_facts
+from gov_assets.engine.inspection import gather_facts
 from gov_assets.gate.judge import judge
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.finding import Waived
@@ -89,7 +89,7 @@ def waive(
 
     The waiver goes into governance.yml, and covers no later finding. This command takes the options of `gov check`.
     """
-    workspace = beside(workspace.reloaded(state_path=state, defer=defer, variables=variables), manifest)
+    workspace = workspace.reloaded(state_path=state, defer=defer, variables=variables).beside(manifest)
     workspace, code = workspace.with_dbts_state(), code.lower()
     codes = workspace.settings.checks_by_code.keys() - UPKEEP_CODES.keys()
     if code not in codes:

@@ -10,7 +10,6 @@ from gov_assets.checks.check import Need
 from gov_assets.checks.facts import Facts
 from gov_assets.dbt.manifest import read_manifest
 from gov_assets.dbt.profile import dbt_variable
-from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.gate.gather import Gatherer
 from gov_assets.gate.plan import RunOrder, gated_models
 from gov_assets.gate.repair import repair
@@ -27,15 +26,6 @@ from gov_assets.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from gov_assets.publish.outlook import Outlook
-
-
-def beside(workspace: Workspace, manifest: Path | None) -> Workspace:
-    """Unless a project is named or we stand in one, a manifest in a `target` folder belongs to the project there."""
-    is_chosen = workspace.project_dir or dbt_variable("PROJECT_DIR") or Path(PROJECT_FILE).is_file()
-    if manifest is None or is_chosen:
-        return workspace
-    root = manifest.resolve().parent.parent
-    return workspace.reloaded(project_dir=root) if (root / PROJECT_FILE).is_file() else workspace
 
 
 def gather_facts(

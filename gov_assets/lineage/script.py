@@ -175,7 +175,8 @@ class Script:
 
         A materialized view `with no data` is filled by its first `refresh`.
         """
-        for text in dict.fromkeys([sql, _KIND_OF_TABLE.sub(r"\1", sql), _REFRESHED.sub(r"\1", sql)]):
+        respelled = (_KIND_OF_TABLE.sub(r"\1", sql), _REFRESHED.sub(r"\1", sql)) if sql[:6].lower() == "create" else ()
+        for text in dict.fromkeys([sql, *respelled]):
             try:
                 trees = parse(text, self._adapter)
             except Unsupported as error:

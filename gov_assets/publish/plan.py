@@ -81,6 +81,8 @@ class _ReadHook(NamedTuple):
 
 def make_plan(node: Node, situation: Situation) -> Plan:
     """`node` has its SQL and its hooks as rendered. The plan is whole also if it says to build in place."""
+    if not (node.hooks or situation.sent_by_jinja or situation.batch_count > 1):
+        return Plan()
     header, pre, post = (_read(node, when, situation) for when in ("header", "pre", "post"))
     sent_afterwards = [each for hook in post for each in hook.statements]
     through_routines = situation.definitions.behind(each for each in sent_afterwards if each.calls)

@@ -230,6 +230,14 @@ class Workspace:
         if self.use_cache:
             cache.store(self.state_dir, kind, self.fingerprint.whole, data)
 
+    def beside(self, manifest: Path | None) -> Workspace:
+        """Unless a project is named or we stand in one, a manifest in `target/` belongs to the project there."""
+        is_chosen = self.project_dir or dbt_variable("PROJECT_DIR") or Path(PROJECT_FILE).is_file()
+        if manifest is None or is_chosen:
+            return self
+        root = manifest.resolve().parent.parent
+        return self.reloaded(project_dir=root) if (root / PROJECT_FILE).is_file() else self
+
     def with_dbts_state(self) -> Workspace:
         """Without a state of its own it takes dbt's from the environment, as dbt does where that has a manifest."""
         named = dbt_variable("STATE")

@@ -9,8 +9,8 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from gov_assets.cli import check as check_command
 from gov_assets.cli.main import gov
+from gov_assets.gate import judge as judging
 from tests.support.projects import REPOSITORY
 
 MINIMAL = {
@@ -163,8 +163,8 @@ def test_a_verdict_is_repeated_only_while_nothing_that_the_check_reads_has_chang
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
 
-    chance, judged, judge = random.Random(1), [], check_command.judge
-    monkeypatch.setattr(check_command, "judge", lambda *given, **more: judged.append(1) or judge(*given, **more))
+    chance, judged, judge = random.Random(1), [], judging.judge
+    monkeypatch.setattr(judging, "judge", lambda *given, **more: judged.append(1) or judge(*given, **more))
     entry = {"code": "unauthorized-reference", "node": "model.p.b", "related": "model.p.a"}
     severities = ["${LEVEL}", "warn", "error"]
     edits = [
