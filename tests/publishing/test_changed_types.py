@@ -29,6 +29,7 @@ PREVIEWS = {
         # dbt moves a column that it widens to the end of the table.
         "widened": ("v varchar(5), w int", "('A', 1)", "'B'::varchar(9) as v, 1 as w", {}, "v is null"),
         "widened_twice": ("v varchar(5), w text", "('A', 'x')", "'A'::varchar(9) as v, 'x' as w", {}, "n > 1"),
+        "widened_large": ("v varchar(5), w text", "('A', 'x')", "'A'::varchar(9) as v, 'x' as w", {}, "n > 1"),
         "unpadded": ("v char(3)", "('A')", "'B '::varchar(9) as v", {}, "v not in ('A', 'B')"),
         "cascading": (
             "v int primary key, w int references shop.cascading on delete set null",
@@ -54,6 +55,9 @@ def test_each_test_ends_as_under_dbt(warehouse, request, tmp_path):
         shop.sql(
             ";".join(f"create table shop.{n} ({c[0]}); insert into shop.{n} values {c[1]}" for n, c in cases.items())
         )
+    if warehouse == "postgres":
+        # Too large to copy, by the catalog, so its tests read a view over the live table and the stand-in.
+        gated.sql("update pg_class set relpages = 250000 where relname = 'widened_large'")
     before = gated.everything()
 
     wanted, run = plain.plain_build().statuses, gated.build()
