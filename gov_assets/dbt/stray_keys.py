@@ -16,7 +16,7 @@ from gov_assets.settings.files import compose_yaml, construct_yaml, read_text
 _USUAL_BACKWARDS = "|".join(key[::-1] for key in ("name", "description", "data_type"))
 # Any other key. Searching for a colon is much faster than trying every word, and backwards the colon comes first.
 _KEY_BACKWARDS = re.compile(rf""":(?!(?:{_USUAL_BACKWARDS})\s)["']?([\w-]+)""")
-_is_meant = lru_cache(maxsize=4096)(meant_key)
+_cached_meant_key = lru_cache(maxsize=4096)(meant_key)
 
 
 def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node]:
@@ -41,8 +41,9 @@ def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node
 
 def _may_have_stray_keys(text: str, keys: tuple[str, ...]) -> bool:
     """False if the keys stand only under `meta`, or for `policy_tags`, directly under a column. That saves parsing."""
-    for key in (backwards[::-1] for backwards in set(_KEY_BACKWARDS.findall(text[::-1]))):
-        for found in re.finditer(rf"""{key}["']?:""", text) if _is_meant(key, keys) else ():
+    written = (backwards[::-1] for backwards in set(_KEY_BACKWARDS.findall(text[::-1])))
+    for key in (key for key in written if _cached_meant_key(key, keys)):
+        for found in re.finditer(rf"""{key}["']?:""", text):
             parent = _parent_key(text, found.start())
             if parent != "meta" and (key, parent) != (TAGS_KEY, "columns"):
                 return True

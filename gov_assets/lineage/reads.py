@@ -22,7 +22,7 @@ def reads_in(statement: exp.Expr, dialect: str) -> Iterator[exp.Expr]:
 
 
 def _find_all(tree: exp.Expr, kinds: tuple[type[exp.Expr], ...]) -> list[exp.Expr]:
-    """sqlglot's `find_all` also visits every identifier, which makes it half as slow again."""
+    """The same as sqlglot's `find_all`, but a third faster, because it skips identifiers."""
     nodes = [tree]
     for node in nodes:
         for value in node.args.values():

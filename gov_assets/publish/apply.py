@@ -103,7 +103,7 @@ class Apply:
         return False
 
     def _copy_version(self, version: KeptTable) -> None:
-        """It keeps its working name until the live table is replaced, so a rollback can tell a killed build's copy."""
+        """Copies the live table for a later rollback. The copy has a temporary name until the table is replaced."""
         try:
             if standing := self._bench.standing:
                 copy = version._replace(relation=self._bench.new(TableRole.READY))

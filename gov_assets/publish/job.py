@@ -141,7 +141,7 @@ class Job:
         return self._apply(build, sql if sql != build.sql else None, pre_hooks, None, is_last)
 
     def _note_sql(self, build: Build) -> str | None:
-        """The model's SQL with the live names."""
+        """Records and returns the model's SQL, with each staged table's name changed back to the real table's."""
         self.router.sql = build.sql and self.bench.disguises.removed_from(build.sql)
         return self.router.sql
 

@@ -137,14 +137,14 @@ class Kept:
         return self._give_name(store, table, name)
 
     def name_version(self, store: Store, node: Node, version: KeptTable) -> KeptTable:
-        """Call it once the live table is replaced. Until then, its copy has a working name."""
+        """Renames the copy of a table to `<model>__version_<time>`. Call it once that table has been replaced."""
         if not working(version.relation):
             return version
-        replaced_at = datetime.fromisoformat(version.mark.replaced_at or "")
-        return self._give_name(store, version, self.free_name(lambda time: self.names.version(node, time), replaced_at))
+        name = self.free_name(lambda time: self.names.version(node, time), version.live_until)
+        return self._give_name(store, version, name)
 
     def _give_name(self, store: Store, table: KeptTable, name: Relation) -> KeptTable:
-        """A marked table is kept under its working name too, if that cannot be changed."""
+        """Renames a kept table. If the name is taken or the warehouse refuses, it is kept under its old name."""
         with contextlib.suppress(GovError):
             if self.is_free(name):
                 store.rename(table, name)
@@ -169,22 +169,22 @@ class Kept:
             self.adopt(store, node, entry)
 
     def set_aside_needless_copies(self, store: Store, node_id: str, live: Standing | None) -> None:
-        """Call it before the live table changes. A run that was stopped may have copied it, and never replaced it.
+        """Stops counting a copy as a version if its run was stopped before it replaced the live table.
 
-        Such a copy no longer counts as a version. It goes with the build after this, in case its run is still going.
+        Call it before that table changes. Only the next build drops the copy, since its run may still be going.
         """
         for each in self.versions(node_id):
             if live and working(each.relation) and each.mark.copied_at_change == live.last_change:
                 self.change_mark(store, each, replaced_at=None)
 
     def note_build_after_stopped_rollback(self, store: Store, node_id: str) -> None:
-        """Call it before the build changes the live table."""
+        """Notes that a build follows an unfinished rollback, so that a retry keeps a copy of the newly built rows."""
         for newest in self.versions(node_id)[-1:]:
             if newest.mark.restoring and not newest.mark.is_outdated:
                 self.change_mark(store, newest, is_outdated=True)
 
     def versions_of_table(self, node: Node) -> list[KeptTable]:
-        """Without those from when the model had another alias or schema."""
+        """The model's versions, oldest first, less those from when it had another alias or schema."""
 
         def place(relation: Relation) -> list[str]:
             return [part.lower() for part in without_time(relation)[1:]]
@@ -233,7 +233,7 @@ class Kept:
                     self.change_mark(store, version, declassified_next=left)
 
     def push_out_versions(self, store: Store, node_id: str, wanted: int) -> None:
-        """The version that an unfinished rollback was restoring stays, so that it can still be finished."""
+        """Drops all but the newest `wanted` versions, and the one that an unfinished rollback still needs."""
         versions = self.versions(node_id)
         needed = versions[-1].mark.restoring if versions and wanted else None
         oldest = versions[: max(len(versions) - wanted, 0)]

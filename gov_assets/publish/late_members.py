@@ -13,7 +13,10 @@ from gov_assets.sql.statement import Name, is_same_table, statements
 
 
 def require_only_new_rows_read(bench: Workbench, member: Member | None, plan: Plan, script: str) -> None:
-    """Ends the build of a member that has to wait until the others are live. Its group builds it again then."""
+    """Stops a model of a `publish: together` group if it cannot read the others' new rows before they are live.
+
+    It is built again after them.
+    """
     if member and (why := _why_after_group(bench, member, plan, script)):
         raise bench.dbt.refusal(member.step_aside(why))
 

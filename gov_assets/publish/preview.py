@@ -11,7 +11,7 @@ from gov_assets.publish.saved import Increment
 from gov_assets.publish.workbench import Workbench
 from gov_assets.sql.statement import CHANGING_ROWS, is_same_table, statements
 from gov_assets.warehouses.candidates import CANDIDATE, KeptTable
-from gov_assets.warehouses.store import Settings, Standing, Store
+from gov_assets.warehouses.store import Settings, Standing, Store, adds_columns
 
 MOST_BYTES_TO_COPY = 2**30
 
@@ -46,13 +46,13 @@ def make_stand_in(
 
 
 def fill_if_widened(store: Store, live: Relation, standing: Standing, stand_in: Relation, rest: str) -> bool:
-    """Copies the `rest` of the rows too if dbt has changed a column's type, which would change theirs as well.
+    """If dbt has widened a column of the stand-in, copies the other live rows into it, so that they get that type too.
 
-    Returns whether it has. Otherwise the preview shows those rows with the old type.
+    `rest` is the condition for those rows. Returns False if nothing was widened, or if they could not be copied.
     """
     if standing.size > MOST_BYTES_TO_COPY or (columns := store.columns(stand_in)) == store.columns(live):
         return False
-    names = ", ".join(store.name([column]) for column in columns)
+    names = store.column_list(columns)
     try:
         store.rows(
             f"insert into {store.name(stand_in)} ({names}) select {names} from {store.name(live)} live where {rest}"
@@ -103,7 +103,7 @@ def make_preview(bench: Workbench, table: Relation, rest: str | None, is_read: b
     query = f"select * from {store.name(table)}"
     if rest:
         # By name, since dbt moves a column to the end of the stand-in when it widens that.
-        columns = ", ".join(store.name([column]) for column in store.columns(table))
+        columns = store.column_list(store.columns(table))
         query = f"select {columns} from {store.name(bench.live)} as live where {rest} union all {query}"
     store.create_view(KeptTable(view, True, kept.mark(bench.node)), query)
     store.commit()
@@ -118,11 +118,10 @@ def _parts(
     strategy = store.strategy(settings)
     if not strategy.has_plain_keys:
         return None
-    may_change = settings.get("on_schema_change") in ("append_new_columns", "sync_all_columns")
-    old = store.columns(live) if may_change or strategy.keys else {}
-    for new in (store.columns(each.table) for each in increments if old):
-        if _changes_columns(old, new, settings) or _depends_on_time_zone(old, new, strategy.keys):
-            return None
+    if (strategy.keys or adds_columns(settings)) and (old := store.columns(live)):
+        for new in (store.columns(each.table) for each in increments):
+            if _changes_columns(old, new, settings) or _depends_on_time_zone(old, new, strategy.keys):
+                return None
     windows = [each.window for each in increments if each.window]
     whole_window = (min(start for start, _ in windows), max(end for _, end in windows)) if windows else None
     staged = " union all ".join(f"select * from {store.name(each.table)}" for each in increments)

@@ -15,10 +15,9 @@ from gov_assets.publish.saved import batch_starts
 from gov_assets.publish.workbench import Workbench
 from gov_assets.sql.statement import is_same_table, statements
 from gov_assets.warehouses.candidates import KeptTable
-from gov_assets.warehouses.store import Settings, Store
+from gov_assets.warehouses.store import Settings, Store, adds_columns
 
 _NUMBER = re.compile(r"(?i)(\w*int(eger)?|numeric|decimal|double( precision)?|float|real)(\(.*\))?$")
-_ADDING_COLUMNS = ("append_new_columns", "sync_all_columns")
 
 
 def list_saved(
@@ -142,21 +141,22 @@ def stage_saved(bench: Workbench, tables: Sequence[KeptTable], staged: Relation)
 
 
 def _columns_to_replay(bench: Workbench, saved: KeptTable) -> Mapping[str, str]:
-    """With their types. As under dbt, one that the live table lacks is left out, unless the model adds columns."""
-    columns, how = bench.store.columns(saved.relation), bench.dbt.settings.get("on_schema_change")
+    """The saved columns and their types. One that the live table lacks is left out, unless dbt would add it."""
+    columns = bench.store.columns(saved.relation)
     live = bench.store.types_in(bench.live, columns) if bench.is_increment else {}
-    if bench.is_increment and how not in _ADDING_COLUMNS:
+    if bench.is_increment and not adds_columns(bench.dbt.settings):
         columns = {name: columns[name] for name in live}
     _require_same_tags(bench, saved, list(columns))
     if added := [name for name in columns if name not in live]:
         _require_current_columns(bench, saved.relation, added)
-    for name in live if how == "sync_all_columns" else ():
-        _require_fitting_values(bench, saved.relation, name, columns[name], live[name])
+    if bench.dbt.settings.get("on_schema_change") == "sync_all_columns":
+        for name, live_type in live.items():
+            _require_fitting_values(bench, saved.relation, name, columns[name], live_type)
     return columns
 
 
 def _require_fitting_values(bench: Workbench, saved: Relation, column: str, own_type: str, live_type: str) -> None:
-    """A build would give the live column the new type. A replay changes none, but for dbt's widening of text."""
+    """Refuses a replay that would round or cut saved values. Text is exempt, since dbt widens its column."""
     if own_type == live_type or ("char" in own_type.lower() and "char" in live_type.lower()):
         return
     store, name = bench.store, bench.store.name([column])

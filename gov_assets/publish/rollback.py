@@ -17,13 +17,13 @@ from gov_assets.model.wording import count, few
 from gov_assets.publish.kept import DAYS_OF_A_VERSION, Kept
 from gov_assets.publish.names import TableRole
 from gov_assets.warehouses.candidates import KeptTable
-from gov_assets.warehouses.store import Store
+from gov_assets.warehouses.store import UNLISTED_POLICIES, Store
 
 _WHICH_KEEP = (
     f"A table keeps them for {DAYS_OF_A_VERSION} days if it is public, if an exposure reads it, or if it has "
     "`meta: {keep_versions: 1}`. It keeps none with `publish: in_place` or `mode: warn`."
 )
-_DONE_BEFORE = " That was the work of a rollback that was stopped at its very end. This one has changed no row."
+_DONE_BEFORE = " An earlier rollback did that, and was stopped before it could say so. No row has changed now."
 
 
 class Choice(NamedTuple):
@@ -37,7 +37,7 @@ class Choice(NamedTuple):
     @property
     def live_until(self) -> datetime:
         if self.version:
-            return _replaced_at(self.version)
+            return self.version.live_until
         return datetime.fromisoformat((self.stopped and self.stopped.mark.restoring) or "")
 
 
@@ -66,7 +66,7 @@ def roll_back(
 def _allowed_choice(
     store: Store, kept: Kept, project: Project, config: Config, node: Node, to: datetime | None
 ) -> Choice:
-    """Waits for any other run that works on the model, and then looks at its versions."""
+    """Chooses the version to restore. Raises GovError if there is none, or if it would expose protected values."""
     turn = store.take_turn(live := kept.names.live(node))
     if turn.listed is not None:
         kept.note_listing(turn.listed, node)
@@ -88,7 +88,10 @@ def _allowed_choice(
 
 
 def choose(node: Node, versions: Sequence[KeptTable], time: datetime | None) -> Choice:
-    """`versions` has the oldest first. Without a time, it is the newest, unless the last rollback is unfinished."""
+    """The version that was live at that time, or else the newest. `versions` has the oldest first.
+
+    If the last rollback was stopped halfway, the default is to finish that one.
+    """
     newest, wanted = versions[-1], version_at(node, versions, time) if time else None
     if not (restoring := newest.mark.restoring) or (wanted and wanted.mark.replaced_at != restoring):
         return Choice(wanted or newest)
@@ -96,7 +99,7 @@ def choose(node: Node, versions: Sequence[KeptTable], time: datetime | None) -> 
     if newest.mark.is_outdated and version is None:
         raise GovError(
             f"a rollback of {node.label} was stopped at its very end, and the model has been built since. To undo that "
-            f"rollback, pass `--to '{_replaced_at(newest) - timedelta(seconds=1):%Y-%m-%d %H:%M:%S}'`."
+            f"rollback, pass `--to '{newest.live_until - timedelta(seconds=1):%Y-%m-%d %H:%M:%S}'`."
         )
     return Choice(version, None if newest.mark.is_outdated else newest)
 
@@ -137,7 +140,10 @@ def _replace_live(store: Store, kept: Kept, node: Node, choice: Choice) -> None:
 
 
 def _version_of_live(store: Store, kept: Kept, node: Node, choice: Choice) -> KeptTable:
-    """Without transactions it is copied now, and has a working name until the live table is replaced."""
+    """The version that today's table will become, so that the rollback can be undone.
+
+    On BigQuery and Snowflake this makes the copy. The other warehouses make it when they restore.
+    """
     standing = store.look(live := kept.names.live(node))
     name, _, mark = kept.new_version(store, node, standing)
     if store.has_transactions or standing is None:
@@ -151,16 +157,12 @@ def _version_of_live(store: Store, kept: Kept, node: Node, choice: Choice) -> Ke
 
 def version_at(node: Node, versions: Sequence[KeptTable], time: datetime) -> KeptTable:
     """The version that was live at that time. `versions` has the oldest first."""
-    found = next((version for version in versions if _replaced_at(version) > time), None)
+    found = next((version for version in versions if version.live_until > time), None)
     if found and not (found.mark.not_before and time < datetime.fromisoformat(found.mark.not_before)):
         return found
-    times = few((f"{_replaced_at(version):%Y-%m-%d %H:%M:%S}" for version in versions), 10)
+    times = few((f"{version.live_until:%Y-%m-%d %H:%M:%S}" for version in versions), 10)
     fate = "is not among its versions" if found else "still is"
     raise GovError(f"the table of {node.label} that was live at that time {fate}. Its versions end at {times} UTC.")
-
-
-def _replaced_at(version: KeptTable) -> datetime:
-    return datetime.fromisoformat(version.mark.replaced_at or "")
 
 
 def _exposed(
@@ -184,6 +186,11 @@ def _exposed(
         if protection not in had
         and (column is None or (column.partition(".")[0].lower() in columns and column.lower() not in harmless))
     ]
+    if UNLISTED_POLICIES in lacking:
+        raise GovError(
+            f"{node.label} cannot be rolled back: the warehouse did not list its masks and row policies, so a rollback "
+            "could drop them. Try again. If that fails too, check that dbt's role may list them."
+        )
     guarded = {column.lower() for column in had.values() if column}
     # A declassified column may be hashed now. Without a record, a tagged column's name is the only sign of that.
     since = now & tagged if then is None else now - set(then)

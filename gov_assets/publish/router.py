@@ -15,7 +15,7 @@ from gov_assets.sql.statement import statements
 
 
 class Router:
-    """The model's `Job` sets its attributes as it goes from step to step."""
+    """Checks and sends one model's statements. How depends on whether it is being staged, tested or published."""
 
     def __init__(self, bench: Workbench, tests: EarlyTests, member: Member | None) -> None:
         self._bench, self._tests, self._member = bench, tests, member

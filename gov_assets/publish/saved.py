@@ -70,7 +70,7 @@ def save(
     """Makes one saved table of them. None if they have no rows."""
     first, *others = given
     for other in others:
-        columns = ", ".join(store.name([column]) for column in store.columns(other.table))
+        columns = store.column_list(store.columns(other.table))
         store.rows(f"insert into {store.name(first.table)} ({columns}) select {columns} from {store.name(other.table)}")
         store.drop(Listed(other.table, False))
     if not store.count(first.table):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
@@ -64,6 +65,11 @@ class KeptTable(NamedTuple):
     is_view: bool
     mark: Mark
 
+    @property
+    def live_until(self) -> datetime:
+        """Only for an earlier version."""
+        return datetime.fromisoformat(self.mark.replaced_at or "")
+
 
 class Listed(NamedTuple):
     """Anything in a candidate schema."""
@@ -74,11 +80,15 @@ class Listed(NamedTuple):
 
     @property
     def mark(self) -> Mark | None:
-        try:
-            is_ours = self.comment and self.comment.startswith('{"gov_assets"')
-            return msgspec.json.decode(self.comment or "", type=Mark) if is_ours else None
-        except msgspec.DecodeError:
-            return None
+        return mark_in(self.comment)
+
+
+def mark_in(comment: str | None) -> Mark | None:
+    """None for a table's comment that gov_assets did not write."""
+    try:
+        return msgspec.json.decode(comment, type=Mark) if comment and comment.startswith('{"gov_assets"') else None
+    except msgspec.DecodeError:
+        return None
 
 
 def candidate_of(live: Relation, fold: Callable[[str], str] | None = None) -> Relation:

@@ -14,7 +14,14 @@ from gov_assets.warehouses.strategy import Strategy, sql_list
 # A model's dbt config.
 Settings = Mapping[str, Any]
 
+# Among a table's protections, where the warehouse would not list them.
+UNLISTED_POLICIES = "policies that were not listed"
 _COMBINING = ("merge_clauses", "merge_update_set_expressions", "merge_update_condition")
+
+
+def adds_columns(settings: Settings) -> bool:
+    """Whether dbt adds an increment's new columns to the table."""
+    return settings.get("on_schema_change") in ("append_new_columns", "sync_all_columns")
 
 
 class Standing(NamedTuple):
@@ -250,16 +257,19 @@ class Store(ABC):
         self.rows(f"alter {_kind(kept)} {self.name(kept.relation)} rename to {self.name([to.table])}")
 
     def row_key(self, columns: Sequence[str], types: Mapping[str, str] = {}) -> str:
-        """An expression that is equal for equal rows. `types` has those that numbers have on the other side."""
+        """An expression that is equal for equal rows. Columns in `types` are cast first, so that 2.5 equals 2.50."""
         values = (f"cast({self.name([n])} as {types[n]})" if n in types else self.name([n]) for n in columns)
         return f"cast(row({', '.join(f'cast({value} as text)' for value in values)}) as text)"
 
     def fold_column(self, name: str) -> str:
-        """Gives the same for all spellings that mean one column, when they are in quotes."""
+        """The name in lower case, if this warehouse ignores the letter case of quoted columns."""
         return name
 
+    def column_list(self, columns: Iterable[str]) -> str:
+        return ", ".join(self.name([column]) for column in columns)
+
     def types_in(self, table: Relation, columns: Iterable[str]) -> dict[str, str]:
-        """For those of the columns that the table has, by the names that were given."""
+        """The type that each of these columns has in the table. One that the table lacks is left out."""
         fold = self.fold_column
         found = {fold(name): kind for name, kind in self.columns(table).items()}
         return {name: found[fold(name)] for name in columns if fold(name) in found}

@@ -14,7 +14,7 @@ from gov_assets.warehouses.bigquery.api import BigQueryApi
 from gov_assets.warehouses.bigquery.calls import ChangedError
 from gov_assets.warehouses.bigquery.iam import dataset_grants
 from gov_assets.warehouses.bigquery.schema import Resource, live_table, set_tag, tag_of, tags_of, walk_fields
-from gov_assets.warehouses.candidates import KeptTable, Listed
+from gov_assets.warehouses.candidates import KeptTable, Listed, mark_in
 from gov_assets.warehouses.store import Settings, Standing, Store
 from gov_assets.warehouses.strategy import Strategy
 
@@ -52,7 +52,7 @@ class BigQueryStore(Store):
         return name.lower()
 
     def row_key(self, columns: Sequence[str], types: Mapping[str, str] = {}) -> str:
-        return f"to_json_string(struct({', '.join(self.name([column]) for column in columns)}))"
+        return f"to_json_string(struct({self.column_list(columns)}))"
 
     def prepare(self, candidates: Relation, live: Relation) -> str | None:
         model = self._api.request("GET", _path(live))
@@ -214,7 +214,7 @@ class BigQueryStore(Store):
             raise GovError(f"{live if old else version.relation} is gone")
         self._copy(version.relation, old, live, writeDisposition="WRITE_TRUNCATE")
         kept = {key: new.details.get(key) for key in _OPTIONS if key != "timePartitioning"}
-        if Listed(live, False, kept["description"]).mark:
+        if mark_in(kept["description"]):
             # An earlier try has brought these along from the version.
             kept |= {"description": None, "expirationTime": None}
         self._align(live, {**old.details, **kept})

@@ -8,11 +8,11 @@ from typing import Any
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
 from gov_assets.warehouses.base import DeniedError, NotFoundError
-from gov_assets.warehouses.candidates import KeptTable, Listed
+from gov_assets.warehouses.candidates import KeptTable, Listed, mark_in
 from gov_assets.warehouses.names import quoted, split, stored
 from gov_assets.warehouses.snowflake.asking import Asker, Row, literal
 from gov_assets.warehouses.snowflake.readers import policy_references
-from gov_assets.warehouses.store import Settings, Standing, Store
+from gov_assets.warehouses.store import UNLISTED_POLICIES, Settings, Standing, Store
 
 # The privilege, the kind of grantee, its name, and whether it may pass the privilege on.
 _Grant = tuple[str, str, str, bool]
@@ -49,7 +49,7 @@ class SnowflakeStore(Store):
         return [tuple(row.values()) for row in self._ask(sql)]
 
     def row_key(self, columns: Sequence[str], types: Mapping[str, str] = {}) -> str:
-        return f"hash({', '.join(quoted([column]) for column in columns)})"
+        return f"hash({self.column_list(columns)})"
 
     def prepare(self, candidates: Relation, live: Relation) -> str | None:
         """Future grants on the database's schemas would open it, so whatever it has is revoked."""
@@ -123,9 +123,7 @@ class SnowflakeStore(Store):
                 references = policy_references(asker, table, is_view=False)
         except DeniedError:
             # A role without the right gets this for the version too. For the live table alone, it stops a rollback.
-            return found | {
-                "any policies that the live table has (Snowflake did not list them, so try once more)": None
-            }
+            return found | {UNLISTED_POLICIES: None}
         for row in references:
             column = row["ref_column_name"] or None
             found[f"the policy {row['policy_name']} on {column or 'its rows'}"] = column
@@ -137,7 +135,7 @@ class SnowflakeStore(Store):
             raise GovError(f"{live if old else version.relation} is gone")
         grants = self._grants(f"table {quoted(live)}")
         # After an earlier try, the live table may have the version's mark.
-        comment = "" if Listed(live, False, new.details["comment"]).mark else new.details["comment"] or ""
+        comment = "" if mark_in(new.details["comment"]) else new.details["comment"] or ""
         # Snowflake's docs can be read either way on whose grants a clone takes, so both tables have the same.
         self._give({grant for grant in grants if grant[1] in _ROLES}, version.relation)
         self._ask(f"create or replace {_kind(old)} {quoted(live)} clone {quoted(version.relation)} copy grants")
