@@ -64,6 +64,7 @@ class Apply:
         self._making: tuple[str, Relation] | None = None
         self._backup: Relation | None = None
         self._refused_copy: str | None = None
+        self._unmarked_copy: KeptTable | None = None
         self._has_written = self._is_carrying = self._is_past_main = False
         self._dropped_views: list[Relation] = []
 
@@ -81,6 +82,8 @@ class Apply:
             self._undo()
             return result
         self.is_live = True
+        # A project's own materialization may run no hooks.
+        self._mark_copy()
         for view in self._dropped_views:
             self._dbt.set_cached(view, None)
         return result
@@ -103,16 +106,27 @@ class Apply:
         return False
 
     def _copy_version(self, version: KeptTable) -> None:
-        """Copies the live table for a later rollback. The copy has a temporary name until the table is replaced."""
+        """Copies the live table for a later rollback. The copy has a temporary name until the table is replaced.
+
+        It counts as a version once it is marked. With transactions, that is done in the one that replaces the table.
+        """
         try:
             if standing := self._bench.standing:
                 copy = version._replace(relation=self._bench.new(TableRole.READY))
                 self._store.copy(self._live, standing, copy.relation)
-                self._store.mark(copy)
+                if self._store.has_transactions:
+                    self._unmarked_copy = copy
+                else:
+                    self._store.mark(copy)
                 self._bench.spare(copy.relation)
                 self._version, self.has_kept_version = copy, True
         except GovError as error:
             self._dbt.warn(f"The old table of {self._node.label} could not be kept: {self._dbt.cause(error)}")
+
+    def _mark_copy(self) -> None:
+        if self._unmarked_copy:
+            self._store.mark(self._unmarked_copy)
+            self._unmarked_copy = None
 
     @property
     def version(self) -> KeptTable | None:
@@ -218,6 +232,8 @@ class Apply:
 
     def starting_post_hooks(self) -> None:
         self._has_written = True
+        # A post-hook may commit.
+        self._mark_copy()
         self._carry_if_commit_is_near()
         self._note_commit()
 

@@ -102,9 +102,8 @@ class Kept:
 
     def versions(self, node_id: str) -> list[KeptTable]:
         """The oldest first."""
-        return sorted(
-            (k for k in self._of(node_id) if k.mark.replaced_at), key=lambda kept: kept.mark.replaced_at or ""
-        )
+        versions = (kept for kept in self._of(node_id) if kept.mark.replaced_at and not _is_leftover(kept))
+        return sorted(versions, key=lambda kept: kept.mark.replaced_at or "")
 
     def node_ids(self) -> set[str]:
         return set(self._by_node)
@@ -112,9 +111,9 @@ class Kept:
     def leftovers(self, node_id: str | None = None) -> list[Listed]:
         """The tables of a build that was killed, or that is under way."""
         with self._lock:
-            unmarked = [entry for entry in self._listed.values() if working(entry.relation) and not entry.mark]
-        key = self.names.key(node_id) if node_id and unmarked else None
-        return [entry for entry in unmarked if (named := working(entry.relation)) and key in (None, named.key)]
+            left = list(filter(_is_leftover, self._listed.values()))
+        key = self.names.key(node_id) if node_id and left else None
+        return [entry for entry in left if (named := working(entry.relation)) and key in (None, named.key)]
 
     def left_increments(self, node_id: str) -> list[Listed]:
         return [entry for entry in self.leftovers(node_id) if _is_increment(entry)]
@@ -169,13 +168,14 @@ class Kept:
             self.adopt(store, node, entry)
 
     def set_aside_needless_copies(self, store: Store, node_id: str, live: Standing | None) -> None:
-        """Stops counting a copy as a version if its run was stopped before it replaced the live table.
+        """Stops counting a copy as a version if its run has not replaced the live table.
 
-        Call it before that table changes. Only the next build drops the copy, since its run may still be going.
+        Call it before that table changes. The copy stays for a day, since its run may still be going.
         """
+        last_change = live and live.last_change
         for each in self.versions(node_id):
-            if live and working(each.relation) and each.mark.copied_at_change == live.last_change:
-                self.change_mark(store, each, replaced_at=None)
+            if last_change and working(each.relation) and each.mark.copied_at_change == last_change:
+                self.change_mark(store, each, is_set_aside=True)
 
     def note_build_after_stopped_rollback(self, store: Store, node_id: str) -> None:
         """Notes that a build follows an unfinished rollback, so that a retry keeps a copy of the newly built rows."""
@@ -200,7 +200,9 @@ class Kept:
         """
         now = datetime.now(UTC)
         mark = Mark(self.names.owner, node.id, replaced_at=now.isoformat(), declassified_next=())
-        mark = replace(mark, copied_at_change=live.last_change if live else None)
+        # Where dbt refills a seed's table, `last_change` may not show that.
+        if live and not (node.kind == "seed" and store.refills_seeds):
+            mark = replace(mark, copied_at_change=live.last_change)
         with contextlib.suppress(GovError):
             mark = replace(mark, definition=store.definition(self.names.live(node)))
         if earlier := self.versions(node.id):
@@ -250,6 +252,10 @@ class Kept:
             known = {self.names.candidate(node) for node in project.of_kind("model")}
             tables += (e for e in turns if e.relation._replace(table=e.relation.table.removesuffix(_TURN)) in known)
         self.drop(store, tables)
+
+
+def _is_leftover(table: Listed | KeptTable) -> bool:
+    return bool(working(table.relation)) and (table.mark is None or table.mark.is_set_aside)
 
 
 def _is_increment(entry: Listed) -> bool:

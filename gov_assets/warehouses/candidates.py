@@ -40,9 +40,11 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="gov_asset
     was_rolled_back: bool = False
     # For a version that is a copy: the `last_change` of the live table when it was copied.
     copied_at_change: str | None = None
+    # For such a copy: another run found the live table unchanged. It is no version unless its own run renames it.
+    is_set_aside: bool = False
     # For the copy of a rollback that has not finished: the `replaced_at` of the version that it is restoring.
     restoring: str | None = None
-    # For such a copy: a build has worked on the live table since.
+    # For a rollback's copy: a build has worked on the live table since.
     is_outdated: bool = False
     # For a version: when the one before it was replaced, if there was one. It was not live before that.
     not_before: str | None = None

@@ -42,6 +42,7 @@ class Standing(NamedTuple):
     # Tells it from another table of the same name. Empty on DuckDB, which has nothing that lasts.
     identity: str = ""
     # What the catalog tells of its latest change. If this differs from an earlier look, the table has been written.
+    # None where there are transactions. Snowflake's stays the same if new rows have the old ones' number and size.
     last_change: str | None = None
 
     def just_written(self) -> "Standing":

@@ -70,7 +70,7 @@ def cutting_off(pattern, is_after, refused):
 @pytest.mark.parametrize("warehouse", ["bigquery", "snowflake"])
 def test_the_next_rollback_reaches_the_earlier_rows_and_can_be_undone(warehouse, request, tmp_path):
     query = "{{ config(meta={'keep_versions': 1}) }} select {{ var('load', 0) }} as id"
-    sql = dict.fromkeys(("built", "replaced", "dropped"), query) | {"growing": incremental(query)}
+    sql = dict.fromkeys(("built", "replaced", "dropped", "renamed"), query) | {"growing": incremental(query)}
     files = models(**sql) | {"models/tests.yml": with_tests("built")}
     is_bigquery = warehouse == "bigquery"
     served = request.getfixturevalue("emulator" if is_bigquery else "fakesnow")
@@ -80,6 +80,7 @@ def test_the_next_rollback_reaches_the_earlier_rows_and_can_be_undone(warehouse,
         "growing": (replacing, False),
         "replaced": (replacing, True),
         "dropped": (r"(?i)(^delete|drop table) .*__version_", True),
+        "renamed": (r"(?i)rename to .*__version_", True),
     }
 
     def rows():
@@ -97,13 +98,42 @@ def test_the_next_rollback_reaches_the_earlier_rows_and_can_be_undone(warehouse,
             assert shop.project.gov("rollback", name, "--reason", "Wrong.").returncode == 2
         server.handle = lambda _request, forward: forward()
         assert shop.build("--select", "growing", "--vars", "{load: 3}").status == 0
-        assert rows() == [[2], [1], [1], [2, 3]]
+        assert rows() == [[2], [1], [1], [1], [2, 3]]
 
-        for wanted in ([[1], [1], [1], [1]], [[2], [2], [2], [2, 3]]):
+        for wanted in ([[1]] * 5, [[2], [2], [2], [2], [2, 3]]):
             done = shop.project.gov("rollback", *sql, "--reason", "Wrong.")
             assert (done.returncode, rows()) == (0, wanted), done.stderr
 
 
+@pytest.mark.slow
+def test_a_copy_becomes_a_version_although_other_builds_start_before_its_table_is_replaced(emulator, tmp_path):
+    sql = "{{ config(meta={'keep_versions': 1}) }} select cast({{ var('load', 0) }} as int64) as id"
+    others = []
+
+    def let_others_pass(request, forward):
+        if "WRITE_TRUNCATE" in request and '"copy"' in request and not others:
+            for name in ("second", "third"):
+                with shop.building("--vars", "{load: 'null'}", name=name) as other:
+                    others.append(other.wait(100))
+        return forward()
+
+    with relay(emulator) as server:
+        files = models(orders=sql) | {"models/tests.yml": with_tests("orders")}
+        shop = BigQueryShop(tmp_path, files, emulator, through=server.endpoint)
+        shop.sql("create table shop.orders as select 1 as id")
+        server.handle = let_others_pass
+        assert (shop.build("--vars", "{load: 2}").status, others, shop.rows("shop.orders")) == (0, [1, 1], [(2,)])
+
+        done = shop.project.gov("rollback", "orders", "--reason", "Wrong.")
+
+    assert (done.returncode, shop.rows("shop.orders")) == (0, [(1,)]), done.stderr
+
+
+KILL_AT_RENAME = """
+import os
+from gov_assets.warehouses.duckdb.store import DuckDbStore
+DuckDbStore.rename = lambda *_: os._exit(9)
+"""
 KILL_AFTER = """
 import os
 from gov_assets.warehouses.duckdb.store import DuckDbStore
@@ -118,11 +148,13 @@ DuckDbStore.rows = rows
 def test_on_duckdb_a_killed_build_and_a_killed_rollback_lose_no_table(tmp_path):
     sql = "{{ config(meta={'keep_versions': 1}) }} select {{ var('columns', 1) }} as id"
     shop = Shop(tmp_path, models(orders=sql))
-    for columns in ("1", "2 as more, 2"):
-        assert shop.build("--vars", f"{{columns: '{columns}'}}").status == 0
-    killed = shop.project.gov("build", RUN_FIRST=KILL_AFTER.format("comment on table"))
+    shop.sql("create table shop.orders as select 1 as id")
+    # The first is killed just after its commit, and the second just before.
+    first = shop.project.gov("build", "--vars", "{columns: '2 as more, 2'}", RUN_FIRST=KILL_AT_RENAME)
+    second = shop.project.gov("build", RUN_FIRST=KILL_AFTER.format("comment on table"))
     before = shop.everything()
-    assert (killed.returncode != 0, sorted(before.values())) == (True, [[(1,)], [(2, 2)], [(2, 2)]])
+    assert (first.returncode != 0, second.returncode != 0) == (True, True)
+    assert sorted(before.values()) == [[(1,)], [(2, 2)], [(2, 2)]]
 
     # The columns differ, so the live table is dropped and made again.
     killed = shop.project.gov("rollback", "orders", "--reason", "Wrong.", RUN_FIRST=KILL_AFTER.format("drop table"))

@@ -84,7 +84,7 @@ class DuckDbStore(Store):
             return None
         rows, size = self.count(table), int(found[0][0] or 0) * _BYTES_PER_VALUE
         obstacle = "it has a generated column" if " GENERATED ALWAYS AS(" in found[0][1] else None
-        return Standing("table", rows, size=size, obstacle=obstacle, last_change=str(rows))
+        return Standing("table", rows, size=size, obstacle=obstacle)
 
     def take_turn(self, live: Relation) -> Turn:
         return Turn(True, self.look(live))
