@@ -111,7 +111,7 @@ class Apply:
         It counts as a version once it is marked. With transactions, that is done in the one that replaces the table.
         """
         try:
-            if standing := self._bench.standing:
+            if standing := self._bench.standing or self._store.look(self._live):
                 copy = version._replace(relation=self._bench.new(TableRole.READY))
                 self._store.copy(self._live, standing, copy.relation)
                 if self._store.has_transactions:

@@ -17,7 +17,7 @@ from gov_assets.publish.aftermath import Aftermath
 from gov_assets.publish.apply import Apply, Shortcut
 from gov_assets.publish.late_members import require_only_new_rows_read
 from gov_assets.publish.names import TableRole
-from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_tests_finding
+from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_tests_finding, not_looked_at
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
 from gov_assets.publish.preview import fill_if_widened, hook_obstacle, make_preview, make_stand_in
 from gov_assets.publish.router import Router
@@ -58,7 +58,7 @@ class Job:
         try:
             self._start(turn or self._store.take_turn(bench.live))
         except GovError as error:
-            self._dbt.warn(f"The tables of {bench.node.label} could not be looked at: {self._dbt.cause(error)}")
+            self._dbt.warn(not_looked_at(bench.node, self._dbt.cause(error)))
         bench.live_type = self._dbt.cached_type(bench.node.relation)
         is_incremental = bench.node.materialized == "incremental"
         bench.is_increment = is_incremental and bench.live_type == "table" and not self._dbt.is_full_refresh

@@ -31,6 +31,11 @@ def is_worth_staging(node: Node, plan: Plan, tests: Sequence[str]) -> bool:
     return bool(tests or is_judged or plan.hooks_change_table)
 
 
+def not_looked_at(node: Node, cause: str) -> str:
+    """The warning for a model that is built although `Store.take_turn` has failed."""
+    return f"The tables of {node.label} could not be looked at: {cause}"
+
+
 def built_in_place(node: Node, why: InPlace, some: bool = False) -> Finding:
     """With `some`, its other tests have run first."""
     message = f"{node.label} goes live before {'some of ' * some}its tests have run, because {why.reason.rstrip('.')}."

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from tests.publishing.test_in_production import exposure
 from tests.support.lakes import SnowflakeShop, relay
 from tests.support.shops import models, with_tests
 
@@ -75,6 +76,20 @@ def test_an_unknown_error_of_policy_references_counts_as_a_missing_right(served)
 
     assert (run.status, shop.rows("shop.orders")) == (0, [(2,)]), run.output
     assert "APPLY MASKING POLICY" in run.output
+
+
+def test_a_group_whose_first_look_fails_is_warned_of_and_keeps_its_versions(served):
+    shop, server = served(first="select 2 as id", second="select 3 as id")
+    shop.project.write({"models/board.yml": {"exposures": [exposure("board", "first", "second", publish="together")]}})
+    faults = [failure("000603")]
+    server.handle = lambda request, forward: (
+        faults.pop() if faults and "show tables like 'first'" in request.lower() else forward()
+    )
+
+    run = shop.build()
+
+    assert (run.status, "The tables of first could not be looked at" in run.output) == (0, True), run.output
+    assert sorted(shop.everything().values()) == [[(1,)], [(1,)], [(2,)], [(3,)]]
 
 
 def test_a_new_table_gets_the_collation_of_the_live_schema(served):

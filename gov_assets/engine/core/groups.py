@@ -1,6 +1,5 @@
 """Builds the models of a group when dbt's queue reaches the first of them. dbt reports each in its own turn."""
 
-import contextlib
 import inspect
 import threading
 from collections.abc import Callable, Sequence
@@ -19,7 +18,7 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation, reachable
 from gov_assets.model.wording import few
 from gov_assets.publish.names import Disguises
-from gov_assets.publish.outlook import always_in_place, plan_ahead
+from gov_assets.publish.outlook import always_in_place, not_looked_at, plan_ahead
 from gov_assets.publish.plan import InPlace, Plan
 from gov_assets.publish.run import Run
 from gov_assets.publish.together import Member, PublishGroup, built_afterwards, needs_of
@@ -96,8 +95,10 @@ class Groups:
         """In the order of their names, so that two runs never wait for each other."""
         nodes, names, store, turns = self._gate.project.nodes, self._run.kept.names, self._store(), {}
         for node_id in sorted(filter(self._has_job, group.members), key=lambda key: names.live(nodes[key])):
-            with contextlib.suppress(GovError):
+            try:
                 turns[node_id] = store.take_turn(names.live(nodes[node_id]))
+            except GovError as error:
+                self._session.say(not_looked_at(nodes[node_id], self._session.cause(error)), "warn")
         return turns
 
     def _stage_all(self, group: PublishGroup, waiting: dict[str, Member], turns: dict[str, Turn]) -> list[str]:
