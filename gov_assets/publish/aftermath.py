@@ -7,6 +7,7 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.finding import AUTHORIZATION, POLICY_TAG_PARITY, finding
 from gov_assets.model.run import NEW_ROWS_ARE_IN
 from gov_assets.model.tags import declared_tags, declassified_paths
+from gov_assets.model.wording import few
 from gov_assets.publish import replay, saved
 from gov_assets.publish.names import TableRole, working
 from gov_assets.publish.row_counts import RowCounter
@@ -67,7 +68,8 @@ def _keep_unpublished(bench: Workbench, staged: Sequence[Increment]) -> str:
     named = working(staged[0].table)
     if named and named.role == TableRole.INCREMENT:
         return _save_increment(bench, staged)
-    if _breaks_rule(bench) or bench.is_increment or _is_view_on_staged_rows(bench):
+    is_only_one_batch = staged[0].window and not bench.previewed
+    if _breaks_rule(bench) or bench.is_increment or is_only_one_batch or _is_view_on_staged_rows(bench):
         return ""
     return _keep_table(bench, staged)
 
@@ -101,7 +103,7 @@ def _keep_table(bench: Workbench, staged: Sequence[Increment]) -> str:
     name, table = kept.names.candidate(node), bench.previewed or staged[0].table
     bench.drop(name)
     rejected = bench.keep(KeptTable(table, node.materialized == "view", kept.mark(node)), name)
-    return _tag_and_name(bench, rejected)
+    return f"{NEW_ROWS_ARE_IN} {_tag_and_name(bench, rejected)}."
 
 
 def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
@@ -115,7 +117,7 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
     tagged, is_first = tuple(sorted(bench.run.gate.tagged_columns(node.id))), not bench.is_increment
     mark = Mark(kept.names.owner, node.id, is_first_build=is_first, tagged=tagged, may_be_live=bench.may_be_live)
     try:
-        table = saved.save(store, kept, node, bench.strategy, staged, mark)
+        tables = saved.save(store, kept, node, bench.strategy, staged, mark)
     except GovError as error:
         name = kept.names.shown(staged[0].table)
         message = f"An increment of {node.label} was not published, and is left in {name}: {bench.dbt.cause(error)}."
@@ -124,15 +126,16 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
             [finding("unpublished-rows", node.id, message, remedy, severity="warn", related=name)]
         )
         return f"{NEW_ROWS_ARE_IN} {name}."
-    return _tag_and_name(bench, table) if table else ""
+    names = [_tag_and_name(bench, table) for table in tables]
+    return f"{NEW_ROWS_ARE_IN} {few(names)}." if names else ""
 
 
 def _tag_and_name(bench: Workbench, table: KeptTable) -> str:
-    """Roles on a whole BigQuery project can read the candidate schema too. Returns a sentence that names the table."""
+    """Roles on a whole BigQuery project can read the candidate schema too. Returns the table's name."""
     node, name = bench.node, bench.run.kept.names.shown(table.relation)
     try:
         bench.store.add_tags(table.relation, declared_tags(node) if node.is_stored else {})
     except GovError as error:
         message = f"{name} has rows of {node.label}, and could not be given their tags: {bench.cause(error)}."
         bench.run.gate.add_findings([finding("untagged-copy", node.id, message, "tag it, or drop it.", related=name)])
-    return f"{NEW_ROWS_ARE_IN} {name}."
+    return name

@@ -82,14 +82,13 @@ class Apply:
             self._undo()
             return result
         self.is_live = True
-        # A project's own materialization may run no hooks.
-        self._mark_copy()
         for view in self._dropped_views:
             self._dbt.set_cached(view, None)
         return result
 
     def _undo(self) -> None:
-        if not (self._store.has_transactions or self.is_live or self.what_became_of_live) and self._has_changed():
+        is_known = self._store.has_transactions or self.is_live or self._bench.is_live or self.what_became_of_live
+        if not is_known and self._has_changed():
             self.what_became_of_live, self._bench.may_be_live = _MAY_BE_LIVE, True
         # A copy stays if the live table may be gone.
         if self._version and self.has_kept_version and not (self.is_live or self.what_became_of_live):
@@ -122,11 +121,6 @@ class Apply:
                 self._version, self.has_kept_version = copy, True
         except GovError as error:
             self._dbt.warn(f"The old table of {self._node.label} could not be kept: {self._dbt.cause(error)}")
-
-    def _mark_copy(self) -> None:
-        if self._unmarked_copy:
-            self._store.mark(self._unmarked_copy)
-            self._unmarked_copy = None
 
     @property
     def version(self) -> KeptTable | None:
@@ -233,7 +227,9 @@ class Apply:
     def starting_post_hooks(self) -> None:
         self._has_written = True
         # A post-hook may commit.
-        self._mark_copy()
+        if self._unmarked_copy:
+            self._store.mark(self._unmarked_copy)
+            self._unmarked_copy = None
         self._carry_if_commit_is_near()
         self._note_commit()
 
@@ -272,7 +268,7 @@ class Apply:
             self._dbt.raise_if_held(Phase.PUBLISHED)
 
     def _note_commit(self) -> None:
-        self.is_live |= self._has_written and not self._store.is_in_transaction
+        self.is_live = self.is_live or (self._has_written and not self._store.is_in_transaction)
 
 
 def _lost_policy(node: Node, policy: str) -> Finding:

@@ -17,14 +17,21 @@ from gov_assets.publish.aftermath import Aftermath
 from gov_assets.publish.apply import Apply, Shortcut
 from gov_assets.publish.late_members import require_only_new_rows_read
 from gov_assets.publish.names import TableRole
-from gov_assets.publish.outlook import built_in_place, is_worth_staging, late_tests_finding, not_looked_at
+from gov_assets.publish.outlook import (
+    built_in_place,
+    is_worth_staging,
+    late_tests_finding,
+    no_version_kept,
+    not_looked_at,
+)
 from gov_assets.publish.plan import InPlace, Plan, Situation, make_plan
-from gov_assets.publish.preview import fill_if_widened, hook_obstacle, make_preview, make_stand_in
+from gov_assets.publish.preview import hook_obstacle, make_preview
 from gov_assets.publish.router import Router
 from gov_assets.publish.row_counts import RowCounter
 from gov_assets.publish.steps import Build
 from gov_assets.publish.testing import EarlyTests
 from gov_assets.publish.together import Member
+from gov_assets.publish.trial import try_on_stand_in
 from gov_assets.publish.workbench import Staged, Workbench
 from gov_assets.warehouses.store import Standing, Turn
 
@@ -200,9 +207,9 @@ class Job:
 
     def publish(self) -> list[Any]:
         """Tests what is staged, and applies it. Returns dbt's result for each part that it has tried to apply."""
-        bench, node, plan = self.bench, self.bench.node, self.plan
+        bench, node = self.bench, self.bench.node
         self._dbt.raise_if_held(Phase.AUDITING)
-        table, rest = (None, None) if self._untested else self._try_on_stand_in()
+        table, rest = (None, None) if self._untested else self._make_table_to_test()
         shortcut = self._shortcut(table)
         tested = self._check_and_test(table, rest, shortcut) if table else None
         self._wait_for_group(tested)
@@ -212,15 +219,29 @@ class Job:
         self._note_other_writer()
         if self._untested or self.tests.late:
             self._gate.expect_untested_rows(node.id, but=self.tests.outcomes.keys())
-        results = []
+        return list(self._apply_staged(shortcut))
+
+    def _apply_staged(self, shortcut: Shortcut | None) -> Iterator[Any]:
+        """As under dbt, a failed batch stops the later ones only if it is the first."""
+        first, last = self._staged[0], self._staged[-1]
         for each in self._staged:
-            results.append(
-                self._apply(each.build, self._query_of(each), plan.pre_in_apply, shortcut, each is self._staged[-1])
-            )
-            each.is_applied = str(results[-1].status) == "success"
+            result = self._apply(each.build, self._query_of(each), self.plan.pre_in_apply, shortcut, each is last)
+            each.is_applied = str(result.status) == "success"
+            is_in_preview = not each.has_failed_in_preview
+            if each.is_applied != is_in_preview:
+                self._rows.forget_preview()
+            if each.is_applied and not is_in_preview:
+                self._test_again(InPlace("one of its batches could not be tried on a copy", _SEE_THE_DOCS))
+            yield result
             if not each.is_applied:
-                break
-        return results
+                if each is first or self._dbt.is_cancelled() or self._gate.is_held(self.bench.node.id):
+                    return
+                self._store.rollback()
+
+    def _test_again(self, why: InPlace) -> None:
+        """The live table differs from the preview, so dbt runs the tests once more."""
+        self.tests.forget(self.tests.ids)
+        self._untested = why
 
     def _query_of(self, staged: Staged) -> str | None:
         """A view holds no rows, and a seed is loaded again."""
@@ -230,30 +251,19 @@ class Job:
         self.router.staged_query = f"select * from {self._store.name(staged.table)}"
         return self.router.staged_query
 
-    def _try_on_stand_in(self) -> tuple[Relation | None, str | None]:
+    def _make_table_to_test(self) -> tuple[Relation | None, str | None]:
         """The table that has the rows as they would be, and the condition for the live rows that it lacks."""
         bench, plan, settings = self.bench, self.plan, self._dbt.settings
         is_changed = plan.post_in_preview or len(self._staged) > 1 or self._store.changes_columns(settings)
         if not (bench.is_increment or (is_changed and bench.node.is_stored)):
-            return self._staged[0].table, None
+            bench.previewed = self._staged[0].table
+            return bench.previewed, None
         if not (self._member or is_worth_staging(bench.node, plan, self.tests.ids)):
             return None, None
-        stand_in, rest = bench.new(TableRole.STAND_IN), None
+        stand_in = bench.new(TableRole.STAND_IN)
         bench.is_trying = self.router.is_previewing = True
         try:
-            if bench.is_increment:
-                may_touch_any = plan.hooks_change_rows or bench.strategy.is_open
-                increments = [each.increment for each in self._staged]
-                standing = bench.standing or self._store.look(bench.live) or Standing("table")
-                rest = make_stand_in(self._store, bench.live, standing, stand_in, increments, settings, may_touch_any)
-                self._dbt.set_cached(stand_in, "table")
-            seeds.copy_table(bench, stand_in)
-            for each in self._staged:
-                each.build.try_on(stand_in, self._query_of(each), plan.pre_in_preview, plan.post_in_preview)
-                self._store.close_off(stand_in)
-                self._store.commit()
-            if rest and fill_if_widened(self._store, bench.live, standing, stand_in, rest):
-                rest = None
+            rest = try_on_stand_in(bench, plan, stand_in, self._query_of)
         except Exception as error:
             self._store.rollback()
             self._dbt.raise_if_held(Phase.AUDITING)
@@ -327,8 +337,8 @@ class Job:
     ) -> Any:
         bench, kept, node = self.bench, self._run.kept, self.bench.node
         is_replaced = not (bench.is_increment or bench.is_live) and bench.live_type == "table"
-        is_worth_keeping = is_replaced and node.id in self._run.versions and self._rows.before != 0
-        is_worth_keeping &= kept.names.schema(node) in self._run.schemas
+        has_versions = is_replaced and node.id in self._run.versions and kept.names.schema(node) in self._run.schemas
+        is_worth_keeping = has_versions and self._rows.before != 0
         version = kept.new_version(self._store, node, bench.standing) if is_worth_keeping else None
         if bench.is_increment:
             kept.narrow_declassified(self._store, node.id, declassified_paths(node))
@@ -341,11 +351,12 @@ class Job:
             self.aftermath.what_became_of_live = apply.what_became_of_live
             if apply.version:
                 kept.add(apply.version)
-            elif version and apply.is_live and self._store.without_versions and node.meta.get("keep_versions"):
-                self._dbt.warn(f"{node.label} has `keep_versions`, but none was kept. {self._store.without_versions}")
+            elif has_versions and apply.is_live:
+                kept.note_table_not_kept(self._store, node.id)
+                if version and self._store.without_versions and node.meta.get("keep_versions"):
+                    self._dbt.warn(no_version_kept(node, self._store.without_versions))
             if apply.has_untried_change:
-                self.tests.forget(self.tests.ids)
-                self._untested = InPlace("a post-hook changed its rows after the tests", _SEE_THE_DOCS)
+                self._test_again(InPlace("a post-hook changed its rows after the tests", _SEE_THE_DOCS))
 
     def _warn_of_untested_rows(self) -> None:
         node, label = self.bench.node, self._gate.project.label

@@ -208,8 +208,15 @@ class Kept:
         if earlier := self.versions(node.id):
             last = earlier[-1].mark
             is_of_live = live and last.next_table in (None, live.identity)
-            mark = replace(mark, not_before=last.replaced_at, declassified=last.declassified_next if is_of_live else ())
+            mark = replace(mark, not_before=last.gap_until or last.replaced_at)
+            mark = replace(mark, declassified=last.declassified_next if is_of_live else ())
         return KeptTable(self.free_name(lambda time: self.names.version(node, time), now), False, mark)
+
+    def note_table_not_kept(self, store: Store, node_id: str) -> None:
+        """Call it when a table was replaced without a version, so that `--to` does not take the next one for it."""
+        for newest in self.versions(node_id)[-1:]:
+            with contextlib.suppress(GovError):
+                self.change_mark(store, newest, gap_until=datetime.now(UTC).isoformat())
 
     def note_declassified(
         self, store: Store, node: Node, version: KeptTable, columns: tuple[str, ...] | None

@@ -36,6 +36,10 @@ def not_looked_at(node: Node, cause: str) -> str:
     return f"The tables of {node.label} could not be looked at: {cause}"
 
 
+def no_version_kept(node: Node, why: str) -> str:
+    return f"{node.label} has `keep_versions`, but none was kept. {why}"
+
+
 def built_in_place(node: Node, why: InPlace, some: bool = False) -> Finding:
     """With `some`, its other tests have run first."""
     message = f"{node.label} goes live before {'some of ' * some}its tests have run, because {why.reason.rstrip('.')}."

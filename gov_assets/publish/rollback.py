@@ -21,7 +21,7 @@ from gov_assets.warehouses.store import UNLISTED_POLICIES, Store
 
 _WHICH_KEEP = (
     f"A table keeps them for {DAYS_OF_A_VERSION} days if it is public, if an exposure reads it, or if it has "
-    "`meta: {keep_versions: 1}`. It keeps none with `publish: in_place` or `mode: warn`."
+    "`meta: {keep_versions: 1}`. It keeps none with `publish: in_place`, `mode: warn` or a materialization of your own."
 )
 _DONE_BEFORE = " An earlier rollback did that, and was stopped before it could say so. No row has changed now."
 
@@ -161,7 +161,7 @@ def version_at(node: Node, versions: Sequence[KeptTable], time: datetime) -> Kep
     if found and not (found.mark.not_before and time < datetime.fromisoformat(found.mark.not_before)):
         return found
     times = few((f"{version.live_until:%Y-%m-%d %H:%M:%S}" for version in versions), 10)
-    fate = "is not among its versions" if found else "still is"
+    fate = "was not kept, or a rollback has moved it since" if found else "still is"
     raise GovError(f"the table of {node.label} that was live at that time {fate}. Its versions end at {times} UTC.")
 
 

@@ -66,8 +66,18 @@ def note_table_exists(store: Store, kept: Kept, node: Node) -> None:
 
 def save(
     store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequence[Increment], mark: Mark
+) -> list[KeptTable]:
+    """Batches that have the same columns and types are saved in one table."""
+    alike: dict[frozenset[tuple[str, str]], list[Increment]] = {}
+    for each in given:
+        alike.setdefault(frozenset(store.columns(each.table).items() if given[1:] else ()), []).append(each)
+    return [table for group in alike.values() if (table := _save_as_one(store, kept, node, strategy, group, mark))]
+
+
+def _save_as_one(
+    store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequence[Increment], mark: Mark
 ) -> KeptTable | None:
-    """Makes one saved table of them. None if they have no rows."""
+    """None if they have no rows."""
     first, *others = given
     for other in others:
         columns = store.column_list(store.columns(other.table))

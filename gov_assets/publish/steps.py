@@ -120,6 +120,9 @@ class ModelSteps(Protocol):
     def close_connection(self) -> None:
         """The next statement opens a new one."""
 
+    def is_cancelled(self) -> bool:
+        """Whether the run is being stopped, as by Ctrl-C."""
+
     def raise_if_held(self, phase: Phase) -> None: ...
 
     def refusal(self, message: str) -> Exception:

@@ -19,6 +19,7 @@ class Staged:
 
     build: Build
     table: Relation
+    has_failed_in_preview: bool = False
     is_applied: bool = False
 
     @property
@@ -50,7 +51,7 @@ class Workbench:
         self.is_live = False
         # Apply has failed, and may have written the rows all the same.
         self.may_be_live = False
-        # The stand-in, once dbt has tried the new rows on it.
+        # The table that has all new rows: the staged one, or the stand-in once dbt has tried them on it.
         self.previewed: Relation | None = None
         # The statements that were sent for the stand-in, with the live table's name in its place.
         self.tried: set[str] = set()

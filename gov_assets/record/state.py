@@ -37,6 +37,9 @@ class Status:
     failures: Mapping[str, Sequence[LiveFailure]]
 
 
+_BATCHES = "Batches that succeeded may be live. After a full refresh, the table has only those."
+
+
 def status_of(ledger: Ledger, graph: Graph, partitioned: Set[str] = frozenset(), now: Present | None = None) -> Status:
     """`partitioned` are the models and tests that are still held or failing for some partition.
 
@@ -130,14 +133,17 @@ class _Reckoning:
         causes = {(each.id, each.message): each for root in roots for each in self._causes[root]}
         holding = list(causes.values())
         state, stale = self._state(node, live, failures, bool(holding)), self._stale(node, live)
+        has_failed_batch = bool(stop and stop.has_failed) and node.incremental_strategy == "microbatch"
         sentences = list(_what_is_seen(state, node, live, failures))
+        if has_failed_batch and state in ("held", "waiting"):
+            sentences = [_BATCHES, f"If none did, readers still see the previous table, {_built(live.built_at)}."]
+        elif has_failed_batch:
+            sentences.append(_BATCHES)
         if stop and not stop.is_live and not holding:
             sentences.append("What held it is gone, and it waits for a build.")
         elif stop and stop.root != node.id and holding:
             sentences.append(f"It is held by {few(label_of(cause.node) for cause in holding)}.")
-        if stop and stop.has_failed and node.incremental_strategy == "microbatch":
-            sentences.append("Batches that succeeded before the failure may be live.")
-        elif stop and state in ("held", "waiting") and not (live.built_at or self._is_known_to_exist(node.id)):
+        if stop and state in ("held", "waiting") and not (live.built_at or self._is_known_to_exist(node.id)):
             sentences.append("Whether there is such a table is not known.")
         # Its new rows went live, and then a check found a fault.
         own = self._causes[node.id] if holds and not stop else []

@@ -48,6 +48,8 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="gov_asset
     is_outdated: bool = False
     # For a version: when the one before it was replaced, if there was one. It was not live before that.
     not_before: str | None = None
+    # For a version: until when it was followed by tables that were not kept, such as empty ones.
+    gap_until: str | None = None
     # For a version: its declassified columns if those are known, and those of the table that took its place.
     declassified: tuple[str, ...] | None = None
     declassified_next: tuple[str, ...] | None = None

@@ -197,3 +197,28 @@ def test_a_table_with_a_new_alias_does_not_get_the_versions_of_the_old_one(tmp_p
     done = shop.project.gov("rollback", "orders", "--reason", "Wrong.")
 
     assert (done.returncode, "no earlier version" in done.stderr, shop.rows("shop.b")) == (2, True, [(2,)])
+
+
+@pytest.mark.parametrize("warehouse", WAREHOUSES)
+def test_a_rollback_to_the_time_of_an_empty_table_does_not_take_the_next_one(warehouse, request, tmp_path):
+    sql = configured("select {{ var('n', 0) }} as id where {{ var('n', 0) }} <> 2", meta={"keep_versions": 3})
+    shop = Shop(tmp_path, models(orders=sql), on(warehouse, request))
+    shop.sql("create table shop.orders as select 1 as id")
+    assert shop.build("--vars", "{n: 2}").status == 0
+    while_empty = datetime.now(UTC).isoformat()
+    assert [shop.build("--vars", f"{{n: {n}}}").status for n in (3, 4)] == [0, 0]
+
+    done = shop.project.gov("rollback", "orders", "--reason", "Wrong.", "--to", while_empty)
+
+    assert (done.returncode, "was not kept" in done.stderr, shop.rows("shop.orders")) == (2, True, [(4,)]), done.stderr
+
+
+def test_on_duckdb_a_table_that_a_pre_hook_has_let_out_of_its_transaction_is_reported_as_live(tmp_path):
+    shop = Shop(tmp_path, models(orders=configured("select 2 as id", pre_hook="commit", meta=KEPT)))
+    shop.sql("create table shop.orders as select 1 as id")
+
+    run = shop.build()
+
+    versions = [rows for name, rows in shop.everything().items() if "__version_" in name]
+    assert (shop.rows("shop.orders"), versions) == ([(2,)], [[(1,)]])
+    assert "Its new rows are live" in run.results["orders"]["message"]

@@ -135,7 +135,7 @@ def test_a_rollback_keeps_views_grants_and_policies_and_runs_no_hook(tmp_path, p
     assert versions == [[(20,)], [(30,)], [(40,)]]
 
     too_early = shop.project.gov("rollback", "orders", "--reason", "Wrong.", "--to", times[0].isoformat())
-    assert (too_early.returncode, "is not among its versions" in too_early.stderr) == (2, True), too_early.stderr
+    assert (too_early.returncode, "was not kept, or a rollback" in too_early.stderr) == (2, True), too_early.stderr
 
     done = shop.project.gov("rollback", "orders", "--reason", "Wrong.", "--to", times[2].isoformat())
 

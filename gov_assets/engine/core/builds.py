@@ -15,7 +15,8 @@ from dbt.task import run as run_module
 from dbt.task.run import ModelRunner
 
 from gov_assets.engine.core.name_use import under_name
-from gov_assets.engine.core.session import Refusal, Session, is_batch
+from gov_assets.engine.core.session import Session, is_batch
+from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
 from gov_assets.publish.steps import Watcher, Window
 
@@ -155,8 +156,9 @@ class DbtBuild:
         # dbt 1.12 would point the view of a model's latest version at the stand-in.
         if getattr(node, "version", None) is not None:
             node.latest_version = None
-        if str((result := self._execute(node, adjust)).status) != "success":
-            raise Refusal(f"a batch has failed ({result.message})")
+        # Only a batch fails without an exception.
+        if str(self._execute(node, adjust).status) != "success":
+            raise GovError("a batch has failed there, with the error that dbt's log shows")
 
     def apply(
         self, query: str | None, pre_hooks: Sequence[int] | None, watcher: Watcher, temporary: Relation | None

@@ -22,7 +22,7 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node
 from gov_assets.publish.job import Job
 from gov_assets.publish.names import Disguises
-from gov_assets.publish.outlook import built_in_place, obstacle_of
+from gov_assets.publish.outlook import built_in_place, no_version_kept, obstacle_of
 from gov_assets.publish.plan import InPlace
 from gov_assets.publish.run import Run
 from gov_assets.publish.together import PublishGroup, groups_of, selected_members
@@ -96,6 +96,8 @@ class Publishing:
         for node in tested:
             if obstacle := obstacle_of(node, gate.project.adapter, node.id in custom):
                 self._run.obstacles[node.id] = obstacle
+                if node.id in custom and node.meta.get("keep_versions"):
+                    session.say(no_version_kept(node, f"It is built in place, because {obstacle.reason}."), "warn")
         if self.replays and self.replays not in self._with_job:
             raise GovError(
                 f"{gate.project.label(self.replays)} is built in place, so its saved rows cannot be replayed."
@@ -160,7 +162,7 @@ class Publishing:
             # As an error it has no results of batches, so `retry` builds all of them again.
             raise Refusal("A batch has failed, and its batches are only published together.")
         applied = job.publish()
-        if str(applied[-1].status) != "success":
+        if any(str(each.status) != "success" for each in applied):
             result = runner._initial_run_microbatch_model_result(runner.node)
             runner.merge_batch_results(result, applied)
             runner._update_result_with_unfinished_batches(result, batches)

@@ -43,6 +43,9 @@ class DbtSteps:
         self.cached_type, self.set_cached, self.cause = session.cached_type, session.set_cached, session.cause
         self._session, self._node, self._disguises = session, node, disguises
 
+    def is_cancelled(self) -> bool:
+        return self._session.scheduling.is_cancelled
+
     def forget_views(self) -> None:
         self._session.forget_views_on(self._session.adapter.Relation.create_from(self._session.config, self._node))
 

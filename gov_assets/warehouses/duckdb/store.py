@@ -42,7 +42,12 @@ class DuckDbStore(Store):
 
     @property
     def is_in_transaction(self) -> bool:
-        return bool(self._connection().transaction_open)
+        """A hook may have ended it behind dbt's back. Then each statement has a transaction of its own."""
+        if not self._connection().transaction_open:
+            return False
+        with contextlib.suppress(GovError):
+            return self.rows("select txid_current()") == self.rows("select txid_current()")
+        return True
 
     def begin(self) -> None:
         if not self._connection().transaction_open:
