@@ -52,8 +52,9 @@ def gated_models(graph: Graph, literal_reads: Callable[[Node], Iterable[str]]) -
         return needs[node_id]
 
     gated = {}
-    for test in sorted(graph.project.of_kind("test"), key=lambda node: node.id):
-        attached = test.test.attached_to if test.test else None
+    # Attached tests choose first, since any of its models will do for another test.
+    for test in sorted(graph.project.of_kind("test"), key=lambda node: (not _attached_to(node), node.id)):
+        attached = _attached_to(test)
         if attached and attached in nodes and not _is_stored_model(nodes[attached]):
             continue
         for model_id in sorted(test.parents, key=lambda parent: (parent != attached, parent)):
@@ -64,6 +65,10 @@ def gated_models(graph: Graph, literal_reads: Callable[[Node], Iterable[str]]) -
                     needed_by(model_id).update(others)
                 break
     return gated
+
+
+def _attached_to(test: Node) -> str | None:
+    return test.test.attached_to if test.test else None
 
 
 def _is_stored_model(node: Node) -> bool:

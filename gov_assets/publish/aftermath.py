@@ -58,7 +58,8 @@ class Aftermath:
         if not bench.is_increment and (versions := kept.versions(node.id)):
             kept.note_declassified(store, node, kept.name_version(store, node, versions[-1]), declassified_paths(node))
         with contextlib.suppress(GovError):
-            if not bench.dbt.is_partial:
+            # A view makes no versions, and may become a table again.
+            if not bench.dbt.is_partial and (node.is_stored or not int(node.meta.get("keep_versions") or 0)):
                 kept.push_out_versions(store, node.id, bench.run.versions.get(node.id, 0))
         self._rows.report()
 

@@ -31,13 +31,14 @@ from gov_assets.publish.row_counts import RowCounter
 from gov_assets.publish.steps import Build
 from gov_assets.publish.testing import EarlyTests
 from gov_assets.publish.together import Member
-from gov_assets.publish.trial import try_on_stand_in
+from gov_assets.publish.trial import A_BATCH_HAS_FAILED, BadBatchError, try_on_stand_in
 from gov_assets.publish.workbench import Staged, Workbench
 from gov_assets.warehouses.store import Standing, Turn
 
 _DENIED = re.compile(
     r"(?i)access ?denied|permission (?:\S+ )?denied|insufficient privileges|not authorized|\b403 [a-z]+ https?:"
 )
+_MEND_BATCH = "correct that batch and build it again"
 _SEE_THE_DOCS = "see that cause in docs/publishing.md"
 
 
@@ -223,20 +224,21 @@ class Job:
 
     def _apply_staged(self, shortcut: Shortcut | None) -> Iterator[Any]:
         """As under dbt, a failed batch stops the later ones only if it is the first."""
-        first, last = self._staged[0], self._staged[-1]
+        first, last, node_id = self._staged[0], self._staged[-1], self.bench.node.id
         for each in self._staged:
             result = self._apply(each.build, self._query_of(each), self.plan.pre_in_apply, shortcut, each is last)
             each.is_applied = str(result.status) == "success"
-            is_in_preview = not each.has_failed_in_preview
-            if each.is_applied != is_in_preview:
-                self._rows.forget_preview()
-            if each.is_applied and not is_in_preview:
-                self._test_again(InPlace("one of its batches could not be tried on a copy", _SEE_THE_DOCS))
             yield result
-            if not each.is_applied:
-                if each is first or self._dbt.is_cancelled() or self._gate.is_held(self.bench.node.id):
-                    return
-                self._store.rollback()
+            if each.is_applied:
+                continue
+            if each is first:
+                return
+            self._rows.forget_preview()
+            self._test_again(InPlace("a batch has failed, so the table differs from the tested one", _MEND_BATCH))
+            self._gate.expect_untested_rows(node_id)
+            if self._dbt.is_cancelled() or self._gate.is_held(node_id):
+                return
+            self._store.rollback()
 
     def _test_again(self, why: InPlace) -> None:
         """The live table differs from the preview, so dbt runs the tests once more."""
@@ -267,6 +269,8 @@ class Job:
         except Exception as error:
             self._store.rollback()
             self._dbt.raise_if_held(Phase.AUDITING)
+            if isinstance(error, BadBatchError):
+                raise self._dbt.refusal(A_BATCH_HAS_FAILED) from None
             self._untested = InPlace(f"its rows could not be tried on a copy: {bench.cause(error)}", _SEE_THE_DOCS)
             bench.drop_what_dbt_left()
             return None, None
@@ -336,9 +340,9 @@ class Job:
         self, build: Build, query: str | None, pre_hooks: Sequence[int] | None, shortcut: Shortcut | None, is_last: bool
     ) -> Any:
         bench, kept, node = self.bench, self._run.kept, self.bench.node
-        is_replaced = not (bench.is_increment or bench.is_live) and bench.live_type == "table"
-        has_versions = is_replaced and node.id in self._run.versions and kept.names.schema(node) in self._run.schemas
-        is_worth_keeping = has_versions and self._rows.before != 0
+        is_new = not (bench.is_increment or bench.is_live)
+        has_versions = node.id in self._run.versions and kept.names.schema(node) in self._run.schemas
+        is_worth_keeping = is_new and has_versions and bench.live_type == "table" and self._rows.before != 0
         version = kept.new_version(self._store, node, bench.standing) if is_worth_keeping else None
         if bench.is_increment:
             kept.narrow_declassified(self._store, node.id, declassified_paths(node))
@@ -351,7 +355,7 @@ class Job:
             self.aftermath.what_became_of_live = apply.what_became_of_live
             if apply.version:
                 kept.add(apply.version)
-            elif has_versions and apply.is_live:
+            elif is_new and apply.is_live:
                 kept.note_table_not_kept(self._store, node.id)
                 if version and self._store.without_versions and node.meta.get("keep_versions"):
                     self._dbt.warn(no_version_kept(node, self._store.without_versions))
@@ -370,6 +374,8 @@ class Job:
 
     def what_readers_see(self, bad_rows: str = "") -> str:
         """`bad_rows` says which tests the live table fails, if any."""
+        if self.bench.is_live:
+            return "The batches that succeeded are live."
         live_type = self.bench.live_type
         seen = {
             None: "It does not exist for readers yet.",

@@ -41,7 +41,7 @@ class RowCounter:
         bench.run.gate.add_findings(filter(None, [row_loss(node, self.before or 0, after)]))
 
     def forget_preview(self) -> None:
-        """The live table has got other batches than the preview, so `report` has to count it."""
+        """The live table lacks a batch of the preview, so `report` has to count it."""
         self._after = None
 
     def report(self) -> None:

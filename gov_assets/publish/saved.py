@@ -41,7 +41,7 @@ def remove_resent_rows(store: Store, kept: Kept, node: Node, strategy: Strategy,
                 _remove_rows(store, older.relation, each, strategy)
             if store.count(older.relation) == 0 if older.mark.has_rows else older.mark.windows and not left:
                 kept.drop(store, [older])
-            elif left and left != older.mark.windows:
+            elif left != older.mark.windows:
                 kept.change_mark(store, older, windows=left)
 
 

@@ -1,6 +1,7 @@
 """The trial run of a model's materialization on a stand-in, before its tests."""
 
 from collections.abc import Callable
+from functools import partial
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
@@ -9,6 +10,12 @@ from gov_assets.publish.plan import Plan
 from gov_assets.publish.preview import fill_if_widened, make_stand_in
 from gov_assets.publish.workbench import Staged, Workbench
 from gov_assets.warehouses.store import Standing
+
+A_BATCH_HAS_FAILED = "A batch has failed, and its batches are only published together."
+
+
+class BadBatchError(Exception):
+    """Its rows do not fit into the table, so they would fail in Apply too."""
 
 
 def try_on_stand_in(
@@ -29,15 +36,19 @@ def try_on_stand_in(
 
 
 def _try_part(bench: Workbench, plan: Plan, part: Staged, stand_in: Relation, query: str | None) -> None:
-    """A later batch that fails here will most likely fail in Apply too, so the tests run without it."""
+    """Raises BadBatchError for a batch that fails twice although the first one has worked."""
+    attempt = partial(part.build.try_on, stand_in, query, plan.pre_in_preview, plan.post_in_preview)
     try:
-        part.build.try_on(stand_in, query, plan.pre_in_preview, plan.post_in_preview)
+        attempt()
     except GovError:
+        # Then the stand-in may be at fault, and not the rows.
         has_hooks = part is bench.staged[-1] and plan.post_in_preview
         if part is bench.staged[0] or has_hooks or bench.dbt.is_cancelled():
             raise
-        part.has_failed_in_preview = True
         bench.store.rollback()
-        return
+        try:
+            attempt()
+        except GovError:
+            raise BadBatchError from None
     bench.store.close_off(stand_in)
     bench.store.commit()

@@ -19,7 +19,6 @@ class Staged:
 
     build: Build
     table: Relation
-    has_failed_in_preview: bool = False
     is_applied: bool = False
 
     @property

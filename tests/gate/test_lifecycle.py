@@ -9,9 +9,10 @@ from gov_assets.gate import lifecycle
 from gov_assets.gate.lifecycle import Asks, Checked, Go, Inspect, Judged, Phase, Refuse, Stopped
 from gov_assets.gate.plan import RunOrder, gated_models
 from gov_assets.model.graph import Graph
+from gov_assets.model.project import TestSettings as Settings
 from gov_assets.model.table import LiveColumn, LiveTable
 from gov_assets.warehouses.base import Warehouse
-from tests.support.factories import column, data_test, model, project, source
+from tests.support.factories import column, data_test, model, node, project, source
 from tests.support.gating import PATIENCE, Build
 
 A, B = "model.shop.a", "model.shop.b"
@@ -75,6 +76,12 @@ def test_a_test_gates_its_own_model_unless_it_reads_a_descendant_or_would_make_a
     assert gates(*nodes, data_test("t", "a", "child")) == {"t": "child"}
     assert gates(*nodes, data_test("t", "a", "b"), data_test("u", "b", "a")) == {"t": "a", "u": "a"}
     assert gates(*nodes, reader("inlined", materialized="ephemeral"), data_test("t", "inlined", "a")) == {}
+
+
+def test_a_singular_test_does_not_take_a_model_from_the_test_that_is_attached_to_it():
+    singular = node("test", "all_ids", reads=["a", "b"], test=Settings())
+
+    assert gates(reader("a"), reader("b"), singular, data_test("t", "b", "a")) == {"all_ids": "b", "t": "b"}
 
 
 @st.composite

@@ -1,5 +1,6 @@
 """One batch of a microbatch model fails, and the others do not. Plain dbt builds a twin."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -7,11 +8,14 @@ import pytest
 from tests.publishing.test_differential import built_in_place
 from tests.publishing.test_odd_projects import incremental
 from tests.publishing.test_other_routes import twins
-from tests.support.shops import WAREHOUSES, models, on
+from tests.publishing.test_snowflake_trouble import failure
+from tests.support.lakes import SnowflakeShop, relay
+from tests.support.shops import WAREHOUSES, Shop, models, on, with_tests
 
 pytestmark = pytest.mark.slow
 
 WINDOW = ("--event-time-start", "2026-01-01", "--event-time-end", "2026-01-04")
+SOURCES = {"sources": [{"name": "raw", "tables": [{"name": "events", "config": {"event_time": "seen"}}]}]}
 EVENTS = """
     create table raw.events as select id, timestamp '2026-01-01' + (id - 1) * interval '1 day' as seen, 1 as n
     from (values (1), (2), (3)) as given (id)
@@ -26,31 +30,33 @@ def batched(n, more="", **config):
     return incremental(sql, **days, **config)
 
 
+def contracted(name, constraint):
+    columns = [{"name": "id", "data_type": "int", "data_tests": ["unique"]}, {"name": "seen", "data_type": "timestamp"}]
+    columns.append({"name": "n", "data_type": "int", "constraints": [constraint]})
+    return {"name": name, "config": {"contract": {"enforced": True}, "on_schema_change": "fail"}, "columns": columns}
+
+
 def files(warehouse):
     key = {"unique_key": "id"} if warehouse == "postgres" else {}
     renewed = {"full_refresh": True, **key}
     tested = [{"name": "n", "data_tests": ["not_null"]}]
-    typed = [{"name": "id", "data_type": "int", "data_tests": ["unique"]}, {"name": "seen", "data_type": "timestamp"}]
-    typed.append({"name": "n", "data_type": "int", "constraints": [{"type": "not_null"}]})
-    contract = {"contract": {"enforced": True}, "on_schema_change": "fail"}
+    # The stand-in lacks it, so the batch fails only in Apply.
+    not_two = {"type": "check", "expression": "n <> 2"}
+    pivot = ", 1 as day_{{ model.batch.id if model.batch }}"
     return models(
-        renewed=batched("nullif(id, 2)", **renewed),
-        limited=batched("nullif(id, 2)", meta={"max_row_loss": "20%"}, **renewed),
+        renewed=batched("id", **renewed),
+        limited=batched("id", meta={"max_row_loss": "20%"}, **renewed),
+        with_null=batched("nullif(id, 2)", **renewed),
         cut_short=batched("cast(case id when 2 then 'x' else '1' end as int)", **renewed),
         too_large=batched("case id when 2 then 9999999999 else 2 end", **key),
-        also_bad=batched("case id when 2 then 9999999999 when 3 then 2 end", **key),
-        pivoted=batched(
-            "nullif(id, 2)",
-            ", 1 as day_{{ model.batch.id if model.batch }}",
-            on_schema_change="append_new_columns",
-            **key,
-        ),
+        pivoted=batched("nullif(id, 2)", pivot, on_schema_change="append_new_columns", **key),
     ) | {
         "models/all.yml": {
-            "sources": [{"name": "raw", "tables": [{"name": "events", "config": {"event_time": "seen"}}]}],
+            **SOURCES,
             "models": [
-                *({"name": name, "config": dict(contract), "columns": typed} for name in ("renewed", "limited")),
-                *({"name": name, "columns": tested} for name in ("cut_short", "too_large", "also_bad", "pivoted")),
+                *(contracted(name, not_two) for name in ("renewed", "limited")),
+                contracted("with_null", {"type": "not_null"}),
+                *({"name": name, "columns": tested} for name in ("cut_short", "too_large", "pivoted")),
             ],
         }
     }
@@ -72,24 +78,27 @@ def kept(built, model):
     return sorted([row[0] for row in rows] for rows in tables.values())
 
 
-@pytest.mark.parametrize("model", ["renewed", "too_large"])
-def test_the_batches_after_a_failed_one_go_live_as_under_dbt(built, model):
-    assert built.gated.rows(f"shop.{model}") == built.plain.rows(f"shop.{model}")
-    assert built.run.results[model]["batch_results"] == built.oracle.results[model]["batch_results"]
-    assert (built.run.statuses[model], built_in_place(built.run)) == ("partial success", set())
+def test_after_a_failure_in_apply_the_later_batches_go_live_untested_as_under_dbt(built):
+    run, oracle = built.run, built.oracle
 
-
-def test_only_the_failed_batch_is_saved(built):
-    assert (kept(built, "too_large"), built.run.codes("too_large", "warn")) == ([[2]], {"unpublished-rows"})
+    assert built.gated.rows("shop.renewed") == built.plain.rows("shop.renewed")
+    assert run.results["renewed"]["batch_results"] == oracle.results["renewed"]["batch_results"]
+    assert (run.statuses["renewed"], run.statuses["unique_renewed_id"]) == ("partial success", "skipped")
+    assert built_in_place(run) == {"renewed", "limited"}
 
 
 def test_rows_that_are_lost_with_a_failed_batch_count_against_the_limit(built):
+    message = built.run.results["limited"]["message"]
+
     assert (len(built.gated.rows("shop.limited")), built.run.codes("limited")) == (2, {"row-loss"})
+    assert ("It was built in part" in message, "previous table" in message) == (True, False), message
 
 
-def test_the_other_batches_are_tested_first_all_the_same(built):
-    assert [n for _, _, n in built.gated.rows("shop.also_bad")] == [1, 1, 1]
-    assert built.run.statuses["not_null_also_bad_n"] == "fail"
+@pytest.mark.parametrize(("model", "saved"), [("with_null", []), ("too_large", [[1, 2, 3]])])
+def test_a_batch_that_does_not_fit_into_the_stand_in_keeps_the_others_back(built, model, saved):
+    assert [n for _, _, n in built.gated.rows(f"shop.{model}")] == [1, 1, 1]
+    assert "its batches are only published together" in built.run.results[model]["message"]
+    assert kept(built, model) == saved
 
 
 def test_rejected_batches_with_different_columns_are_all_saved(built):
@@ -100,3 +109,31 @@ def test_rejected_batches_with_different_columns_are_all_saved(built):
 def test_one_batch_is_not_passed_off_as_the_rejected_table(built):
     assert (kept(built, "cut_short"), len(built.gated.rows("shop.cut_short"))) == ([], 3)
     assert "The new rows are in" not in built.run.results["cut_short"]["message"]
+
+
+@pytest.mark.filterwarnings("ignore:The .insecure_mode. connection property")
+def test_a_batch_that_fails_once_on_the_stand_in_holds_no_healthy_model(tmp_path, fakesnow):
+    project = models(days=batched("n")) | {"models/all.yml": with_tests("days") | SOURCES}
+    faults = [failure("000603")]
+    with relay(f"http://127.0.0.1:{fakesnow['port']}") as server:
+        shop = SnowflakeShop(tmp_path, project, fakesnow, through=server.endpoint)
+        shop.sql(EVENTS.replace("raw.", "DB.raw."))
+        server.handle = lambda request, forward: (
+            faults.pop() if faults and re.search(r"(?i)insert into \S+_try", request) else forward()
+        )
+        run = shop.build(*WINDOW)
+
+    assert (faults, run.status, run.report["findings"], len(shop.rows("shop.days"))) == ([], 0, [], 3), run.output
+
+
+def test_a_saved_row_that_its_rebuilt_batch_no_longer_has_is_not_called_an_unpublished_batch(tmp_path, postgres_server):
+    project = models(days=batched("n", unique_key="n")) | {"models/all.yml": with_tests("days") | SOURCES}
+    shop = Shop(tmp_path, project, postgres_server)
+    shop.sql(f"{EVENTS}; update raw.events set id = nullif(id, 2), n = id")
+    assert shop.build(*WINDOW).status == 1
+    shop.sql("delete from raw.events where id is null")
+
+    (warning,) = shop.build(*WINDOW).report["findings"]
+
+    assert warning["message"].startswith("An increment of days was not published")
+    assert ("has 1 row" in warning["message"], "--replay" in warning["help"]) == (True, True)

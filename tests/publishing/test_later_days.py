@@ -222,3 +222,13 @@ def test_on_duckdb_a_table_that_a_pre_hook_has_let_out_of_its_transaction_is_rep
     versions = [rows for name, rows in shop.everything().items() if "__version_" in name]
     assert (shop.rows("shop.orders"), versions) == ([(2,)], [[(1,)]])
     assert "Its new rows are live" in run.results["orders"]["message"]
+
+
+def test_versions_outlast_a_build_as_a_view(tmp_path):
+    shop = Shop(tmp_path, {})
+    shop.sql("create table shop.orders as select 1 as id")
+    for kind in ("table", "view"):
+        shop.project.write(models(orders=configured("select 2 as id", materialized=kind, meta=KEPT)))
+        assert shop.build().status == 0
+
+    assert [rows for name, rows in shop.everything().items() if "__version_" in name] == [[(1,)]]

@@ -26,6 +26,7 @@ from gov_assets.publish.outlook import built_in_place, no_version_kept, obstacle
 from gov_assets.publish.plan import InPlace
 from gov_assets.publish.run import Run
 from gov_assets.publish.together import PublishGroup, groups_of, selected_members
+from gov_assets.publish.trial import A_BATCH_HAS_FAILED
 from gov_assets.publish.workbench import Workbench
 from gov_assets.sql.statement import is_same_table
 from gov_assets.warehouses.store import Store
@@ -160,7 +161,7 @@ class Publishing:
         self._session.work_for(runner.node)
         if str(result.status) != "success":
             # As an error it has no results of batches, so `retry` builds all of them again.
-            raise Refusal("A batch has failed, and its batches are only published together.")
+            raise Refusal(A_BATCH_HAS_FAILED)
         applied = job.publish()
         if any(str(each.status) != "success" for each in applied):
             result = runner._initial_run_microbatch_model_result(runner.node)

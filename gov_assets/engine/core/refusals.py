@@ -20,6 +20,8 @@ def refusal(
         return Refusal(f"{gate.project.label(node_id)} was not published, because {together}.")
     if life.is_live:
         heading = "It was built, and breaks a rule, so nothing is built from it."
+    elif job and job.bench.is_live:
+        heading = "It was built in part, and breaks a rule, so nothing is built from it."
     elif job and (has_run or job.bench.staged):
         heading = "It is held, and was not published."
     else:
