@@ -53,9 +53,23 @@ class Request(Struct, frozen=True):
         inlined = {node_id for node_id in inputs if project.nodes[node_id].is_ephemeral}
         functions = {node_id for node_id in inputs if project.nodes[node_id].kind == "function"}
         tests = project.of_kind("test", "unit_test")
-        wanted = (test.id for test in tests if test.id not in self.unwanted_tests and _is_about(test, covered))
+        wanted = {test.id for test in tests if _is_about(test, covered)} | self._tests_of_unread(project)
+        wanted -= self.unwanted_tests
         own = {node_id for node_id in self.models if not project.nodes[node_id].is_foreign}
         return {*own, *self.tests, *inlined, *functions, *wanted, *self.tests_to_repeat(project, covered)}
+
+    def _tests_of_unread(self, project: Project) -> set[str]:
+        """The tests of the sources and ephemeral models that no model reads, and so no model brings along.
+
+        Each runs with a model that it reads. One that reads none runs when all models are built.
+        """
+        built = {node.id for node in project.nodes.values() if node.is_buildable and not node.is_foreign}
+        read = built.union(*map(project.inlined_parents, built))
+        found = set()
+        for test in (test for test in project.of_kind("test") if self.models and not _is_about(test, read)):
+            if built <= self.models or not self.models.isdisjoint(project.inlined_parents(test.id)):
+                found.add(test.id)
+        return found
 
     def tests_to_repeat(self, project: Project, node_ids: Set[str]) -> set[str]:
         """The failed tests of these nodes, since a rebuild only counts as the cure if they run again.
