@@ -127,6 +127,8 @@ def _unpublished(node: Node, mark: Mark, name: str, rows: int | None) -> Finding
         f"correct the rows there, and run `{command} --replay` before the next build. "
         f"To do without them, run `{command} --discard`."
     )
+    if node.incremental_strategy == "insert_overwrite":
+        remedy = f"correct the data, and build that period again. To do without the rows, run `{command} --discard`."
     if batches := batch_starts(mark):
         starts = batches[0] if len(batches) == 1 else f"{batches[0]} to {batches[-1]}"
         subject = f"The batches of {node.label} that start at {starts} were not published."

@@ -1,7 +1,6 @@
 """The trial run of a model's materialization on a stand-in, before its tests."""
 
 from collections.abc import Callable
-from functools import partial
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Relation
@@ -30,25 +29,28 @@ def try_on_stand_in(
         rest = make_stand_in(store, bench.live, standing, stand_in, increments, bench.dbt.settings, may_touch_any)
         bench.dbt.set_cached(stand_in, "table")
     seeds.copy_table(bench, stand_in)
-    for each in bench.staged:
-        _try_part(bench, plan, each, stand_in, query_of(each))
+    for position, each in enumerate(bench.staged):
+        _try_part(bench, plan, position, stand_in, query_of(each))
     return None if rest and fill_if_widened(store, bench.live, standing, stand_in, rest) else rest
 
 
-def _try_part(bench: Workbench, plan: Plan, part: Staged, stand_in: Relation, query: str | None) -> None:
-    """Raises BadBatchError for a batch that fails twice although the first one has worked."""
-    attempt = partial(part.build.try_on, stand_in, query, plan.pre_in_preview, plan.post_in_preview)
+def _try_part(bench: Workbench, plan: Plan, position: int, stand_in: Relation, query: str | None) -> None:
+    """Raises BadBatchError where the rows are plainly at fault. Any other error may be the stand-in's."""
+    part = bench.staged[position]
     try:
-        attempt()
+        part.build.try_on(stand_in, query, plan.pre_in_preview, plan.post_in_preview)
     except GovError:
-        # Then the stand-in may be at fault, and not the rows.
-        has_hooks = part is bench.staged[-1] and plan.post_in_preview
-        if part is bench.staged[0] or has_hooks or bench.dbt.is_cancelled():
+        # The first batch of a new table only creates it.
+        has_strategy_worked = position >= (1 if bench.is_increment else 2)
+        if not has_strategy_worked or bench.dbt.is_cancelled():
             raise
         bench.store.rollback()
         try:
-            attempt()
+            part.build.try_on(stand_in, query, (), ())
         except GovError:
             raise BadBatchError from None
+        # Either the error has passed, or it was that of a post-hook, which only the last batch has.
+        if part is bench.staged[-1] and plan.post_in_preview:
+            raise
     bench.store.close_off(stand_in)
     bench.store.commit()

@@ -15,6 +15,7 @@ from tests.support.shops import WAREHOUSES, Shop, models, on, with_tests
 pytestmark = pytest.mark.slow
 
 WINDOW = ("--event-time-start", "2026-01-01", "--event-time-end", "2026-01-04")
+HOOK = "delete from {{ this }} where id < 0"
 SOURCES = {"sources": [{"name": "raw", "tables": [{"name": "events", "config": {"event_time": "seen"}}]}]}
 EVENTS = """
     create table raw.events as select id, timestamp '2026-01-01' + (id - 1) * interval '1 day' as seen, 1 as n
@@ -46,7 +47,8 @@ def files(warehouse):
     return models(
         renewed=batched("id", **renewed),
         limited=batched("id", meta={"max_row_loss": "20%"}, **renewed),
-        with_null=batched("nullif(id, 2)", **renewed),
+        hooked=batched("case id when 3 then 9999999999 else 2 end", post_hook=HOOK, **key),
+        by_name=batched("id + 1", incremental_predicates=["by_name.id > 0"] * (warehouse == "duckdb"), **renewed),
         cut_short=batched("cast(case id when 2 then 'x' else '1' end as int)", **renewed),
         too_large=batched("case id when 2 then 9999999999 else 2 end", **key),
         pivoted=batched("nullif(id, 2)", pivot, on_schema_change="append_new_columns", **key),
@@ -55,8 +57,10 @@ def files(warehouse):
             **SOURCES,
             "models": [
                 *(contracted(name, not_two) for name in ("renewed", "limited")),
-                contracted("with_null", {"type": "not_null"}),
-                *({"name": name, "columns": tested} for name in ("cut_short", "too_large", "pivoted")),
+                *(
+                    {"name": name, "columns": tested}
+                    for name in ("cut_short", "too_large", "hooked", "by_name", "pivoted")
+                ),
             ],
         }
     }
@@ -84,7 +88,7 @@ def test_after_a_failure_in_apply_the_later_batches_go_live_untested_as_under_db
     assert built.gated.rows("shop.renewed") == built.plain.rows("shop.renewed")
     assert run.results["renewed"]["batch_results"] == oracle.results["renewed"]["batch_results"]
     assert (run.statuses["renewed"], run.statuses["unique_renewed_id"]) == ("partial success", "skipped")
-    assert built_in_place(run) == {"renewed", "limited"}
+    assert built_in_place(run) - {"by_name"} == {"renewed", "limited"}
 
 
 def test_rows_that_are_lost_with_a_failed_batch_count_against_the_limit(built):
@@ -94,11 +98,18 @@ def test_rows_that_are_lost_with_a_failed_batch_count_against_the_limit(built):
     assert ("It was built in part" in message, "previous table" in message) == (True, False), message
 
 
-@pytest.mark.parametrize(("model", "saved"), [("with_null", []), ("too_large", [[1, 2, 3]])])
-def test_a_batch_that_does_not_fit_into_the_stand_in_keeps_the_others_back(built, model, saved):
+def test_a_strategy_that_works_only_under_the_live_name_fails_no_healthy_model(built):
+    assert (built.run.statuses["by_name"], built.gated.rows("shop.by_name")) == (
+        "success",
+        built.plain.rows("shop.by_name"),
+    )
+
+
+@pytest.mark.parametrize("model", ["too_large", "hooked"])
+def test_a_batch_that_does_not_fit_into_the_stand_in_keeps_the_others_back(built, model):
     assert [n for _, _, n in built.gated.rows(f"shop.{model}")] == [1, 1, 1]
     assert "its batches are only published together" in built.run.results[model]["message"]
-    assert kept(built, model) == saved
+    assert kept(built, model) == [[1, 2, 3]]
 
 
 def test_rejected_batches_with_different_columns_are_all_saved(built):
@@ -114,12 +125,12 @@ def test_one_batch_is_not_passed_off_as_the_rejected_table(built):
 @pytest.mark.filterwarnings("ignore:The .insecure_mode. connection property")
 def test_a_batch_that_fails_once_on_the_stand_in_holds_no_healthy_model(tmp_path, fakesnow):
     project = models(days=batched("n")) | {"models/all.yml": with_tests("days") | SOURCES}
-    faults = [failure("000603")]
+    faults = [failure("000603"), None]
     with relay(f"http://127.0.0.1:{fakesnow['port']}") as server:
         shop = SnowflakeShop(tmp_path, project, fakesnow, through=server.endpoint)
         shop.sql(EVENTS.replace("raw.", "DB.raw."))
         server.handle = lambda request, forward: (
-            faults.pop() if faults and re.search(r"(?i)insert into \S+_try", request) else forward()
+            (faults and re.search(r"(?i)insert into \S+_try", request) and faults.pop()) or forward()
         )
         run = shop.build(*WINDOW)
 

@@ -57,8 +57,7 @@ class DbtBuild:
         if table:
             node.config.grants, node.config.persist_docs = {}, {}
             _leave_out(node, _OF_LIVE_TABLE)
-            # A null in a later batch would otherwise show only in Apply, when the first has replaced the table.
-            _without_constraints(node, but="not_null" if self.window else None)
+            _without_constraints(node)
         return node
 
     @contextlib.contextmanager
@@ -256,10 +255,7 @@ def _leave_out(node: Any, keys: Sequence[str]) -> None:
         node.config._extra.pop(key, None)
 
 
-def _without_constraints(node: Any, but: str | None = None) -> None:
+def _without_constraints(node: Any) -> None:
     if hasattr(node, "constraints"):
         node.constraints = []
-    node.columns = {
-        name: replace(column, constraints=[each for each in column.constraints if each.type == but and not each.name])
-        for name, column in node.columns.items()
-    }
+    node.columns = {name: replace(column, constraints=[]) for name, column in node.columns.items()}
