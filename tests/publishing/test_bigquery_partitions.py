@@ -31,6 +31,8 @@ def test_partitions_are_replaced_only_after_the_test_has_passed(tmp_path, emulat
     bad, ids = ids_after("insert into raw.orders values (2, '2026-01-02'), (null, '2026-01-03')")
     assert ids == [[1, 9]] * 2
     assert all(f"not_null_{name}_id failed on 1 row" in bad.results[name]["message"] for name in MODELS), bad.output
+    advice = [item["help"] for item in bad.report["findings"] if item["code"] == "unpublished-rows"]
+    assert ["--replay" in text for text in advice] == [False, False]
 
     good, ids = ids_after("update raw.orders set id = 3 where id is null")
     assert (good.status, ids) == (0, [[1, 2, 3]] * 2), good.output

@@ -129,6 +129,26 @@ def test_a_copy_becomes_a_version_although_other_builds_start_before_its_table_i
     assert (done.returncode, shop.rows("shop.orders")) == (0, [(1,)]), done.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The .insecure_mode. connection property")
+def test_on_snowflake_a_stopped_build_keeps_the_version_of_a_seed_whose_size_has_not_changed(fakesnow, tmp_path):
+    files = {
+        "seeds/codes.csv": "id\n2\n",
+        "seeds/all.yml": "seeds: [{name: codes, config: {meta: {keep_versions: 1}}}]",
+    }
+    with relay(f"http://127.0.0.1:{fakesnow['port']}") as server:
+        shop = SnowflakeShop(tmp_path, files, fakesnow, through=server.endpoint)
+        shop.sql("create table DB.shop.codes as select 1 as id")
+        server.handle = cutting_off("(?i)rename to", False, failure("000603"))
+        shop.build()
+        server.handle = lambda _request, forward: forward()
+        assert shop.rows("shop.codes") == [(2,)]
+
+        done = shop.project.gov("rollback", "codes", "--reason", "Wrong.")
+
+    assert (done.returncode, shop.rows("shop.codes")) == (0, [(1,)]), done.stderr
+
+
 KILL_AT_RENAME = """
 import os
 from gov_assets.warehouses.duckdb.store import DuckDbStore
