@@ -66,6 +66,9 @@ def build(
         allowed.overrides(project)
         allowed.allowed_tests(project)
         excluded = choose(workspace, project, exclude)
+        # As in dbt, an excluded source or ephemeral model takes its tests along.
+        unbuilt = {key for key in excluded if not project.nodes[key].is_buildable}
+        excluded |= {test.id for test in project.of_kind("test") if unbuilt.intersection(test.parents)}
         chosen = (choose(workspace, project, select) if select else set(project.nodes)) - excluded
     except GovError as error:
         if alert:

@@ -52,7 +52,7 @@ def gated_models(graph: Graph, literal_reads: Callable[[Node], Iterable[str]]) -
         return needs[node_id]
 
     gated = {}
-    # Attached tests choose first, since any of its models will do for another test.
+    # Attached tests choose first, since a singular test can gate any model that it reads.
     for test in sorted(graph.project.of_kind("test"), key=lambda node: (not _attached_to(node), node.id)):
         attached = _attached_to(test)
         if attached and attached in nodes and not _is_stored_model(nodes[attached]):

@@ -69,7 +69,8 @@ class Reporter:
         elif node.is_buildable and life.is_live:
             self._add_table(node, result, state)
         elif node.is_buildable and (tests := self.error_tests_of(node.id, state)) and result.status != "skipped":
-            self._events.append(TestsDue(tests, is_withdrawn=True))
+            has_live_batches = result.status == "partial success" or node.id in self.row_counts
+            self._events += [] if has_live_batches else [TestsDue(tests, is_withdrawn=True)]
 
     def error_tests_of(self, node_id: str, state: State) -> tuple[str, ...]:
         """The node's data tests of severity error that this run has still to run."""

@@ -61,13 +61,13 @@ class Request(Struct, frozen=True):
     def _tests_of_unread(self, project: Project) -> set[str]:
         """The tests of the sources and ephemeral models that no model reads, and so no model brings along.
 
-        Each runs with a model that it reads. One that reads none runs when all models are built.
+        Each runs if all the models that it reads are built. One that reads none runs if all models are.
         """
         built = {node.id for node in project.nodes.values() if node.is_buildable and not node.is_foreign}
         read = built.union(*map(project.inlined_parents, built))
         found = set()
         for test in (test for test in project.of_kind("test") if self.models and not _is_about(test, read)):
-            if built <= self.models or not self.models.isdisjoint(project.inlined_parents(test.id)):
+            if ((built & project.inlined_parents(test.id)) or built) <= self.models:
                 found.add(test.id)
         return found
 

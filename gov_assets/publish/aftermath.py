@@ -58,7 +58,7 @@ class Aftermath:
         if not bench.is_increment and (versions := kept.versions(node.id)):
             kept.note_declassified(store, node, kept.name_version(store, node, versions[-1]), declassified_paths(node))
         with contextlib.suppress(GovError):
-            # A view makes no versions, and may become a table again.
+            # With `keep_versions`, a model that is now a view keeps those of its table.
             if not bench.dbt.is_partial and (node.is_stored or not int(node.meta.get("keep_versions") or 0)):
                 kept.push_out_versions(store, node.id, bench.run.versions.get(node.id, 0))
         self._rows.report()
@@ -69,8 +69,8 @@ def _keep_unpublished(bench: Workbench, staged: Sequence[Increment]) -> str:
     named = working(staged[0].table)
     if named and named.role == TableRole.INCREMENT:
         return _save_increment(bench, staged)
-    is_only_one_batch = staged[0].window and not bench.previewed
-    if _breaks_rule(bench) or bench.is_increment or is_only_one_batch or _is_view_on_staged_rows(bench):
+    is_spread_over_batches = staged[0].window and not bench.previewed
+    if _breaks_rule(bench) or bench.is_increment or is_spread_over_batches or _is_view_on_staged_rows(bench):
         return ""
     return _keep_table(bench, staged)
 

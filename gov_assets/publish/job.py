@@ -234,14 +234,16 @@ class Job:
             if each is first:
                 return
             self._rows.forget_preview()
-            self._test_again(InPlace("a batch has failed, so the table differs from the tested one", _MEND_BATCH))
+            self._discard_test_results(
+                InPlace("a batch has failed, so the table differs from the tested one", _MEND_BATCH)
+            )
             self._gate.expect_untested_rows(node_id)
             if self._dbt.is_cancelled() or self._gate.is_held(node_id):
                 return
             self._store.rollback()
 
-    def _test_again(self, why: InPlace) -> None:
-        """The live table differs from the preview, so dbt runs the tests once more."""
+    def _discard_test_results(self, why: InPlace) -> None:
+        """The live table differs from the preview, so the tests are left to dbt's usual turn."""
         self.tests.forget(self.tests.ids)
         self._untested = why
 
@@ -340,9 +342,9 @@ class Job:
         self, build: Build, query: str | None, pre_hooks: Sequence[int] | None, shortcut: Shortcut | None, is_last: bool
     ) -> Any:
         bench, kept, node = self.bench, self._run.kept, self.bench.node
-        is_new = not (bench.is_increment or bench.is_live)
+        is_whole_table = not (bench.is_increment or bench.is_live)
         has_versions = node.id in self._run.versions and kept.names.schema(node) in self._run.schemas
-        is_worth_keeping = is_new and has_versions and bench.live_type == "table" and self._rows.before != 0
+        is_worth_keeping = is_whole_table and has_versions and bench.live_type == "table" and self._rows.before != 0
         version = kept.new_version(self._store, node, bench.standing) if is_worth_keeping else None
         if bench.is_increment:
             kept.narrow_declassified(self._store, node.id, declassified_paths(node))
@@ -355,12 +357,12 @@ class Job:
             self.aftermath.what_became_of_live = apply.what_became_of_live
             if apply.version:
                 kept.add(apply.version)
-            elif is_new and apply.is_live:
+            elif is_whole_table and apply.is_live:
                 kept.note_table_not_kept(self._store, node.id)
                 if version and self._store.without_versions and node.meta.get("keep_versions"):
                     self._dbt.warn(no_version_kept(node, self._store.without_versions))
             if apply.has_untried_change:
-                self._test_again(InPlace("a post-hook changed its rows after the tests", _SEE_THE_DOCS))
+                self._discard_test_results(InPlace("a post-hook changed its rows after the tests", _SEE_THE_DOCS))
 
     def _warn_of_untested_rows(self) -> None:
         node, label = self.bench.node, self._gate.project.label

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -41,7 +42,8 @@ def remove_resent_rows(store: Store, kept: Kept, node: Node, strategy: Strategy,
                 _remove_rows(store, older.relation, each, strategy)
             if store.count(older.relation) == 0 if older.mark.has_rows else older.mark.windows and not left:
                 kept.drop(store, [older])
-            elif left != older.mark.windows:
+            elif left != older.mark.windows and (left or not strategy.replaces_periods):
+                # Without windows the warning advises a replay.
                 kept.change_mark(store, older, windows=left)
 
 
@@ -67,11 +69,10 @@ def note_table_exists(store: Store, kept: Kept, node: Node) -> None:
 def save(
     store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequence[Increment], mark: Mark
 ) -> list[KeptTable]:
-    """Batches that have the same columns and types are saved in one table."""
-    alike: dict[frozenset[tuple[str, str]], list[Increment]] = {}
-    for each in given:
-        alike.setdefault(frozenset(store.columns(each.table).items() if given[1:] else ()), []).append(each)
-    return [table for group in alike.values() if (table := _save_as_one(store, kept, node, strategy, group, mark))]
+    """Batches in a row that have the same columns and types are saved in one table."""
+    alike = groupby(given, lambda each: store.columns(each.table)) if given[1:] else [(None, given)]
+    groups = [list(group) for _, group in alike]
+    return [table for group in groups if (table := _save_as_one(store, kept, node, strategy, group, mark))]
 
 
 def _save_as_one(

@@ -42,14 +42,16 @@ def _try_part(bench: Workbench, plan: Plan, position: int, stand_in: Relation, q
     except GovError:
         # The first batch of a new table only creates it.
         has_strategy_worked = position >= (1 if bench.is_increment else 2)
-        if not has_strategy_worked or bench.dbt.is_cancelled():
+        # A pre-hook that only Apply runs may drop a constraint.
+        lacks_hook = set(plan.pre_in_apply) - set(plan.pre_in_preview)
+        if not has_strategy_worked or lacks_hook or bench.dbt.is_cancelled():
             raise
         bench.store.rollback()
         try:
             part.build.try_on(stand_in, query, (), ())
         except GovError:
             raise BadBatchError from None
-        # Either the error has passed, or it was that of a post-hook, which only the last batch has.
+        # The error was temporary, or came from a post-hook, which only the last batch runs.
         if part is bench.staged[-1] and plan.post_in_preview:
             raise
     bench.store.close_off(stand_in)

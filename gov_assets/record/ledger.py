@@ -60,6 +60,8 @@ class Stop(Struct, omit_defaults=True):
     has_failed: bool = False
     # dbt failed after the new rows had gone live.
     is_live: bool = False
+    # It was held or failed although its rows had changed, as when only some batches went live.
+    has_new_rows: bool = False
     # The node has been built since. Other partitions of it may still be held.
     is_over: bool = False
 
@@ -184,7 +186,9 @@ class Ledger(Struct):
         for node_id, cause in causes.items():
             before = self.stops.get(node_id)
             since = before.since if before and not before.is_over else time
-            self.stops[node_id] = Stop(roots[cause], since, node_id not in report.held, node_id in built)
+            self.stops[node_id] = Stop(
+                roots[cause], since, node_id not in report.held, node_id in built, node_id in report.row_counts
+            )
         for root in roots.values():
             if all(fault.is_gone for fault in self.faults.get(root, {}).values()):
                 message = f"{label_of(root)} keeps models from being built. The run's log says why."

@@ -133,9 +133,7 @@ class _Reckoning:
         causes = {(each.id, each.message): each for root in roots for each in self._causes[root]}
         holding = list(causes.values())
         state, stale = self._state(node, live, failures, bool(holding)), self._stale(node, live)
-        # A failed batch can also cost so many rows that the model counts as held.
-        has_lost_rows = any((cause.node, cause.code) == (node.id, "row-loss") for cause in holding)
-        has_failed_batch = node.incremental_strategy == "microbatch" and stop and (stop.has_failed or has_lost_rows)
+        has_failed_batch = node.incremental_strategy == "microbatch" and stop and (stop.has_failed or stop.has_new_rows)
         sentences = list(_what_is_seen(state, node, live, failures))
         if has_failed_batch and state in ("held", "waiting"):
             sentences = [_BATCHES, f"If none did, readers still see the previous table, {_built(live.built_at)}."]

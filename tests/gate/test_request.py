@@ -17,6 +17,8 @@ SHOP = project(
     model("a", reads=["read"]),
     model("b"),
     model("leaf", reads=["a"], materialized="ephemeral"),
+    model("joined", reads=["a", "b"], materialized="ephemeral"),
+    data_test("of_joined", "joined"),
     on_source("of_read", "read"),
     on_source("of_unread", "unread"),
     on_source("unread_to_b", "unread", "b"),
@@ -30,7 +32,7 @@ SHOP = project(
         ("", set()),
         ("a", {"of_read", "of_leaf"}),
         ("b", {"unread_to_b"}),
-        ("ab", {"of_read", "of_leaf", "unread_to_b", "of_unread"}),
+        ("ab", {"of_read", "of_leaf", "unread_to_b", "of_unread", "of_joined"}),
     ],
 )
 def test_a_build_of_all_models_leaves_out_no_test(models, tests):

@@ -1,6 +1,7 @@
 """One batch of a microbatch model fails, and the others do not. Plain dbt builds a twin."""
 
 import re
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -148,3 +149,20 @@ def test_a_saved_row_that_its_rebuilt_batch_no_longer_has_is_not_called_an_unpub
 
     assert warning["message"].startswith("An increment of days was not published")
     assert ("has 1 row" in warning["message"], "--replay" in warning["help"]) == (True, True)
+
+
+def test_batches_that_went_live_untested_hold_a_later_run(tmp_path):
+    yesterday = f"{datetime.now(UTC) - timedelta(1):%Y-%m-%d}"
+    days = {"incremental_strategy": "microbatch", "event_time": "seen", "batch_size": "day", "begin": yesterday}
+    sql = incremental("select id, seen, id as n from {{ source('raw', 'events') }}", **days)
+    listed = {"models": [contracted("days", {"type": "check", "expression": "n <> 2"})]}
+    unread = {"name": "gone", "tables": [{"name": "away", "columns": [{"name": "id", "data_tests": ["unique"]}]}]}
+    project = models(days=sql, below="select * from {{ ref('days') }}") | {"models/gone.yml": {"sources": [unread]}}
+    shop = Shop(tmp_path, project | {"models/all.yml": listed | SOURCES})
+    shop.sql(EVENTS.replace("2026-01-01", yesterday))
+
+    first = shop.project.gov("build", "--exclude", "source:gone")
+    later = shop.project.gov("build", "--select", "below")
+
+    assert (first.returncode, "source_unique" in first.stderr, len(shop.rows("shop.days"))) == (1, False, 1)
+    assert (later.returncode, "failed-test" in later.stdout, "shop.below" in shop.names()) == (1, True, False)

@@ -131,7 +131,7 @@ def test_a_copy_becomes_a_version_although_other_builds_start_before_its_table_i
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The .insecure_mode. connection property")
-def test_on_snowflake_a_stopped_build_keeps_the_version_of_a_seed_whose_size_has_not_changed(fakesnow, tmp_path):
+def test_on_snowflake_a_build_that_stops_at_the_rename_keeps_the_version_of_a_seed(fakesnow, tmp_path):
     files = {
         "seeds/codes.csv": "id\n2\n",
         "seeds/all.yml": "seeds: [{name: codes, config: {meta: {keep_versions: 1}}}]",
