@@ -59,15 +59,18 @@ class Request(Struct, frozen=True):
         return {*own, *self.tests, *inlined, *functions, *wanted, *self.tests_to_repeat(project, covered)}
 
     def _tests_of_unread(self, project: Project) -> set[str]:
-        """The tests of the sources and ephemeral models that no model reads, and so no model brings along.
+        """The tests to run on sources and ephemeral models that no model reads.
 
-        Each runs if all the models that it reads are built. One that reads none runs if all models are.
+        Such a test runs if this run builds every model that it reads. If it reads none, the run has to build them all.
         """
-        built = {node.id for node in project.nodes.values() if node.is_buildable and not node.is_foreign}
-        read = built.union(*map(project.inlined_parents, built))
+        if not self.models:
+            return set()
+        buildable = {node.id for node in project.nodes.values() if node.is_buildable}
+        read = buildable.union(*map(project.inlined_parents, buildable))
         found = set()
-        for test in (test for test in project.of_kind("test") if self.models and not _is_about(test, read)):
-            if ((built & project.inlined_parents(test.id)) or built) <= self.models:
+        for test in (test for test in project.of_kind("test") if not _is_about(test, read)):
+            needed = buildable & project.inlined_parents(test.id)
+            if (needed or buildable) <= self.models:
                 found.add(test.id)
         return found
 

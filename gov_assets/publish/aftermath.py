@@ -132,7 +132,10 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
 
 
 def _tag_and_name(bench: Workbench, table: KeptTable) -> str:
-    """Roles on a whole BigQuery project can read the candidate schema too. Returns the table's name."""
+    """Gives a kept table its model's policy tags, and returns its name.
+
+    It needs them because a role on a whole BigQuery project can read the candidate schema too.
+    """
     node, name = bench.node, bench.run.kept.names.shown(table.relation)
     try:
         bench.store.add_tags(table.relation, declared_tags(node) if node.is_stored else {})

@@ -220,30 +220,32 @@ class Job:
         self._note_other_writer()
         if self._untested or self.tests.late:
             self._gate.expect_untested_rows(node.id, but=self.tests.outcomes.keys())
-        return list(self._apply_staged(shortcut))
+        return self._apply_staged(shortcut)
 
-    def _apply_staged(self, shortcut: Shortcut | None) -> Iterator[Any]:
+    def _apply_staged(self, shortcut: Shortcut | None) -> list[Any]:
         """As under dbt, a failed batch stops the later ones only if it is the first."""
         first, last, node_id = self._staged[0], self._staged[-1], self.bench.node.id
+        results = []
         for each in self._staged:
             result = self._apply(each.build, self._query_of(each), self.plan.pre_in_apply, shortcut, each is last)
             each.is_applied = str(result.status) == "success"
-            yield result
+            results.append(result)
             if each.is_applied:
                 continue
             if each is first:
-                return
+                break
             self._rows.forget_preview()
             self._discard_test_results(
                 InPlace("a batch has failed, so the table differs from the tested one", _MEND_BATCH)
             )
             self._gate.expect_untested_rows(node_id)
             if self._dbt.is_cancelled() or self._gate.is_held(node_id):
-                return
+                break
             self._store.rollback()
+        return results
 
     def _discard_test_results(self, why: InPlace) -> None:
-        """The live table differs from the preview, so the tests are left to dbt's usual turn."""
+        """Forgets that the tests have passed, because the live table is not the one that they saw."""
         self.tests.forget(self.tests.ids)
         self._untested = why
 

@@ -200,7 +200,7 @@ class Kept:
         """
         now = datetime.now(UTC)
         mark = Mark(self.names.owner, node.id, replaced_at=now.isoformat(), declassified_next=())
-        # Where dbt refills a seed's table, `last_change` may not show that.
+        # A seed that is reloaded with as many rows looks unchanged in Snowflake's catalog, so its copy always counts.
         if live and not (node.kind == "seed" and store.refills_seeds):
             mark = replace(mark, copied_at_change=live.last_change)
         with contextlib.suppress(GovError):
@@ -213,7 +213,7 @@ class Kept:
         return KeptTable(self.free_name(lambda time: self.names.version(node, time), now), False, mark)
 
     def note_table_not_kept(self, store: Store, node_id: str) -> None:
-        """Call it when a table was replaced without a version, so that `--to` does not take the next one for it."""
+        """Notes that a table was replaced and not kept, so that `gov rollback --to` refuses a time when it was live."""
         for newest in self.versions(node_id)[-1:]:
             with contextlib.suppress(GovError):
                 self.change_mark(store, newest, gap_until=datetime.now(UTC).isoformat())
@@ -242,7 +242,7 @@ class Kept:
                     self.change_mark(store, version, declassified_next=left)
 
     def push_out_versions(self, store: Store, node_id: str, wanted: int) -> None:
-        """Drops all but the newest `wanted` versions, and the one that an unfinished rollback still needs."""
+        """Drops the oldest versions until `wanted` are left. One that an unfinished rollback needs is spared."""
         versions = self.versions(node_id)
         needed = versions[-1].mark.restoring if versions and wanted else None
         oldest = versions[: max(len(versions) - wanted, 0)]

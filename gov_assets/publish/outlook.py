@@ -32,7 +32,7 @@ def is_worth_staging(node: Node, plan: Plan, tests: Sequence[str]) -> bool:
 
 
 def not_looked_at(node: Node, cause: str) -> str:
-    """The warning for a model that is built although `Store.take_turn` has failed."""
+    """The warning for a model that is built although its table could not be locked or looked up."""
     return f"The tables of {node.label} could not be looked at: {cause}"
 
 

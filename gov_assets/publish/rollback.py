@@ -161,7 +161,7 @@ def version_at(node: Node, versions: Sequence[KeptTable], time: datetime) -> Kep
     if found and not (found.mark.not_before and time < datetime.fromisoformat(found.mark.not_before)):
         return found
     times = few((f"{version.live_until:%Y-%m-%d %H:%M:%S}" for version in versions), 10)
-    fate = "was not kept, or a rollback has moved it since" if found else "still is"
+    fate = "was not kept, or a rollback has restored it since" if found else "still is"
     raise GovError(f"the table of {node.label} that was live at that time {fate}. Its versions end at {times} UTC.")
 
 

@@ -41,7 +41,7 @@ class RowCounter:
         bench.run.gate.add_findings(filter(None, [row_loss(node, self.before or 0, after)]))
 
     def forget_preview(self) -> None:
-        """The live table lacks a batch of the preview, so `report` has to count it."""
+        """Forgets the count of the tested rows after a batch has failed, so that the live table is counted instead."""
         self._after = None
 
     def report(self) -> None:

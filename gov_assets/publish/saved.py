@@ -43,7 +43,7 @@ def remove_resent_rows(store: Store, kept: Kept, node: Node, strategy: Strategy,
             if store.count(older.relation) == 0 if older.mark.has_rows else older.mark.windows and not left:
                 kept.drop(store, [older])
             elif left != older.mark.windows and (left or not strategy.replaces_periods):
-                # Without windows the warning advises a replay.
+                # Once no batch is listed, the warning advises `--replay`, which a model that replaces periods refuses.
                 kept.change_mark(store, older, windows=left)
 
 
@@ -69,21 +69,30 @@ def note_table_exists(store: Store, kept: Kept, node: Node) -> None:
 def save(
     store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequence[Increment], mark: Mark
 ) -> list[KeptTable]:
-    """Batches in a row that have the same columns and types are saved in one table."""
-    alike = groupby(given, lambda each: store.columns(each.table)) if given[1:] else [(None, given)]
-    groups = [list(group) for _, group in alike]
-    return [table for group in groups if (table := _save_as_one(store, kept, node, strategy, group, mark))]
+    """Saves rows that were not published. Neighbouring batches with the same columns and types share a table."""
+    # One increment has nothing to be compared with.
+    alike = groupby(given, lambda each: store.columns(each.table) if len(given) > 1 else {})
+    groups = [(columns, list(group)) for columns, group in alike]
+    tables = []
+    for columns, group in groups:
+        _move_into_first(store, group, store.column_list(columns))
+        if table := _keep_first(store, kept, node, strategy, group, mark):
+            tables.append(table)
+    return tables
 
 
-def _save_as_one(
-    store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequence[Increment], mark: Mark
-) -> KeptTable | None:
-    """None if they have no rows."""
-    first, *others = given
+def _move_into_first(store: Store, batches: Sequence[Increment], columns: str) -> None:
+    first, *others = batches
     for other in others:
-        columns = store.column_list(store.columns(other.table))
         store.rows(f"insert into {store.name(first.table)} ({columns}) select {columns} from {store.name(other.table)}")
         store.drop(Listed(other.table, False))
+
+
+def _keep_first(
+    store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequence[Increment], mark: Mark
+) -> KeptTable | None:
+    """Names the table that has these rows `<model>__unpublished_<time>`. An empty one is dropped instead."""
+    first = given[0]
     if not store.count(first.table):
         store.drop(Listed(first.table, False))
         return None

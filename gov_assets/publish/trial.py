@@ -1,4 +1,4 @@
-"""The trial run of a model's materialization on a stand-in, before its tests."""
+"""Runs dbt's materialization on a throw-away copy of the live table, the stand-in, for the tests to read."""
 
 from collections.abc import Callable
 
@@ -14,13 +14,16 @@ A_BATCH_HAS_FAILED = "A batch has failed, and its batches are only published tog
 
 
 class BadBatchError(Exception):
-    """Its rows do not fit into the table, so they would fail in Apply too."""
+    """A batch of a microbatch model has rows that the live table would refuse too, such as too large a number."""
 
 
 def try_on_stand_in(
     bench: Workbench, plan: Plan, stand_in: Relation, query_of: Callable[[Staged], str | None]
 ) -> str | None:
-    """Has dbt apply the staged rows to a stand-in. Returns the condition for the live rows that this lacks."""
+    """Makes the stand-in, and has dbt write the new rows to it.
+
+    If only some live rows were copied, it returns a SQL condition that selects the others.
+    """
     store, rest = bench.store, None
     if bench.is_increment:
         may_touch_any = plan.hooks_change_rows or bench.strategy.is_open
@@ -35,7 +38,7 @@ def try_on_stand_in(
 
 
 def _try_part(bench: Workbench, plan: Plan, position: int, stand_in: Relation, query: str | None) -> None:
-    """Raises BadBatchError where the rows are plainly at fault. Any other error may be the stand-in's."""
+    """Writes the new rows, or one batch of them. Raises BadBatchError only if the live table would refuse them too."""
     part = bench.staged[position]
     try:
         part.build.try_on(stand_in, query, plan.pre_in_preview, plan.post_in_preview)

@@ -136,7 +136,10 @@ class _Reckoning:
         has_failed_batch = node.incremental_strategy == "microbatch" and stop and (stop.has_failed or stop.has_new_rows)
         sentences = list(_what_is_seen(state, node, live, failures))
         if has_failed_batch and state in ("held", "waiting"):
-            sentences = [_BATCHES, f"If none did, readers still see the previous table, {_built(live.built_at)}."]
+            sentences = [
+                _BATCHES,
+                f"If no batch succeeded, readers still see the previous table, {_built(live.built_at)}.",
+            ]
         elif has_failed_batch:
             sentences.append(_BATCHES)
         if stop and not stop.is_live and not holding:

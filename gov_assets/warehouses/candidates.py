@@ -40,7 +40,8 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="gov_asset
     was_rolled_back: bool = False
     # For a version that is a copy: the `last_change` of the live table when it was copied.
     copied_at_change: str | None = None
-    # For such a copy: another run found the live table unchanged. It is no version unless its own run renames it.
+    # For such a copy: the live table had not been replaced when another run looked. No rollback uses the copy, unless
+    # the run that made it finishes and gives it a version's name.
     is_set_aside: bool = False
     # For the copy of a rollback that has not finished: the `replaced_at` of the version that it is restoring.
     restoring: str | None = None
@@ -48,7 +49,7 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="gov_asset
     is_outdated: bool = False
     # For a version: when the one before it was replaced, if there was one. It was not live before that.
     not_before: str | None = None
-    # For a version: until when it was followed by tables that were not kept, such as empty ones.
+    # For a version: when the last table after it that was not kept, such as an empty one, was replaced.
     gap_until: str | None = None
     # For a version: its declassified columns if those are known, and those of the table that took its place.
     declassified: tuple[str, ...] | None = None

@@ -156,7 +156,7 @@ class DbtBuild:
         # dbt 1.12 would point the view of a model's latest version at the stand-in.
         if getattr(node, "version", None) is not None:
             node.latest_version = None
-        # Only a batch fails without an exception.
+        # dbt raises for a failed model, but only sets the status of a failed batch.
         if str(self._execute(node, adjust).status) != "success":
             raise GovError("a batch has failed there, with the error that dbt's log shows")
 

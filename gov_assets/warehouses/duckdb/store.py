@@ -42,7 +42,7 @@ class DuckDbStore(Store):
 
     @property
     def is_in_transaction(self) -> bool:
-        """A hook may have ended it behind dbt's back. Then each statement has a transaction of its own."""
+        """Asks DuckDB, since dbt does not notice a hook's `commit`. Outside a transaction, the two ids differ."""
         if not self._connection().transaction_open:
             return False
         with contextlib.suppress(GovError):
