@@ -1,7 +1,7 @@
 """Grants, roles, policies and what tables keep of them, which fakesnow lacks. They are listed, and not enforced.
 
-The sources are Snowflake's pages "Cloning considerations", "CREATE TABLE", "CREATE STREAM", "POLICY_REFERENCES" and
-"SHOW PARAMETERS".
+The sources are Snowflake's pages "Cloning considerations", "CREATE TABLE", "CREATE STREAM", "GET_DDL",
+"POLICY_REFERENCES" and "SHOW PARAMETERS".
 """
 
 import re
@@ -55,6 +55,7 @@ class Account:
             rf"alter \w+ ({_NAME}) (?:modify|alter) column ({_PART}) set masking policy ({_NAME})": self._mask,
             rf"alter \w+ ({_NAME}) add row access policy ({_NAME}) on .*": self._limit_rows,
             r"select \* from table\(.*policy_references\(ref_entity_name => '(.*)', .*'(\w+)'\)+": self._show_policies,
+            r"select get_ddl\('table', '(.*)'\)": self._show_definition,
             r"select \* from table\(.*tag_references_all_columns\('(.*)', .*": self._show_tags,
             rf"alter \w+ ({_NAME}) (?:modify|alter) column ({_PART}) set tag ({_NAME}) = .*": self._tag,
             rf"create (?:or replace )?(\w+ )?(table|view) (?!if )({_NAME})(.*)": self._replace,
@@ -134,6 +135,11 @@ class Account:
         if is_misnamed or not any(self._may(role, right) for right in _RIGHT_TO_SEE.values()):
             raise StatementError(f"Table '{table}' does not exist or not authorized.")
         return _rows(_POLICIES, (row for row in self._policies[name] if self._may(role, _RIGHT_TO_SEE[row[3]])))
+
+    def _show_definition(self, _role: str, table: str) -> str:
+        """Only its row access policy, as a role sees it that may not list policies."""
+        has_policy = any(row[3] == "ROW_ACCESS_POLICY" for row in self._policies[_parts(_unescaped(table))])
+        return f"select 'create or replace TABLE T (){' WITH ROW ACCESS POLICY #unknown_policy' * has_policy};'"
 
     def masks_of(self, table: str) -> dict[str, str]:
         return {row[4]: ".".join(row[:3]) for row in self._policies[_parts(table)] if row[4]}

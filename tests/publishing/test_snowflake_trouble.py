@@ -104,7 +104,7 @@ def test_a_new_table_gets_the_collation_of_the_live_schema(served):
     assert steps == ["set default_ddl_collation = 'en-ci'", "_new as", " clone "]
 
 
-def test_a_rollback_is_refused_if_the_policies_of_only_the_live_table_cannot_be_read(served):
+def test_a_rollback_drops_no_row_policy_that_cannot_be_listed(served):
     shop, server = served(orders="{{ config(meta={'keep_versions': 1}) }} select 2 as id")
     assert shop.build().status == 0
 
@@ -116,3 +116,6 @@ def test_a_rollback_is_refused_if_the_policies_of_only_the_live_table_cannot_be_
         seen.append((shop.project.gov("rollback", "orders", "--reason", "Wrong.").returncode, shop.rows("shop.orders")))
 
     assert seen == [(2, [(2,)]), (0, [(1,)])]
+    shop.sql("alter table DB.shop.orders add row access policy DB.raw.own_rows on (id)")
+    undoing = shop.project.gov("rollback", "orders", "--reason", "Right.")
+    assert ("lacks a row access policy" in undoing.stderr, shop.rows("shop.orders")) == (True, [(1,)])
