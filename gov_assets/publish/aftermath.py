@@ -3,8 +3,11 @@
 import contextlib
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import AUTHORIZATION, POLICY_TAG_PARITY, finding
+from gov_assets.model.project import Relation
 from gov_assets.model.run import NEW_ROWS_ARE_IN
 from gov_assets.model.tags import declared_tags, declassified_paths
 from gov_assets.model.wording import few
@@ -13,7 +16,7 @@ from gov_assets.publish.names import TableRole, working
 from gov_assets.publish.row_counts import RowCounter
 from gov_assets.publish.saved import Increment
 from gov_assets.publish.workbench import Workbench
-from gov_assets.warehouses.candidates import KeptTable, Mark
+from gov_assets.warehouses.candidates import KeptTable, Listed, Mark
 
 
 class Aftermath:
@@ -104,7 +107,7 @@ def _keep_table(bench: Workbench, staged: Sequence[Increment]) -> str:
     name, table = kept.names.candidate(node), bench.previewed or staged[0].table
     bench.drop(name)
     rejected = bench.keep(KeptTable(table, node.materialized == "view", kept.mark(node)), name)
-    return f"{NEW_ROWS_ARE_IN} {_tag_and_name(bench, rejected)}."
+    return f"{NEW_ROWS_ARE_IN} {_tag_and_name(bench, rejected.relation)}."
 
 
 def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
@@ -115,30 +118,47 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
     # The increments are not dropped with the build's other tables. If saving fails, the next build finds them.
     bench.spare(*(each.table for each in staged))
     bench.drop_all()
-    tagged, is_first = tuple(sorted(bench.run.gate.tagged_columns(node.id))), not bench.is_increment
-    mark = Mark(kept.names.owner, node.id, is_first_build=is_first, tagged=tagged, may_be_live=bench.may_be_live)
+    mark = Mark(kept.names.owner, node.id, is_first_build=not bench.is_increment, may_be_live=bench.may_be_live)
+    mark = replace(mark, tagged=_tagged_columns(bench))
+    tables = [_save_or_leave(bench, group, mark) for group in saved.sharing_a_table(store, staged)]
+    names = [_tag_and_name(bench, table) for table in tables if table]
+    return f"{NEW_ROWS_ARE_IN} {few(names)}." if names else ""
+
+
+def _save_or_leave(bench: Workbench, increments: Sequence[Increment], mark: Mark) -> Relation | None:
+    """Returns the table that has their rows, if they have any."""
+    kept, node, staged = bench.run.kept, bench.node, increments[0].table
     try:
-        tables = saved.save(store, kept, node, bench.strategy, staged, mark)
+        table = saved.save(bench.store, kept, node, bench.strategy, increments, mark)
     except GovError as error:
-        name = kept.names.shown(staged[0].table)
-        message = f"An increment of {node.label} was not published, and is left in {name}: {bench.dbt.cause(error)}."
+        name = kept.names.shown(staged)
+        message = f"An increment of {node.label} was not published, and is left in {name}: {bench.cause(error)}."
         remedy = f"see it with `gov unpublished {node.label}`."
         bench.run.gate.add_findings(
             [finding("unpublished-rows", node.id, message, remedy, severity="warn", related=name)]
         )
-        return f"{NEW_ROWS_ARE_IN} {name}."
-    names = [_tag_and_name(bench, table) for table in tables]
-    return f"{NEW_ROWS_ARE_IN} {few(names)}." if names else ""
+        return staged
+    return table.relation if table else None
 
 
-def _tag_and_name(bench: Workbench, table: KeptTable) -> str:
+def save_left_increments(bench: Workbench, left: Sequence[Listed]) -> None:
+    """Saves the increments that killed builds of the model have left."""
+    for entry in left:
+        _tag_and_name(bench, bench.run.kept.adopt(bench.store, bench.node, entry, _tagged_columns(bench)).relation)
+
+
+def _tagged_columns(bench: Workbench) -> tuple[str, ...]:
+    return tuple(sorted(bench.run.gate.tagged_columns(bench.node.id)))
+
+
+def _tag_and_name(bench: Workbench, table: Relation) -> str:
     """Gives a kept table its model's policy tags, and returns its name.
 
     It needs them because a role on a whole BigQuery project can read the candidate schema too.
     """
-    node, name = bench.node, bench.run.kept.names.shown(table.relation)
+    node, name = bench.node, bench.run.kept.names.shown(table)
     try:
-        bench.store.add_tags(table.relation, declared_tags(node) if node.is_stored else {})
+        bench.store.add_tags(table, declared_tags(node) if node.is_stored else {})
     except GovError as error:
         message = f"{name} has rows of {node.label}, and could not be given their tags: {bench.cause(error)}."
         bench.run.gate.add_findings([finding("untagged-copy", node.id, message, "tag it, or drop it.", related=name)])

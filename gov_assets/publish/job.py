@@ -13,7 +13,7 @@ from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Relation
 from gov_assets.model.tags import declared_tags, declassified_paths
 from gov_assets.publish import replay, seeds
-from gov_assets.publish.aftermath import Aftermath
+from gov_assets.publish.aftermath import Aftermath, save_left_increments
 from gov_assets.publish.apply import Apply, Shortcut
 from gov_assets.publish.late_members import require_only_new_rows_read
 from gov_assets.publish.names import TableRole
@@ -88,7 +88,7 @@ class Job:
             kept.note_listing(turn.listed, bench.node)
             self._dbt.set_cached(bench.node.relation, turn.live.kind if turn.live else None)
         self._dbt.read_as(self._others)
-        kept.clear(self._store, bench.node, turn.is_alone)
+        save_left_increments(bench, kept.clear(self._store, bench.node, turn.is_alone))
         kept.set_aside_needless_copies(self._store, bench.node.id, turn.live)
         kept.note_build_after_stopped_rollback(self._store, bench.node.id)
 
@@ -129,6 +129,7 @@ class Job:
     def replay(self, build: Build) -> Any:
         """Publishes the model's saved rows. `build` only adds rows, and has no pre-hook."""
         bench, node = self.bench, self.bench.node
+        save_left_increments(bench, self._run.kept.left_increments(node.id))
         tables = bench.replayed = replay.saved_rows(bench)
         if obstacle := self._run.obstacles.get(node.id):
             raise GovError(f"{node.label} cannot be replayed, because {obstacle.reason}.")

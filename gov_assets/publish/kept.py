@@ -152,20 +152,19 @@ class Kept:
         self.add(table)
         return table
 
-    def adopt(self, store: Store, node: Node, entry: Listed) -> KeptTable:
-        """Saves the increment of a killed build."""
-        mark, named = self.stopped_mark(node.id), working(entry.relation)
+    def adopt(self, store: Store, node: Node, entry: Listed, tagged: tuple[str, ...]) -> KeptTable:
+        """Saves the increment of a killed build. `tagged` are the model's tagged columns."""
+        mark, named = replace(self.stopped_mark(node.id), tagged=tagged), working(entry.relation)
         started = datetime.fromtimestamp(named.started, UTC) if named else None
         name = self.free_name(lambda time: self.names.saved(node, time), started)
         return self.keep(store, KeptTable(entry.relation, False, mark), name)
 
-    def clear(self, store: Store, node: Node, is_alone: bool) -> None:
-        """Before a build of the model: what earlier builds have left goes, but for their increments."""
+    def clear(self, store: Store, node: Node, is_alone: bool) -> list[Listed]:
+        """Drops what earlier builds of the model have left, except for their increments, which it returns."""
         left = [entry for entry in self.leftovers(node.id) if is_alone or _is_old(entry)]
         increments = [entry for entry in left if _is_increment(entry)]
         self.drop(store, [*self.rejected(node.id), *(entry for entry in left if entry not in increments)])
-        for entry in increments:
-            self.adopt(store, node, entry)
+        return increments
 
     def set_aside_needless_copies(self, store: Store, node_id: str, live: Standing | None) -> None:
         """Stops counting a copy as a version if its run has not replaced the live table.

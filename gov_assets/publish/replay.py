@@ -52,8 +52,6 @@ def list_saved(
 def saved_rows(bench: Workbench) -> list[KeptTable]:
     """Those of the model's saved increments that have rows."""
     kept, node = bench.run.kept, bench.node
-    for entry in kept.left_increments(node.id):
-        kept.adopt(bench.store, node, entry)
     if not (tables := [each for each in kept.saved(node.id) if each.mark.has_rows]):
         raise GovError(f"{node.label} has no saved rows.")
     return tables

@@ -1,6 +1,6 @@
 """What all builds of one run share, and what publishing does before the first and after the last."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 from gov_assets.checks.publishing import versions_to_keep
@@ -82,13 +82,14 @@ class Run:
         has_use = node.id in plan.groups or node.id in self.versions or self.kept.saved(node.id) or node.raw_hooks
         return bool(has_use) or is_worth_staging(node, Plan(), plan.gating_tests.get(node.id, ()))
 
-    def close(self, store: Store) -> None:
+    def close(self, store: Store, settings_of: Callable[[str], Settings]) -> None:
         gate, nodes = self.gate, self.gate.project.nodes
         for node in (nodes[key] for key in sorted(gate.scope) if nodes[key].kind == "model"):
-            if found := list(saved.findings(store, self.kept, node)):
+            if found := list(saved.findings(store, self.kept, node, store.strategy(settings_of(node.id)))):
                 gate.add_findings(found)
         built = {key for key in gate.selected if nodes[key].is_buildable}
-        live = {key for key in built if gate.state.of(key).is_live}
+        # A microbatch model that has failed may have new rows all the same. Then they were counted.
+        live = {key for key in built if gate.state.of(key).is_live or key in gate.reporter.row_counts}
         gate.add_findings(list(mixed_exposures(gate.project, live, built - live)))
 
 

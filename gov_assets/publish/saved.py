@@ -66,33 +66,23 @@ def note_table_exists(store: Store, kept: Kept, node: Node) -> None:
         kept.change_mark(store, each, is_first_build=False)
 
 
+def sharing_a_table(store: Store, given: Sequence[Increment]) -> list[list[Increment]]:
+    """Groups neighbouring batches that have the same columns and types. Each group is saved as one table."""
+    if len(given) > 1:
+        with contextlib.suppress(GovError):
+            return [list(group) for _, group in groupby(given, lambda each: store.columns(each.table))]
+    return [[each] for each in given]
+
+
 def save(
     store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequence[Increment], mark: Mark
-) -> list[KeptTable]:
-    """Saves rows that were not published. Neighbouring batches with the same columns and types share a table."""
-    # One increment has nothing to be compared with.
-    alike = groupby(given, lambda each: store.columns(each.table) if len(given) > 1 else {})
-    groups = [(columns, list(group)) for columns, group in alike]
-    tables = []
-    for columns, group in groups:
-        _move_into_first(store, group, store.column_list(columns))
-        if table := _keep_first(store, kept, node, strategy, group, mark):
-            tables.append(table)
-    return tables
-
-
-def _move_into_first(store: Store, batches: Sequence[Increment], columns: str) -> None:
-    first, *others = batches
+) -> KeptTable | None:
+    """Saves the rows of these increments as `<model>__unpublished_<time>`. Without rows, it keeps no table."""
+    first, *others = given
+    columns = store.column_list(store.columns(first.table)) if others else ""
     for other in others:
         store.rows(f"insert into {store.name(first.table)} ({columns}) select {columns} from {store.name(other.table)}")
         store.drop(Listed(other.table, False))
-
-
-def _keep_first(
-    store: Store, kept: Kept, node: Node, strategy: Strategy, given: Sequence[Increment], mark: Mark
-) -> KeptTable | None:
-    """Names the table that has these rows `<model>__unpublished_<time>`. An empty one is dropped instead."""
-    first = given[0]
     if not store.count(first.table):
         store.drop(Listed(first.table, False))
         return None
@@ -112,18 +102,18 @@ def mark_gap(store: Store, kept: Kept, node: Node, given: Sequence[Increment]) -
         kept.keep(store, KeptTable(table, False, mark), kept.free_name(lambda time: kept.names.saved(node, time)))
 
 
-def findings(store: Store, kept: Kept, node: Node) -> Iterator[Finding]:
+def findings(store: Store, kept: Kept, node: Node, strategy: Strategy) -> Iterator[Finding]:
     for each in kept.saved(node.id):
         rows = None
         with contextlib.suppress(GovError):
             rows = store.count(each.relation) if each.mark.has_rows else None
         if rows != 0:
-            yield _unpublished(node, each.mark, kept.names.shown(each.relation), rows)
+            yield _unpublished(node, strategy, each.mark, kept.names.shown(each.relation), rows)
     for entry in kept.left_increments(node.id):
         with contextlib.suppress(GovError):
             if store.look(entry.relation):
                 mark, name = Mark("", node.id, may_be_live=True), kept.names.shown(entry.relation)
-                item = _unpublished(node, mark, name, store.count(entry.relation))
+                item = _unpublished(node, strategy, mark, name, store.count(entry.relation))
                 yield replace(item, message=f"{item.message} If that build is still under way, nothing is wrong.")
 
 
@@ -131,13 +121,13 @@ def batch_starts(mark: Mark) -> list[str]:
     return sorted(window.removeprefix(_BATCH) for window in mark.windows if window.startswith(_BATCH))
 
 
-def _unpublished(node: Node, mark: Mark, name: str, rows: int | None) -> Finding:
+def _unpublished(node: Node, strategy: Strategy, mark: Mark, name: str, rows: int | None) -> Finding:
     subject, command = f"An increment of {node.label} was not published.", f"gov unpublished {node.label}"
     remedy = (
         f"correct the rows there, and run `{command} --replay` before the next build. "
         f"To do without them, run `{command} --discard`."
     )
-    if node.incremental_strategy == "insert_overwrite":
+    if strategy.replaces_periods:
         remedy = f"correct the data, and build that period again. To do without the rows, run `{command} --discard`."
     if batches := batch_starts(mark):
         starts = batches[0] if len(batches) == 1 else f"{batches[0]} to {batches[-1]}"

@@ -174,6 +174,27 @@ def test_saved_rows_that_cannot_be_tagged_are_named_where_they_are(tmp_path, emu
     assert [saved in item["message"] for item in run.report["findings"] if item["code"] == "untagged-copy"] == [True]
 
 
+def test_an_increment_that_a_failure_or_a_kill_has_left_gets_its_tags(tmp_path, emulator):
+    def refuse_mark(request, forward):
+        return refusal(403, "accessDenied") if "is_unpublished" in request else forward()
+
+    sql = {"rejected": KINDS["merge"] + "select cast(null as int64) as id, 'new' as email"}
+    with relay(emulator) as server:
+        shop = shop_with_old_tables(tmp_path, emulator, server, sql)
+        server.handle = refuse_mark
+        run = shop.build()
+        (left,) = (name for name in shop.names() if "__candidate" in name)
+        assert (shop.tags(left), left in run.results["rejected"]["message"]) == (TAGS, True)
+
+        # The name says when its build began.
+        killed_long_ago = re.sub("(__gov_.{6}).{8}", r"\g<1>60000000", left)
+        shop.sql(f"create table {killed_long_ago} as select 2 as id, 'lost' as email")
+        server.handle = lambda request, forward: forward()
+        shop.build()
+
+    assert shop.tags("shop__candidate.rejected__unpublished_20210114_082536") == TAGS
+
+
 def test_no_write_is_lost_to_a_kill_or_to_another_writer(tmp_path, emulator):
     is_testing, may_go_on, tested = threading.Event(), threading.Event(), []
 

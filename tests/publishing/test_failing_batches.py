@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.publishing.test_differential import built_in_place
+from tests.publishing.test_in_production import exposure
 from tests.publishing.test_odd_projects import incremental
 from tests.publishing.test_other_routes import twins
 from tests.publishing.test_snowflake_trouble import failure
@@ -56,6 +57,7 @@ def files(warehouse):
     ) | {
         "models/all.yml": {
             **SOURCES,
+            "exposures": [exposure("board", "renewed", "cut_short")],
             "models": [
                 *(contracted(name, not_two) for name in ("renewed", "limited")),
                 *(
@@ -90,6 +92,12 @@ def test_after_a_failure_in_apply_the_later_batches_go_live_untested_as_under_db
     assert run.results["renewed"]["batch_results"] == oracle.results["renewed"]["batch_results"]
     assert (run.statuses["renewed"], run.statuses["unique_renewed_id"]) == ("partial success", "skipped")
     assert built_in_place(run) - {"by_name"} == {"renewed", "limited"}
+
+
+def test_an_exposure_is_told_that_batches_went_live(built):
+    (warning,) = (item for item in built.run.report["findings"] if item["code"] == "mixed-exposure")
+
+    assert "the new renewed beside the old cut_short" in warning["message"]
 
 
 def test_rows_that_are_lost_with_a_failed_batch_count_against_the_limit(built):

@@ -228,4 +228,4 @@ class Publishing:
     def close(self) -> None:
         """Call it when the nodes have ended, since their builds may make up for saved rows."""
         if self._run.is_prepared:
-            self._run.close(self._store())
+            self._run.close(self._store(), lambda node_id: self._session.dbt_node(node_id).config)
