@@ -1,5 +1,6 @@
 """Keeping credentials out of messages."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,8 +10,9 @@ _SHORTEST = 4
 
 
 def scrubbed(text: str, settings: Any) -> str:
-    """The text without the value of any key of `settings`, at any depth, whose name says that it is a secret."""
-    for secret in sorted(_secrets(settings), key=len, reverse=True):
+    """The text without dbt's secret variables, and without each value in `settings` whose key names a secret."""
+    variables = [{"secret": value} for name, value in os.environ.items() if name.startswith("DBT_ENV_SECRET")]
+    for secret in sorted(_secrets([settings, *variables]), key=len, reverse=True):
         text = text.replace(secret, "*****")
     return text
 

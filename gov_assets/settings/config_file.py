@@ -108,6 +108,9 @@ def _prepare(value: Any, kind: msgspec.inspect.Type, place: Place, environ: Mapp
     if isinstance(value, dict) and isinstance(kind, types.StructType):
         fields = {field.encode_name: field.type for field in kind.fields}
         for key in value:
+            if key not in fields and "://" in str(key):
+                # It is not shown, since a receiver's URL is a secret.
+                raise _InvalidError(place, "a URL stands where a key should. Put a list of URLs in square brackets.")
             if key not in fields:
                 hint = suggestion(str(key), fields) or f" The keys here are {', '.join(fields)}."
                 raise _InvalidError((*place, str(key)), f"unknown key.{hint}")

@@ -65,6 +65,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" fo
 @pytest.mark.parametrize(
     ("text", "says"),
     [
+        ("alerts: {default: https://a/one, https://a/two}", ":1: alerts: a URL stands where a key should."),
         ("\nautorization: {}", ":2: autorization: unknown key. Did you mean 'authorization'?"),
         ("authorization:\n  default: maybe", ":2: authorization.default: 'maybe' is not one of allow, deny"),
         ("severity:\n  missing-contrat: warn", "Did you mean 'missing-contract'?"),

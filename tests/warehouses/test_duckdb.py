@@ -45,6 +45,15 @@ def test_tables_views_and_missing_ones_are_told_apart(folder):
     assert states == [LiveTable(ID), LiveTable(ID, is_view=True), MissingTable()]
 
 
+def test_a_secret_variable_stays_out_of_an_error(folder, monkeypatch):
+    monkeypatch.setenv("DBT_ENV_SECRET_PLACE", "hunter2")
+    (folder / "hunter2.duckdb").write_text("no database")
+
+    (state,) = read(folder, model("users"), path="hunter2.duckdb")
+
+    assert ("*****.duckdb" in str(state), "hunter2" in str(state)) == (True, False)
+
+
 def test_no_connection_is_kept_and_a_broken_view_is_unreadable(folder):
     warehouse = open_warehouse("duckdb", {"path": "db.duckdb"}, folder)
     warehouse.read_tables([model("v")])

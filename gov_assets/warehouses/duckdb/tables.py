@@ -11,6 +11,7 @@ import duckdb
 
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Relation
+from gov_assets.model.secrets import scrubbed
 from gov_assets.model.table import Definition, LiveColumn, LiveTable, MissingTable, TableState, UnreadableTable
 from gov_assets.model.types import unquote
 from gov_assets.warehouses.base import Warehouse
@@ -190,4 +191,4 @@ def _literal(value: object) -> str:
 
 
 def cause_of(error: duckdb.Error) -> str:
-    return "DuckDB: " + " ".join(str(error).partition("\n\n")[0].split())
+    return "DuckDB: " + " ".join(scrubbed(str(error), {}).partition("\n\n")[0].split())
