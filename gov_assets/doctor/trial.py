@@ -94,7 +94,9 @@ class Trial:
             if path.startswith(":memory:"):
                 output[key] = str(self._folder / "trial.duckdb")
             elif ":" not in path[2:]:
-                output[key] = str(workspace.root / Path(path).expanduser())
+                output[key] = str(file := workspace.root / Path(path).expanduser())
+                if not file.parent.is_dir():
+                    raise GovError(f"the `{key}` of the target {target.name} is in a folder that does not exist.")
         output["dataset" if "dataset" in output else "schema"] = self.schema
         return {_NAME: {"outputs": {"trial": output}}}
 

@@ -20,7 +20,7 @@ def load_rules(config_path: Path, names: Sequence[str], own_codes: Container[str
     """Each file is run from its source every time, so that no cache hides an edit."""
     rules: dict[str, Rule] = {}
     for index, name in enumerate(names):
-        with _loading, _importing_from(config_path.parent):
+        with _loading, _importing_from(config_path.parent), contextlib.redirect_stdout(sys.stderr):
             path, package = find_rules(name, config_path.parent)
             found = _run(path, package) if path else []
         if not found:

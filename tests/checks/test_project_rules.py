@@ -54,6 +54,12 @@ def test_a_rule_gives_findings_in_every_format_with_its_docstring(tmp_path):
     assert described["shortDescription"]["text"] == found.help == "Every table says how long it is kept."
 
 
+def test_what_a_rule_prints_stays_out_of_the_report(tmp_path, capsys):
+    judged_by(tmp_path, RETENTION + "        print('judging')\nprint('loading')\n")
+
+    assert capsys.readouterr() == ("", "loading\njudging\n")
+
+
 def test_a_rule_has_waivers_the_baseline_and_a_severity(tmp_path):
     known = frozenset({Identity("missing-retention", "model.shop.loose", "", "")})
 

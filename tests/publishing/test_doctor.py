@@ -39,6 +39,12 @@ def test_it_passes_and_leaves_nothing_behind(warehouse, count, request, tmp_path
     assert shop.everything() == {}
 
 
+def test_a_database_in_a_missing_folder_is_not_said_to_answer(tmp_path):
+    done, _ = doctor(Shop(tmp_path, FILES, login={"path": "nowhere/shop.duckdb"}))
+
+    assert (done.returncode, "a folder that does not exist" in done.stderr) == (2, True), done.stdout
+
+
 def test_it_names_a_missing_permission_and_a_route_that_cannot_work(tmp_path, postgres_server):
     role, alerts = f"weak_{secrets.token_hex(3)}", {"alerts": {"default": "${NO_SUCH_WEBHOOK}"}}
     shop = Shop(tmp_path, FILES, postgres_server, alerts, login={"user": role, "password": "weak"})

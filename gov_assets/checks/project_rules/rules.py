@@ -1,8 +1,10 @@
 """Runs a team's rules on each node, and makes findings of the audit flags that have a severity."""
 
 import os
+import sys
 import traceback
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -97,8 +99,10 @@ class _Rules:
 def _run(rule: Rule, node: Node, view: object) -> Finding | None:
     """One finding for a node, however many messages: a waiver and the baseline name a code and a node."""
     try:
-        given = rule.function(view)
-        messages = [given] if isinstance(given, str) else [] if given is None else list(given)
+        # A `print` must not end up in a command's JSON.
+        with redirect_stdout(sys.stderr):
+            given = rule.function(view)
+            messages = [given] if isinstance(given, str) else [] if given is None else list(given)
         if wrong := [type(message).__name__ for message in messages if not isinstance(message, str)]:
             raise TypeError(f"a rule yields text, and this one gave {wrong[0]}")
     except (Exception, SystemExit) as error:
