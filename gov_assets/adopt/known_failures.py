@@ -5,12 +5,12 @@ from datetime import date
 from pathlib import Path
 
 from gov_assets.adopt.waiving import waiver_for
-from gov_assets.checks.failed_tests import tolerated
+from gov_assets.checks.failed_tests import is_cut_off, tested_by, tolerated
 from gov_assets.dbt.manifest import as_utf8_json
 from gov_assets.dbt.results import NodeResult, decode_run_results
 from gov_assets.editing.yaml_project import Entry
 from gov_assets.model.errors import GovError
-from gov_assets.model.project import Project
+from gov_assets.model.project import Node, Project
 from gov_assets.settings.files import read_bytes
 
 _REASON = "It failed before the gate was enforced."
@@ -32,6 +32,23 @@ def waivers_for(results: list[NodeResult], project: Project, expires: date) -> I
     """Each lets its test fail on as many rows as it did, and on no more."""
     for result in results:
         test = project.nodes.get(result.unique_id)
-        if test and test.kind == "test" and result.status == "fail" and result.failures:
-            for item in list(tolerated(project, test, result.failures))[:1]:
-                yield result, waiver_for(project, project.nodes[item.node], [item], _REASON, expires, result.failures)
+        if test and result.status == "fail" and not why_not_waived(test, result):
+            item = next(tolerated(project, test, result.failures or 0))
+            yield result, waiver_for(project, project.nodes[item.node], [item], _REASON, expires, result.failures)
+
+
+def why_not_waived(test: Node, result: NodeResult) -> str | None:
+    """For a test that may fail in the next build, and gets no waiver."""
+    if result.status == "skipped":
+        return "did not run"
+    if result.status == "error":
+        return "could not run, so no number of rows can be waived"
+    if result.status != "fail":
+        return None
+    if test.kind == "unit_test" or not (tested_by(test) and result.failures):
+        return "failed, but not on rows of a model or a source, so it cannot be waived"
+    return (
+        "failed on as many rows as its `limit`, so their number is not known"
+        if is_cut_off(test, result.failures)
+        else None
+    )

@@ -8,12 +8,20 @@ from typing import Any
 
 from gov_assets.adopt.rules.lists import KEY, RuleLists, metas_of
 from gov_assets.checks.authorization.access import exactly
+from gov_assets.checks.authorization.patterns import Pattern
+from gov_assets.checks.catalog import CODES
 from gov_assets.dbt.project_file import PROJECT_FILE, read_project_file
 from gov_assets.editing.yaml_project import Entry, NotEditable, find_named
 from gov_assets.editing.yaml_text import literal
 from gov_assets.model.baseline import Baseline
 from gov_assets.model.errors import GovError, suggestion
+from gov_assets.model.finding import AUTHORIZATION, DBT_TEST
 from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Node, Project
+
+# The codes whose findings can name a second node, and no column.
+_ABOUT_TWO_NODES = {code for code, known in CODES.items() if known.check in (AUTHORIZATION, DBT_TEST)} | {
+    "weakened-policy"
+}
 
 
 class Renaming:
@@ -30,26 +38,47 @@ class Renaming:
         self._new = first.name
         if any(node.name == self._old and _family(node) == _family(first) for node in known):
             raise GovError(f"{old} still exists, so it has not been renamed.")
-        self._ids = {self._with_old_name(node.id): node.id for node in self._nodes}
+        # The new id for each old one.
+        self.ids = {self._with_old_name(node.id): node.id for node in self._nodes}
         self._names = {self._with_old_name(node.label): node.label for node in self._nodes} | {self._old: self._new}
 
     def _with_old_name(self, text: str) -> str:
         return re.sub(rf"(?<![^.]){re.escape(self._new)}(?=(\.v[^.]*)?$)", lambda _: self._old, text, count=1)
 
     def in_baseline(self, baseline: Baseline) -> Baseline:
-        ids = self._ids
+        ids = self.ids
         return frozenset(
             e._replace(node=ids.get(e.node, e.node), related=ids.get(e.related, e.related)) for e in baseline
         )
 
     def in_waivers(self, settings: Entry) -> None:
-        names = self._names | self._ids
         waivers = settings.get("waivers")
         for waiver in waivers if isinstance(waivers, list) else filter(None, [waivers]):
-            waiver.update({key: names[waiver[key]] for key in ("node", "related") if waiver.get(key) in names})
+            waiver.update({key: self._name_now(waiver[key]) for key in ("node", "related") if waiver.get(key)})
             if isinstance(waiver.get("only"), list):
+                # An entry is "column, node", or one of the two. Only the code tells which.
+                names_nodes = waiver.get("code") in _ABOUT_TWO_NODES
                 parts = (str(gist).rpartition(", ") for gist in waiver["only"])
-                waiver["only"] = [head + comma + names.get(last, last) for head, comma, last in parts]
+                waiver["only"] = [
+                    head + comma + (self._name_now(last) if head or names_nodes else last)
+                    for head, comma, last in parts
+                ]
+
+    def _name_now(self, name: Any) -> Any:
+        """Of a node, or of a test that dbt has named after the renamed one."""
+        if name in (names := self._names | self.ids):
+            return names[name]
+        project = self._project
+        tests = {
+            project.label(key)
+            for node in self._nodes
+            for key in project.children.get(node.id, ())
+            if project.nodes[key].test
+        }
+        either = f"(?:{re.escape(self._old)}|{re.escape(self._new)})".join(map(re.escape, str(name).split(self._old)))
+        found = [label for label in tests if re.fullmatch(either, label)]
+        is_gone = found and not any(node.label == name for node in project.nodes.values())
+        return found[0] if len(found) == 1 and is_gone else name
 
     def in_rules(self, lists: RuleLists) -> list[str]:
         """Returns why a rule that names it could not be edited."""
@@ -75,7 +104,13 @@ class Renaming:
                 whole = rf"(?<![^(|/]){re.escape(old)}(?=(_v\d+|\\?\.(sql|py))?([|)]|$))"
                 is_own_table = name not in ("identifier", "alias") or node.relation.table.startswith(node.name)
                 if isinstance(rule[name], str) and is_own_table:
-                    rule[name] = re.sub(whole, lambda _: new, rule[name])
+                    changed = re.sub(whole, lambda _: new, rule[name])
+                    # A folder may have the old name too.
+                    if name != "path" or (self._fits_path(changed) and not self._fits_path(rule[name])):
+                        rule[name] = changed
+
+    def _fits_path(self, pattern: str) -> bool:
+        return any(Pattern(pattern).matches(node.path) for node in self._nodes)
 
     def _move_own_rules(self, lists: RuleLists) -> None:
         """dbt only warns of an entry whose model is gone, so the rules may still stand under the old name."""

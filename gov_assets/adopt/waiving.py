@@ -29,12 +29,14 @@ def add_waivers(settings: Entry, config: Config, waivers: Sequence[Entry], today
     written: Any = settings.get("waivers") or []
     listed = written if isinstance(written, list) else [written]
 
-    def is_renewed(old: Waiver) -> bool:
-        alike = [new for new in waivers if (old.code, old.node) == (new["code"], new["node"])]
-        is_rebounded = old.max_rows and any("max_rows" in new and old.only == tuple(new["only"]) for new in alike)
-        return bool(alike and (old.expires < today or is_rebounded))
+    def renews(new: Entry, old: Waiver) -> bool:
+        is_rebounded = old.max_rows and "max_rows" in new and old.only == tuple(new["only"])
+        return (old.code, old.node) == (new["code"], new["node"]) and bool(old.expires < today or is_rebounded)
 
-    settings["waivers"] = [
-        *(entry for entry, old in zip(listed, config.waivers, strict=True) if not is_renewed(old)),
-        *waivers,
-    ]
+    # In the old one's place, so that the comments there stay with it.
+    entries, left = [], list(waivers)
+    for entry, old in zip(listed, config.waivers, strict=True):
+        successors = [new for new in waivers if renews(new, old)]
+        entries += [new for new in successors if new in left] if successors else [entry]
+        left = [new for new in left if new not in successors]
+    settings["waivers"] = [*entries, *left]

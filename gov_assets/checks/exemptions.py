@@ -9,7 +9,7 @@ from functools import cached_property
 from msgspec.structs import asdict, replace
 
 from gov_assets.checks.facts import Facts
-from gov_assets.checks.failed_tests import tolerated
+from gov_assets.checks.failed_tests import is_cut_off, tolerated
 from gov_assets.checks.freshness import is_passed
 from gov_assets.model.baseline import Baseline
 from gov_assets.model.config import Waiver
@@ -83,7 +83,8 @@ class Exemptions:
 def tolerating(project: Project, facts: Facts, test_id: str, failures: int) -> tuple[Waiver, Finding] | None:
     """The waiver under which a test that fails on this many rows counts as a warning, and what it waives."""
     bounded = [w for w in facts.config.waivers if w.max_rows and failures <= w.max_rows and w.expires >= facts.today]
-    found = tolerated(project, project.nodes[test_id], failures) if bounded else ()
+    test = project.nodes[test_id]
+    found = tolerated(project, test, failures) if bounded and not is_cut_off(test, failures) else ()
     return next(((w, item) for item in found for w in bounded if _matches(w, item, project, facts)), None)
 
 
@@ -135,7 +136,7 @@ def _waiver_upkeep(
     if named and not used and facts.scope.isdisjoint(named):
         return
     # It waits for the day on which the test fails.
-    used |= bool(named and waiver.max_rows)
+    used |= bool(named and waiver.max_rows and _has_test(waiver, project))
     details = "".join(f", {name}" for name in (waiver.related, waiver.column) if name)
     subject = f"The waiver of {waiver.code} for {waiver.node}{details}"
     if waiver.expires < facts.today:
@@ -147,6 +148,12 @@ def _waiver_upkeep(
         return
     node = named[0] if named else waiver.node
     yield finding(code, node, message, remedy, severity="warn", related=waiver.related, column=waiver.column)
+
+
+def _has_test(waiver: Waiver, project: Project) -> bool:
+    """Whether one of the tests that a `failed-test` waiver names exists, on any target."""
+    names = {node.label.casefold() for node in (*project.nodes.values(), *project.disabled.values()) if node.test}
+    return waiver.only is None or any(each.rpartition(", ")[2].casefold() in names for each in waiver.only)
 
 
 def _fixed_entries(unmatched: Baseline, project: Project, evaluated: Evaluated) -> Iterator[Finding]:

@@ -51,6 +51,11 @@ def _failed_test(facts: Facts, node: Node, test: Node) -> Finding:
     )
 
 
+def is_cut_off(test: Node, failures: int) -> bool:
+    """Whether the test stopped counting at its `limit`, so that any number of rows may fail it."""
+    return bool(test.test and test.test.limit and failures >= test.test.limit)
+
+
 def tolerated(project: Project, test: Node, failures: int) -> Iterator[Finding]:
     """What a waiver with `max_rows` has to match, on any of the nodes that the test is about."""
     for node in map(project.nodes.__getitem__, tested_by(test)):

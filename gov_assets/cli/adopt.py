@@ -10,7 +10,7 @@ import click
 
 from gov_assets.adopt.baseline import prune_rules, standing
 from gov_assets.adopt.by_folder import adopt_by_folder
-from gov_assets.adopt.known_failures import read_results, waivers_for
+from gov_assets.adopt.known_failures import read_results, waivers_for, why_not_waived
 from gov_assets.adopt.new_rules import Adopted, plan_rules, write_rules
 from gov_assets.adopt.renaming import Renaming
 from gov_assets.adopt.rules.lists import RuleLists
@@ -26,6 +26,7 @@ from gov_assets.dbt.layers import Layers
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
 from gov_assets.engine.inspection import gather_facts
+from gov_assets.metadata.propagate.descriptions import rename_in_record
 from gov_assets.model.baseline import Baseline
 from gov_assets.model.errors import suggestion
 from gov_assets.model.finding import PROJECT_RULES
@@ -202,17 +203,18 @@ def _known_failures(workspace: Workspace, path: Path) -> Edits:
     files = ProjectYaml(project, Edits(workspace.root))
     if new:
         add_waivers(files.file(workspace.config_path or CONFIG_NAME), workspace.config, new, today)
-    tests = [each for each in results if each.unique_id.startswith("test.")]
-    for status, heading in (("error", "could not run, so no number of rows can be waived"), ("skipped", "did not run")):
-        tell(heading, [project.label(each.unique_id) for each in tests if each.status == status])
+    for result in results:
+        if (test := project.nodes.get(result.unique_id)) and test.test and (why := why_not_waived(test, result)):
+            tell(why, [test.label])
     return files.finish()
 
 
 def _renamed(workspace: Workspace, pairs: Sequence[tuple[str, str]]) -> Edits:
     project, baseline = workspace.parse(), workspace.baseline
     lists = RuleLists(ProjectYaml(project, Edits(workspace.root)))
-    for old, new in pairs:
-        renaming = Renaming(project, old, new)
+    renamings = [Renaming(project, old, new) for old, new in pairs]
+    rename_in_record(lists.files.edits, {old: new for each in renamings for old, new in each.ids.items()})
+    for renaming in renamings:
         tell("not edited", renaming.in_rules(lists))
         baseline = renaming.in_baseline(baseline)
         if workspace.config_path:

@@ -209,7 +209,7 @@ class _Splicer:
             return
         head_end = self._line_end(slot.head)
         lead = f" {first}" if first else ""
-        if span.end <= head_end or not (span.is_block or span.is_block_text or span.start > head_end):
+        if not span.is_block_text and (span.end <= head_end or not (span.is_block or span.start > head_end)):
             self.changes.append((slot.head, max(span.end, slot.head), lead))
         else:
             # A comment beside the key stays.

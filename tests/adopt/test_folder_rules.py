@@ -14,7 +14,7 @@ from gov_assets.dbt.layers import Layers
 from gov_assets.model.config import AuthorizationConfig, Config
 from gov_assets.model.project import TestSettings
 from tests.adopt.rule_files import YAML, Shop, at
-from tests.support.factories import model, node, source
+from tests.support.factories import data_test, model, node, project, source
 from tests.support.judging import brief, judged
 
 
@@ -206,6 +206,7 @@ def test_a_rename_moves_rules_baseline_entries_and_waivers(tmp_path):
         {"name": "older"},
         {"path": r"models/old\.sql"},
         {"resource_type": "seed", "name": "old"},
+        {"path": "models/(old|billing)/.*"},
     ]
     shop = Shop(tmp_path, at("a"), at("new", "a"), at("b", "new"), own={"a": rules, "old": [{"name": "b"}]})
     waiver = {"node": "old", "related": "model.shop.old", "only": ["id, old", "older"]}
@@ -219,6 +220,24 @@ def test_a_rename_moves_rules_baseline_entries_and_waivers(tmp_path):
         {"name": "other|new"},
         rules[1],
         {"path": r"models/new\.sql"},
-        rules[3],
+        *rules[3:],
     ]
     assert waiver == {"node": "new", "related": "model.shop.new", "only": ["id, new", "older"]}
+
+
+@pytest.mark.parametrize(
+    ("code", "before", "after"),
+    [
+        ("unauthorized-reference", "old", "new"),
+        ("missing-policy-tag", "old", "old"),
+        ("failed-test", "old_id, unique_old_old_id", "old_id, unique_new_old_id"),
+        ("failed-test", "old_rows", "old_rows"),
+    ],
+)
+def test_a_rename_tells_the_model_and_its_tests_from_a_column(code, before, after):
+    tests = (data_test(name, "new") for name in ("unique_new_old_id", "old_rows", "new_rows"))
+    waiver = {"code": code, "node": "other", "only": [before]}
+
+    Renaming(project(model("new"), *tests), "old", "new").in_waivers({"waivers": [waiver]})
+
+    assert waiver["only"] == [after]

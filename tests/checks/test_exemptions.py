@@ -1,10 +1,20 @@
 """Waivers, severities and the baseline."""
 
+from datetime import date
+
+import msgspec
 import pytest
 
+from gov_assets.adopt.known_failures import why_not_waived
+from gov_assets.adopt.waiving import add_waivers
 from gov_assets.checks.catalog import ALL_WORDS
+from gov_assets.checks.exemptions import Exemptions, tolerating
+from gov_assets.checks.facts import Facts
+from gov_assets.dbt.results import NodeResult
+from gov_assets.model.config import Config
 from gov_assets.model.finding import Identity
-from tests.support.factories import model, project
+from gov_assets.model.project import TestSettings
+from tests.support.factories import model, node, project
 from tests.support.judging import brief, judged
 
 GRAPH = project(
@@ -64,3 +74,33 @@ def test_the_baseline_passes_known_faults_and_reports_fixed_ones():
 
     assert brief(report.waived) == [DENIAL]
     assert brief(report.findings) == ["warn fixed-baseline-entry other"]
+
+
+LIMITED = node("test", "few", reads=["report"], test=TestSettings(limit=3))
+TESTED = project(model("report"), LIMITED)
+BOUNDED = WAIVER | {"code": "failed-test", "only": ["few"], "max_rows": 5, "expires": "2999-01-01"}
+
+
+def with_waivers(*waivers):
+    return Facts(set(TESTED.nodes), msgspec.convert({"waivers": waivers}, Config))
+
+
+@pytest.mark.parametrize(("failures", "is_waived"), [(2, True), (3, False)])
+def test_a_test_that_stopped_counting_at_its_limit_is_not_waived(failures, is_waived):
+    assert bool(tolerating(TESTED, with_waivers(BOUNDED), LIMITED.id, failures)) == is_waived
+    assert (why_not_waived(LIMITED, NodeResult(LIMITED.id, "fail", None, failures)) is None) == is_waived
+
+
+@pytest.mark.parametrize(("test", "found"), [("few", []), ("gone", ["warn unused-waiver report"])])
+def test_a_bounded_waiver_waits_only_for_a_test_that_exists(test, found):
+    exemptions = Exemptions(TESTED, with_waivers(BOUNDED | {"only": [test]}), frozenset())
+
+    assert brief(exemptions.upkeep(lambda _code, _node: True)) == found
+
+
+def test_a_renewed_waiver_keeps_its_place():
+    settings, renewed = {"waivers": [WAIVER, BOUNDED]}, WAIVER | {"expires": "2998-01-01"}
+
+    add_waivers(settings, with_waivers(WAIVER, BOUNDED).config, [renewed], date(2027, 1, 1))
+
+    assert settings["waivers"] == [renewed, BOUNDED]

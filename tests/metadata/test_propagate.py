@@ -5,7 +5,7 @@ from gov_assets.checks.facts import Facts
 from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import ProjectYaml
 from gov_assets.lineage.trace import trace
-from gov_assets.metadata.propagate.descriptions import RECORD_NAME
+from gov_assets.metadata.propagate.descriptions import RECORD_NAME, rename_in_record
 from gov_assets.metadata.propagate.propagation import Propagation
 from gov_assets.model.config import Config, PolicyTagsConfig
 from gov_assets.model.errors import GovError
@@ -166,6 +166,16 @@ def test_a_tagged_entry_is_spelled_as_the_table_spells_it(shop):
 def test_a_description_too_long_for_bigquery_is_cut(shop):
     assert shop.propagate(reader("a"), description="x" * 2000) == [("shortened-description", "a", "email")]
     assert len(shop.columns("a")["email"]["description"]) == 1024
+
+
+def test_a_renamed_model_keeps_its_place_in_the_record(shop):
+    shop.propagate(reader("a"))
+    before, edits = (shop.root / RECORD_NAME).read_text(), Edits(shop.root)
+
+    rename_in_record(edits, {"model.shop.a": "model.shop.b"})
+    edits.write()
+
+    assert before != (shop.root / RECORD_NAME).read_text() == before.replace("model.shop.a", "model.shop.b")
 
 
 def test_a_record_of_a_later_version_is_refused(shop):

@@ -103,3 +103,7 @@ def test_the_same_edit_of_an_anchor_and_all_its_aliases_is_written_once():
 def test_a_file_that_cannot_be_read_is_refused_with_the_cause(text, problem):
     with pytest.raises(GovError, match=problem):
         YamlFile(text, "schema.yml")
+
+
+def test_the_comment_on_empty_block_text_stays():
+    assert edited("about: >  # later\nb: 1\n", lambda data: data.update(about="now")) == "about: now  # later\nb: 1\n"

@@ -5,12 +5,13 @@ wrote, which stay. Without that file, every description counts as a person's.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 import msgspec
 
 from gov_assets.editing.diff import line_end
+from gov_assets.editing.edits import Edits
 from gov_assets.editing.yaml_project import Entry, NotEditable, ProjectYaml
 from gov_assets.editing.yaml_text import literal
 from gov_assets.lineage.result import Lineage
@@ -35,8 +36,7 @@ class Descriptions:
         self._files = files
         self._lineage = lineage
         self._texts: dict[str, dict[str, str]] = {}
-        self._stored = files.edits.read(RECORD_NAME)
-        self._carried = self._read_record()
+        self._carried = _read_record(files.edits)
 
     def carry(self, node: Node) -> Iterator[Finding]:
         texts, carried = self._texts_of(node.id), self._carried.setdefault(node.id, {})
@@ -66,9 +66,7 @@ class Descriptions:
         project = self._files.project
         known = project.nodes.keys() | project.disabled.keys()
         carried = {node_id: digests for node_id, digests in self._carried.items() if digests and node_id in known}
-        if carried != self._read_record():
-            text = msgspec.json.format(msgspec.json.encode(_Record(1, carried), order="sorted")).decode() + "\n"
-            self._files.edits.put(RECORD_NAME, text.replace("\n", line_end(self._stored)))
+        _put_record(self._files.edits, carried)
 
     def _write(self, node: Node, path: str, text: str) -> bool:
         """Goes by the file, which may be newer than the manifest."""
@@ -90,11 +88,24 @@ class Descriptions:
             }
         return self._texts[node_id]
 
-    def _read_record(self) -> dict[str, dict[str, str]]:
-        try:
-            return msgspec.json.decode(self._stored, type=_Record).carried if self._stored.strip() else {}
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise GovError(f"{self._files.edits.root / RECORD_NAME} cannot be read: {error}") from None
+
+def rename_in_record(edits: Edits, new_ids: Mapping[str, str]) -> None:
+    """Keeps the descriptions of renamed nodes from counting as a person's."""
+    _put_record(edits, {new_ids.get(node_id, node_id): digests for node_id, digests in _read_record(edits).items()})
+
+
+def _read_record(edits: Edits) -> dict[str, dict[str, str]]:
+    stored = edits.read(RECORD_NAME)
+    try:
+        return msgspec.json.decode(stored, type=_Record).carried if stored.strip() else {}
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise GovError(f"{edits.root / RECORD_NAME} cannot be read: {error}") from None
+
+
+def _put_record(edits: Edits, carried: dict[str, dict[str, str]]) -> None:
+    if carried != _read_record(edits):
+        text = msgspec.json.format(msgspec.json.encode(_Record(1, carried), order="sorted")).decode() + "\n"
+        edits.put(RECORD_NAME, text.replace("\n", line_end(edits.read(RECORD_NAME))))
 
 
 def _digest(text: str) -> str:
