@@ -14,7 +14,7 @@ from gov_assets.model.table import Measurement
 class Request(Struct, frozen=True):
     # Models, seeds and snapshots to build.
     models: frozenset[str] = frozenset()
-    # dbt tests that are selected as checks.
+    # dbt tests that are selected themselves, mostly as checks.
     tests: frozenset[str] = frozenset()
     # dbt tests that are checks and are not selected, and those that the definitions exclude.
     unwanted_tests: frozenset[str] = frozenset()
@@ -53,26 +53,23 @@ class Request(Struct, frozen=True):
         inlined = {node_id for node_id in inputs if project.nodes[node_id].is_ephemeral}
         functions = {node_id for node_id in inputs if project.nodes[node_id].kind == "function"}
         tests = project.of_kind("test", "unit_test")
-        wanted = {test.id for test in tests if _is_about(test, covered)} | self._tests_of_unread(project)
+        wanted = {test.id for test in tests if self._brings(project, test, covered)}
+        wanted |= {key for key, needed in tests_of_unread(project).items() if needed and needed <= self.models}
         wanted -= self.unwanted_tests
         own = {node_id for node_id in self.models if not project.nodes[node_id].is_foreign}
         return {*own, *self.tests, *inlined, *functions, *wanted, *self.tests_to_repeat(project, covered)}
 
-    def _tests_of_unread(self, project: Project) -> set[str]:
-        """The tests to run on sources and ephemeral models that no model reads.
+    def _brings(self, project: Project, test: Node, covered: Set[str]) -> bool:
+        """Whether the selected models, with the sources and ephemeral models that they read, bring the test along.
 
-        Such a test runs if this run builds every model that it reads. If it reads none, the run has to build them all.
+        A test that compares a source with a model below it goes with that model, since it fails before.
         """
-        if not self.models:
-            return set()
-        buildable = {node.id for node in project.nodes.values() if node.is_buildable}
-        read = buildable.union(*map(project.inlined_parents, buildable))
-        found = set()
-        for test in (test for test in project.of_kind("test") if not _is_about(test, read)):
-            needed = buildable & project.inlined_parents(test.id)
-            if (needed or buildable) <= self.models:
-                found.add(test.id)
-        return found
+        if _is_about(test, self.models):
+            return True
+        unbuilt = {key for key in _owners(test) if key in project.nodes and not project.nodes[key].is_buildable}
+        built = (key for key in test.parents if unbuilt and project.nodes[key].is_buildable)
+        later = {key for key in built if not unbuilt.isdisjoint(project.with_ancestors([key]))}
+        return not later.isdisjoint(self.models) if later else _is_about(test, covered)
 
     def tests_to_repeat(self, project: Project, node_ids: Set[str]) -> set[str]:
         """The failed tests of these nodes, since a rebuild only counts as the cure if they run again.
@@ -101,9 +98,21 @@ class Request(Struct, frozen=True):
         return _reasons("allow_failed", "data test", self.allow_failed, project.of_kind("test"))
 
 
-def _is_about(test: Node, node_ids: Set[str]) -> bool:
+def tests_of_unread(project: Project) -> dict[str, set[str]]:
+    """The data tests that are about no model, and about nothing that a model reads. Each with the models it reads."""
+    buildable = {node.id for node in project.nodes.values() if node.is_buildable}
+    others = [test for test in project.of_kind("test") if not _is_about(test, buildable)]
+    read = set[str]().union(*map(project.inlined_parents, buildable if others else ()))
+    return {test.id: buildable & project.inlined_parents(test.id) for test in others if not _is_about(test, read)}
+
+
+def _owners(test: Node) -> Sequence[str]:
     owners = [test.test.attached_to] if test.test and test.test.attached_to else test.parents
-    return not node_ids.isdisjoint(owners[:1] if test.kind == "unit_test" else owners)
+    return owners[:1] if test.kind == "unit_test" else owners
+
+
+def _is_about(test: Node, node_ids: Set[str]) -> bool:
+    return not node_ids.isdisjoint(_owners(test))
 
 
 def _reasons(option: str, noun: str, given: Mapping[str, str], nodes: Sequence[Node]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import pytest
 
 from gov_assets.gate.request import Request
+from gov_assets.gate.request import tests_of_unread as of_unread
 from gov_assets.model.project import TestSettings as Settings
 from tests.support.factories import data_test, model, node, project, source
 
@@ -23,6 +24,10 @@ SHOP = project(
     on_source("of_unread", "unread"),
     on_source("unread_to_b", "unread", "b"),
     data_test("of_leaf", "leaf"),
+    model("c", reads=["a"]),
+    on_source("read_to_c", "read", "c"),
+    node("test", "read_except_c", reads=["read", "c"], test=Settings()),
+    on_source("read_to_b", "read", "b"),
 )
 
 
@@ -30,12 +35,17 @@ SHOP = project(
     ("models", "tests"),
     [
         ("", set()),
-        ("a", {"of_read", "of_leaf"}),
+        ("a", {"of_read", "of_leaf", "read_to_b"}),
+        ("c", {"read_to_c", "read_except_c"}),
         ("b", {"unread_to_b"}),
-        ("ab", {"of_read", "of_leaf", "unread_to_b", "of_unread", "of_joined"}),
+        ("ab", {"of_read", "of_leaf", "unread_to_b", "read_to_b", "of_joined"}),
     ],
 )
-def test_a_build_of_all_models_leaves_out_no_test(models, tests):
+def test_each_test_comes_with_the_models_that_it_needs(models, tests):
     work = Request(models=frozenset(f"model.shop.{name}" for name in models)).work(SHOP)
 
     assert {SHOP.nodes[key].name for key in work if key.startswith("test.")} == tests
+
+
+def test_only_a_test_that_reads_no_model_is_left_to_the_selection():
+    assert [SHOP.nodes[key].name for key, models in of_unread(SHOP).items() if not models] == ["of_unread"]

@@ -18,6 +18,7 @@ from dagster import (
 from dagster_dbt import DagsterDbtTranslator, DbtProject
 
 from gov_assets.checks.catalog import CHECKS
+from gov_assets.gate.request import tests_of_unread
 from gov_assets.lineage.names import TableIndex
 from gov_assets.lineage.statements import literal_reads
 from gov_assets.model.config import Config
@@ -75,6 +76,8 @@ class Specs:
     twins: Mapping[str, Sequence[str]] = field(default_factory=dict)
     microbatch_models: frozenset[str] = frozenset()
     unselected_source_checks: Mapping[AssetCheckKey, Sequence[str]] = field(default_factory=dict)
+    # The selection's tests that no model brings along. They run when all its assets are built.
+    tests_without_model: frozenset[str] = frozenset()
 
     @cached_property
     def node_by_asset(self) -> dict[AssetKey, str]:
@@ -136,11 +139,13 @@ def build_specs(
     batched = (
         key for key, node in manifest["nodes"].items() if node["config"].get("incremental_strategy") == "microbatch"
     )
+    alone = {test_id for test_id, models in tests_of_unread(project).items() if not models}
     return replace(
         specs,
         assets=[_keeping_sources_apart(spec, tables) for spec in specs.assets],
         excluded_tests=_excluded_tests(manifest, project, dbt_project, selection),
         microbatch_models=frozenset(batched),
+        tests_without_model=frozenset(alone and alone & private.selected_ids(manifest, dbt_project, selection)),
     )
 
 

@@ -60,6 +60,8 @@ class Steps:
     has_config: bool = True
     # The model whose saved increments are published. How fresh its sources are makes no difference to those.
     replays: str | None = None
+    # Tests that a command has selected, and that are no asset checks.
+    other_tests: frozenset[str] = frozenset()
 
     def measure(self, context: OpExecutionContext) -> Iterator[Any]:
         private.allow_checks_without_outputs(context)
@@ -163,7 +165,9 @@ class Steps:
         return context.op_config if self.has_config else {"allow_stale": {}, "allow_failed": {}, "full_refresh": False}
 
     def _request(self, selected: Specs, request: Request) -> Request:
-        tests = frozenset(selected.check_by_test)
+        tests = frozenset(selected.check_by_test) | self.other_tests
+        if selected.assets and len(selected.assets) == len(self.specs.assets):
+            tests |= self.specs.tests_without_model - self.specs.check_by_test.keys()
         return msgspec.structs.replace(
             request,
             models=frozenset(selected.node_by_asset.values()),
