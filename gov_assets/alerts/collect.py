@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from gov_assets.alerts.alert import Alert
 from gov_assets.alerts.routing import AlertSubject
+from gov_assets.checks.catalog import CHECKS
 from gov_assets.model.alert_config import BUILD, RUN, RUN_CODES
 from gov_assets.model.finding import DBT_TEST, SOURCE_FRESHNESS, Finding, Severity
 from gov_assets.model.run import NodeSummary, RunReport, TestResult
@@ -46,18 +47,27 @@ def tested_nodes(test_id: str, parents: Sequence[str], column: str | None) -> Se
     return parents[:1]
 
 
-def finished(job: str) -> str:
-    """What a run that got to the end of its build has evaluated."""
-    return f"{RUN}|{job}"
+def finished(job: str, reports: Sequence[RunReport]) -> set[str]:
+    """What a run that got to the end of its build has evaluated. That includes runs whose target was not known."""
+    return {_run_of(job, target) for target in ("", *(report.target for report in reports))}
 
 
-def unfinished_run(project: str, job: str, *, cancelled: bool, cause: str | None = None) -> Alert:
+def _run_of(job: str, target: str) -> str:
+    return "|".join(filter(None, (target, RUN, job)))
+
+
+def unfinished_run(project: str, job: str, reports: Sequence[RunReport], *, cancelled: bool) -> Alert:
+    """`reports` has the last one of each of the run's builds."""
     ending = "was cancelled" if cancelled else "failed"
     message = f"The run {ending} before its build could report in full. Models may be unbuilt and unchecked."
-    if cause:
+    if cause := next((report.problem for report in reports if report.problem), None):
         message = f"The run could not start, and built nothing. {cause[:_LONGEST_CAUSE]}"
     severity: Severity = "warn" if cancelled else "error"
-    return _about_no_node(project, "unfinished-run", job, severity, message, "See the run's log.", finished(job))
+    target = next((report.target for report in reports if not report.complete), "")
+    alert = _about_no_node(
+        project, "unfinished-run", job, severity, message, "See the run's log.", _run_of(job, target)
+    )
+    return replace(alert, target=target or alert.target)
 
 
 def alerting_problem(project: str, message: str) -> Alert:
@@ -97,6 +107,8 @@ def _evaluated(report: RunReport) -> Iterator[str]:
     stale = {item.node for item in report.findings if item.check == SOURCE_FRESHNESS}
     fresh = set(report.evaluated.get(SOURCE_FRESHNESS, ())) - stale
     yield from (_judged(report, "fresh", source) for source in fresh)
+    endings = (*(check.name for check in CHECKS), BUILD, "passes", "fresh")
+    yield from (_judged(report, what, node) for node in report.removed for what in endings)
 
 
 def _alerts(report: RunReport) -> Iterator[Alert]:

@@ -162,7 +162,7 @@ def audit_project(
     )
     made_at = datetime.now(UTC).replace(microsecond=0)
     present = Present(present_causes(problems), _test_of_cure(project, facts, report), live.has_table)
-    status = status_of(past.ledger, graph, past.partitions.keys(), present)
+    status = status_of(past.ledger, graph, past.partitions.keys(), present, past.remembered)
     production = production_of(past, status, graph, graph.above(chosen), made_at)
 
     authorizer, locator = Authorizer(project, facts.config), Locator(project)

@@ -88,7 +88,7 @@ def production_of(past: Past, status: Status, graph: Graph, scope: Set[str], now
     incidents = sorted(found, key=lambda item: (item.level != "error", -len(item.stopped)))
     tables = {key: seen for key, seen in sorted(status.tables.items()) if key in scope}
     published = {key: seen.built_at for key, seen in tables.items() if seen.built_at}
-    unbuilt = [key for key in tables if key not in published and key not in status.stops]
+    unbuilt = [key for key in tables if not past.ledger.live(key).built_at and key not in status.stops]
     notes, silence = tuple(_notes(past, graph.project, unbuilt)), _silence(past, now)
     is_broken = any(item.level == "error" for item in incidents)
     health: Literal["unknown", "healthy", "warning", "broken"]
@@ -109,7 +109,7 @@ def production_of(past: Past, status: Status, graph: Graph, scope: Set[str], now
         health = "healthy"
     return Production(
         health=health,
-        verdict=f"{silence} {_verdict(past, status, incidents, bool(published))}".lstrip(),
+        verdict=f"{silence} {_verdict(past, status, incidents, len(unbuilt) < len(tables))}".lstrip(),
         notes=notes,
         runs=tuple(reversed(past.runs[-_RUNS_SHOWN:])),
         incidents=tuple(incidents),
@@ -203,10 +203,11 @@ def _warnings(past: Past, status: Status, project: Project, scope: Set[str]) -> 
         seen = status.tables[node_id]
         untold = [cause for cause in seen.causes if cause.id not in told]
         told.update(cause.id for cause in untold)
+        is_gone = seen.state == "missing" and past.ledger.live(node_id).built_at and node_id not in status.stops
         if untold:
             why = " ".join(cause.sentence for cause in untold)
             yield Incident(cause=untold[0].id, node=node_id, level="warning", why=why, detail=seen.why)
-        elif seen.state == "rolled-back" and node_id not in status.causes:
+        elif (seen.state == "rolled-back" or is_gone) and node_id not in status.causes:
             yield Incident(cause=node_id, node=node_id, level="warning", why=seen.why)
     for test_id, test in sorted(past.warned_tests.items()):
         if test_id not in told and test_id in project.nodes and not scope.isdisjoint((test_id, *test.nodes[:1])):

@@ -56,12 +56,15 @@ def history(workspace: Workspace, name: str | None, start: str | None, end: str 
     stored = list(stored_runs(workspace, project, since))
     if name is not None:
         _require_known(name, stored, workspace)
+    if project and workspace.target_name not in {None, *(report.target for run in stored for report in run.reports)}:
+        # A mistyped target must not read as a clean record either.
+        _ = workspace.resolved_target_name
     found = history_of(stored, since, name, workspace.target_name, until)
     if name is not None and project and stored and until is None and output != "csv":
         # The record of a project that does not parse can still be read.
         with contextlib.suppress(GovError):
             graph, past = Graph(workspace.parse()), past_runs(workspace, project, workspace.resolved_target_name)
-            tables = status_of(past.ledger, graph, past.partitions.keys(), Present()).tables
+            tables = status_of(past.ledger, graph, past.partitions.keys(), Present(), past.remembered).tables
             found = replace(found, readers_see={key: seen for key, seen in tables.items() if is_named(key, name)})
     if output == "json":
         click.echo(msgspec.json.format(msgspec.json.encode(found)))

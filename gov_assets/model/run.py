@@ -125,6 +125,8 @@ class RunReport(Struct, frozen=True, kw_only=True):
     has_table: Mapping[str, bool] = {}
     # When the run ended: each table of the project with which something was wrong.
     readers_see: Mapping[str, ReadersSee] = {}
+    # Nodes and tests that were at fault in an earlier run, and that the project no longer has.
+    removed: tuple[str, ...] = ()
 
 
 class StoredRun(Struct, frozen=True, kw_only=True):

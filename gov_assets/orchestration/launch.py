@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 from dagster import (
+    AssetCheckSpec,
     AssetSelection,
     DagsterInstance,
     Definitions,
@@ -74,11 +75,17 @@ def launch(
     manifest = msgspec.json.decode(workspace.manifest)
     translator = KeepingSourcesApart(manifest, DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
     specs = build_specs(manifest, project, workspace.config, DbtProject(workspace.root), translator, everything, True)
-    specs = replace(specs, excluded_tests=frozenset(excluded))
-    if (selection := _selection(specs, node_ids)) is None:
+    specs = replace(specs, excluded_tests=frozenset(excluded), tests_without_model=frozenset())
+    others = frozenset(key for key in node_ids - specs.check_by_test.keys() if project.nodes[key].test)
+    name, selection = f"{project.name}_dbt", _selection(specs, node_ids)
+    if selection is None and others:
+        # Dagster runs no op without an asset or a check. This one gets no result.
+        check = AssetCheckSpec("dbt_tests", asset=name)
+        specs, selection = replace(specs, checks=[*specs.checks, check]), AssetSelection.checks(check.key)
+    if selection is None:
         return None
-    name = f"{project.name}_dbt"
-    steps = Steps(workspace.reloaded(table_facts=("column_metadata",)), specs, replays=allowed.replays)
+    workspace = workspace.reloaded(table_facts=("column_metadata",))
+    steps = Steps(workspace, specs, replays=allowed.replays, other_tests=others)
     # The build measures the sources itself. A step of its own for that would start dbt once more.
     assets = one_op(steps, OpOptions(name, None, None, None, None, {}))
     definitions = Definitions(assets=[assets], jobs=[builds.job(COMMAND_JOB, selection, project.name)])
@@ -102,11 +109,13 @@ def launch_rollback(workspace: Workspace, config: RollbackConfig, alert: bool) -
 
 def alert_failed_start(workspace: Workspace, error: GovError) -> Sequence[str]:
     """A run that only fails, since alerts are about runs. Returns the problems of alerting."""
-    project = read_project_file(workspace.root).name
+    project, target = read_project_file(workspace.root).name, ""
+    with contextlib.suppress(GovError):
+        target = workspace.resolved_target_name
 
     @op(tags={GOVERNED_TAG: project})
     def read_project(context: OpExecutionContext) -> None:
-        Recording(context, project).close(error)
+        Recording(context, project, target=target).close(error)
         raise could_not_run(error)
 
     @job(name=COMMAND_JOB, tags={GOVERNED_TAG: project})

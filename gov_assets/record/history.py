@@ -47,6 +47,10 @@ class PastEvent(Struct, frozen=True, kw_only=True):
     sql: str | None = None
 
 
+# It concerns every node, since the run may have changed a table without saying so.
+_UNFINISHED = PastEvent(kind="unfinished", message="The run did not finish, so its report may be incomplete.")
+
+
 class PastRun(Struct, frozen=True, kw_only=True):
     id: str
     time: datetime
@@ -100,7 +104,7 @@ def history_of(
                 if event.code == "test-result" and event.kind in ("error", "warning")
                 else event: None
                 for event in events
-                if not wanted.isdisjoint((event.node, event.related))
+                if not wanted.isdisjoint((event.node, event.related)) or event == _UNFINISHED
             }
             events |= {_published(report, key): None for report in reports for key in report.built if key in wanted}
         last = reports[-1]
@@ -147,9 +151,7 @@ def events_of(report: RunReport) -> Iterator[PastEvent]:
         by_cause.setdefault(event.related if event.code == "test-result" else event.node, []).append(event)
 
     if not report.complete:
-        yield PastEvent(
-            kind="unfinished", message=report.problem or "The run did not finish, so its report may be incomplete."
-        )
+        yield replace(_UNFINISHED, message=report.problem or _UNFINISHED.message)
     yield from _holds("held", report.held, by_cause, seen)
     yield from _holds("would-hold", report.would_hold, by_cause, {})
     for node_id, reason in report.overrides.items():

@@ -82,6 +82,10 @@ class Ledger(Struct):
     def live(self, node_id: str) -> Version:
         return self.versions[node_id][-1] if node_id in self.versions else Version()
 
+    def at_fault(self) -> set[str]:
+        """The nodes and tests whose faults no run has seen end."""
+        return {fault.cause.id for own in self.faults.values() for fault in own.values() if not fault.is_gone}
+
     def add(self, report: RunReport, time: datetime) -> None:
         self.reports += 1
         report = report if report.complete else self._not_outdated(report, time)
@@ -215,6 +219,8 @@ class _Evidence:
 
     def ends(self, fault: RecordedFault) -> bool:
         cause, report = fault.cause, self._report
+        if cause.id in report.removed:
+            return True
         if cause.kind == "test":
             return cause.id in self._passed
         if fault.check == SOURCE_FRESHNESS:

@@ -38,6 +38,8 @@ class Past:
         self.problem: str | None = None
         # By model or test: the partitions for which it is still not published, or still fails.
         self.partitions: dict[str, str] = {}
+        # The tests that have failed, or never finished.
+        self.remembered: set[str] = set()
         # Each distinct event, with the places of its runs.
         self.events: dict[PastEvent, list[int]] = defaultdict(list)
         # The holds of one cause are one event, without a node. By event and held nodes.

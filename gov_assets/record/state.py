@@ -38,18 +38,28 @@ class Status:
 
 
 _BATCHES = "Batches that succeeded may be live. After a full refresh, the table has only those."
+_UNTESTED = "A run has put new rows live, or was about to, and their tests have not passed."
 
 
-def status_of(ledger: Ledger, graph: Graph, partitioned: Set[str] = frozenset(), now: Present | None = None) -> Status:
+def status_of(
+    ledger: Ledger,
+    graph: Graph,
+    partitioned: Set[str] = frozenset(),
+    now: Present | None = None,
+    remembered: Set[str] = frozenset(),
+) -> Status:
     """`partitioned` are the models and tests that are still held or failing for some partition.
+    `remembered` are the tests that have failed or never finished.
 
     Without `now`, the graph may be older than the latest run, as that of a code location is.
     """
-    return _Reckoning(ledger, graph, partitioned, now).status()
+    return _Reckoning(ledger, graph, partitioned, now, remembered).status()
 
 
 class _Reckoning:
-    def __init__(self, ledger: Ledger, graph: Graph, partitioned: Set[str], now: Present | None) -> None:
+    def __init__(
+        self, ledger: Ledger, graph: Graph, partitioned: Set[str], now: Present | None, remembered: Set[str]
+    ) -> None:
         self._ledger, self._graph, self._nodes, self._now = ledger, graph, graph.project.nodes, now
         self._partitioned = partitioned
         self._has_table = now.has_table if now else {}
@@ -68,6 +78,13 @@ class _Reckoning:
             for node_id in graph.below([root]):
                 self._roots_above.setdefault(node_id, []).append(root)
         self._below_source: dict[str, set[str]] = {}
+        # By node, the remembered tests for which no run has stored a failure.
+        self._unfinished: dict[str, list[Cause]] = {}
+        failed = {cause.id for cause in found if cause.code == "test-result"}
+        owed = (remembered - failed - partitioned) & self._nodes.keys()
+        for test in map(self._nodes.__getitem__, sorted(owed)):
+            for node_id in tested_by(test):
+                self._unfinished.setdefault(node_id, []).append(_unfinished_test(test, node_id))
         self._exposures: dict[str, list[str]] = {}
         for exposure in graph.project.of_kind("exposure"):
             for node_id in graph.above([exposure.id]):
@@ -135,6 +152,8 @@ class _Reckoning:
         state, stale = self._state(node, live, failures, bool(holding)), self._stale(node, live)
         has_failed_batch = node.incremental_strategy == "microbatch" and stop and (stop.has_failed or stop.has_new_rows)
         sentences = list(_what_is_seen(state, node, live, failures))
+        if unfinished := self._unfinished.get(node.id, []) if state in ("current", "unknown") else []:
+            state, sentences = "unknown", [_UNTESTED]
         if has_failed_batch and state in ("held", "waiting"):
             sentences = [
                 _BATCHES,
@@ -153,12 +172,20 @@ class _Reckoning:
         if own and state == "current":
             sentences.append(f"It has a fault, which holds {count(len(holds), 'table')}.")
         told = {cause.id for cause in (*holding, *own)}
-        is_troubled = bool(stop or stale or own) or state in ("failing", "rolled-back")
+        is_troubled = bool(stop or stale or own or unfinished or (state == "missing" and live.built_at)) or state in (
+            "failing",
+            "rolled-back",
+        )
         return ReadersSee(
             state=state,
             built_at=None if state == "missing" else live.built_at,
             why=" ".join((*sentences, *(text for source, text in stale.items() if source not in told))),
-            causes=(*holding, *own, *(each.cause for each in failures if each.cause.id not in told)),
+            causes=(
+                *holding,
+                *own,
+                *(each for each in unfinished if each.id not in told),
+                *(each.cause for each in failures if each.cause.id not in told),
+            ),
             is_held=bool(holding),
             holds=tuple(holds),
             stale_sources=tuple(stale),
@@ -205,8 +232,15 @@ def _what_is_seen(state: State, node: Node, live: Version, failures: Sequence[Li
         yield f"Readers still see the previous table, {built}."
     elif state == "current":
         yield f"Readers see the latest table, {built}."
+    elif state == "missing" and live.built_at:
+        yield f"It was {built}, but the warehouse has no table of its name now."
     else:
         yield "It does not exist for readers yet." if state == "missing" else "No known run has built it."
+
+
+def _unfinished_test(test: Node, node_id: str) -> Cause:
+    message = f"The test {test.name} on {label_of(node_id)} failed or never finished."
+    return Cause(kind="test", id=test.id, node=node_id, code="failed-test", message=message, help="build it again.")
 
 
 def _built(time: datetime | None) -> str:

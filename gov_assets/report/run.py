@@ -69,7 +69,8 @@ def what_readers_see(report: RunReport, node_id: str) -> str:
     tests = [test for test in report.tests if test.what_is_live and node_of_test(test) == node_id]
     if node_id not in report.readers_see:
         return " ".join(dict.fromkeys(test.what_is_live or "" for test in tests))
-    return " ".join((report.readers_see[node_id].why, *(test.where_new_rows_are for test in tests[:1]))).rstrip()
+    said = " ".join((report.readers_see[node_id].why, *(test.where_new_rows_are for test in tests[:1]))).rstrip()
+    return "" if said in report.failed.get(node_id, "") else said
 
 
 def held_because(report: RunReport, label: Labeller) -> dict[str, str]:

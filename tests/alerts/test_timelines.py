@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gov_assets.alerts import memory
+from gov_assets.alerts.collect import finished, unfinished_run
 from gov_assets.alerts.memory import STATE_VERSION, AlertState, Memory
 from gov_assets.alerts.packing import pack, unpack
 from gov_assets.alerts.routing import find_receiver
@@ -173,3 +174,13 @@ def test_a_fault_that_no_run_shows_any_more_is_forgotten():
     time.at(0, WARN)
     time.at(24 * 91, report())
     assert time.state.faults == {}
+
+
+def test_a_run_that_breaks_off_is_a_fault_of_its_own_target():
+    prod, dev = (
+        unfinished_run("shop", "job", [report(target=t, complete=False)], cancelled=False) for t in ("prod", "dev")
+    )
+    unknown = unfinished_run("shop", "job", [], cancelled=False)
+
+    assert len({prod.key, dev.key, unknown.key}) == 3
+    assert finished("job", [report(target="dev")]) == {dev.cleared_by, unknown.cleared_by}

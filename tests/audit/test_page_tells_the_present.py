@@ -12,7 +12,7 @@ from gov_assets.model.finding import AUTHORIZATION, SOURCE_FRESHNESS, finding
 from gov_assets.model.project import Freshness, Relation
 from gov_assets.model.table import LiveColumn, LiveTable, Measurement
 from tests.audit.audits import NAMED, after, audited, stored_run
-from tests.support.factories import PII, SECRET, column, model, node, source
+from tests.support.factories import PII, SECRET, column, data_test, model, node, source
 
 pytestmark = pytest.mark.slow
 
@@ -144,3 +144,19 @@ def test_the_printout_and_the_download_have_the_whole_period(opened):
     printed = page.evaluate("['tbody tr', 'details'].map((kind) => printed.querySelectorAll(kind).length)")
     assert (printed, page.evaluate("printed.textContent").count("The last word.")) == ([151, 0], 150)
     expect(page.locator("tbody tr")).to_have_count(100)
+
+
+def test_a_published_table_that_is_gone_is_a_warning():
+    audit = audited(*SHOP, known=FRESH, live=after(stored_run(0, **BUILT), has_table={DAILY.id: False}))
+
+    assert (audit.production.health, audit.production.notes, len(audit.production.exposures)) == ("warning", (), 1)
+    assert "the warehouse has no table of its name now" in audit.readers_see[DAILY.id].why
+
+
+def test_a_table_whose_tests_a_stopped_run_never_finished_is_not_current():
+    test, live = data_test("unique_id", "daily"), after(stored_run(0, **BUILT))
+    live.past.remembered.add(test.id)
+
+    audit = audited(*SHOP, test, known=FRESH, live=live)
+
+    assert (audit.production.health, audit.readers_see[DAILY.id].state) == ("warning", "unknown")

@@ -61,10 +61,9 @@ class Round:
         run = self._instance.get_run_by_id(run_id)
         alerts, evaluated = collect(reports)
         if run and all(report.complete for report in reports):
-            evaluated.add(finished(run.job_name))
+            evaluated |= finished(run.job_name, reports)
         elif run:
-            cause = next(filter(None, (report.problem for report in reports)), None)
-            alerts.append(unfinished_run(self._project, run.job_name, cancelled=False, cause=cause))
+            alerts.append(unfinished_run(self._project, run.job_name, reports, cancelled=False))
         state = self._memory.state
         state.runs = [each for each in state.runs if each != run_id]
         self._memory.observe(Outcome(run_id, self._clock(), tuple(alerts), evaluated), self._clock())

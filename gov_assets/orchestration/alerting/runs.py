@@ -66,13 +66,11 @@ def outcome_of(
         problem = alerting_problem(project, f"The report of run {run_id} cannot be read: {error}. Look at the run.")
         return Outcome(run_id, ended_at, (problem,))
     alerts, evaluated = collect([report for _, report in reports])
+    last = list(dict(reports).values())
     if _broke_off(instance, run, dict(reports), project, asset_keys):
-        cause = next((report.problem for report in dict(reports).values() if report.problem), None)
-        alerts.append(
-            unfinished_run(project, run.job_name, cancelled=run.status == DagsterRunStatus.CANCELED, cause=cause)
-        )
+        alerts.append(unfinished_run(project, run.job_name, last, cancelled=run.status == DagsterRunStatus.CANCELED))
     elif reports:
-        evaluated.add(finished(run.job_name))
+        evaluated |= finished(run.job_name, last)
     else:
         return None
     return Outcome(run_id, ended_at, tuple(alerts), evaluated)

@@ -12,7 +12,6 @@ from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
 from gov_assets.model.graph import Graph
 from gov_assets.model.run import RunReport, TestResult, merged, unpublished
-from gov_assets.model.table_status import ReadersSee
 from gov_assets.orchestration.defining.specs import Specs
 from gov_assets.orchestration.running.partitions import RunPartitions, names_by_node
 from gov_assets.orchestration.running.run_options import allowed
@@ -23,14 +22,16 @@ from gov_assets.record.state import status_of
 
 
 class Recording:
-    def __init__(self, context: OpExecutionContext, project: str, selected: Specs | None = None) -> None:
+    def __init__(
+        self, context: OpExecutionContext, project: str, selected: Specs | None = None, target: str = ""
+    ) -> None:
         self._context = context
         self._project = selected.project if selected else None
         self._nodes = selected.project.nodes if selected else {}
         self._partitions = RunPartitions.of(context, selected) if selected else RunPartitions()
         # `gov build` does not know which models have partitions in a deployment that shares its instance.
         self._unpartitioned = frozenset() if context.job_name == COMMAND_JOB else self._partitions.whole
-        self._pieces = [RunReport(project=project, target="")]
+        self._pieces = [RunReport(project=project, target=target)]
         self._memory: Failures | None = None
         self._remembered: set[str] = set()
         self._due: set[str] = set()
@@ -101,19 +102,22 @@ class Recording:
             self._memory.forget(set(report.built), self._unpartitioned)
             passed = {test.id for test in report.tests if test.status == "pass"}
             report = replace(report, failing_elsewhere=tuple(sorted(passed & self._memory.in_any_partition())))
-            report = replace(report, readers_see=self._readers_see(report, self._memory))
+            report = self._with_past_runs(report, self._memory)
         record_report(self._context, report)
         self.ended = self.ended and replace(self.ended, report=report)
         return report
 
-    def _readers_see(self, report: RunReport, memory: Failures) -> dict[str, ReadersSee]:
-        if self._project is None:
-            return {}
+    def _with_past_runs(self, report: RunReport, memory: Failures) -> RunReport:
+        """Adds what readers see now, and which nodes with a fault have left the project."""
+        if (project := self._project) is None:
+            return report
         ledger = ledger_so_far(self._context.instance, report.project, report.target, self._context.run.run_id)
+        removed = ledger.at_fault() - project.nodes.keys() - project.disabled.keys()
         ledger.add(report, datetime.now(UTC).replace(microsecond=0))
-        tables = status_of(ledger, Graph(self._project), memory.in_any_partition()).tables
-        return {
+        tables = status_of(ledger, Graph(project), memory.in_any_partition(), None, memory.recall().keys()).tables
+        troubled = {
             key: seen
             for key, seen in tables.items()
             if seen.state not in ("current", "unknown") or seen.causes or seen.stale_sources or seen.holds
         }
+        return replace(report, readers_see=troubled, removed=tuple(sorted(removed)))

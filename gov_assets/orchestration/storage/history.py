@@ -88,6 +88,7 @@ def past_runs(workspace: Workspace, project: str, target: str, instance: Dagster
             for each in instances:
                 failed = Failures(each, project, target).recall()
                 past.partitions |= names_by_node(failed)
+                past.remembered |= failed.keys()
     except GovError as error:
         past.problem = str(error)
     return past

@@ -1,0 +1,28 @@
+"""`gov build` runs the tests that are selected and no excluded one, and resolves the alert of one that is removed."""
+
+import pytest
+
+from tests.support.receivers import Webhook
+from tests.support.shops import Shop, models, with_tests
+
+pytestmark = pytest.mark.slow
+
+
+def test_from_an_excluded_model_to_a_test_that_is_selected_alone_and_then_removed(tmp_path):
+    files = models(sound="select 1 as id", broken="select nothing") | {"models/t.yml": with_tests("broken")}
+    with Webhook() as hook:
+        shop = Shop(
+            tmp_path, files | {"tests/alone.sql": "select 1 as bad"}, governance={"alerts": {"default": hook.url}}
+        )
+
+        def build(*arguments):
+            done = shop.project.gov("build", "--alert", *arguments)
+            return done.returncode, done.stdout.partition("dbt tests: ")[2].partition(".")[0]
+
+        assert build("--select", "alone") == (1, "0 passed, 0 warned, 1 failed")
+        (tmp_path / "tests/alone.sql").rename(tmp_path / "tests/other.sql")
+        shop.project.edit("tests/other.sql", "as bad", "as bad where false")
+        assert build("--exclude", "broken") == (0, "1 passed, 0 warned, 0 failed")
+
+    assert [(len(each["findings"]), len(each["resolved"])) for each in hook.received] == [(1, 0), (0, 1)]
+    assert "has no target 'prd'" in shop.project.gov("history", "--target", "prd").stderr
