@@ -134,30 +134,39 @@ def _serve(listener):
 
     A copy dies with its stand-in, and the stand-in gets the copy's status.
     """
-    copies = {}
-    while sys.stdin not in (ready := select.select([listener, sys.stdin, *itertools.chain(*copies)], [], [])[0]):
-        for connection, ending in [pair for pair in copies if pair[0] in ready or pair[1] in ready]:
-            pid = copies.pop((connection, ending))
+    copies, (woken, waking) = {}, socket.socketpair()
+    # The end of a copy wakes `select`. Conda's Python has no `os.pidfd_open` for that.
+    waking.setblocking(False)
+    signal.set_wakeup_fd(waking.fileno())
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    while sys.stdin not in (ready := select.select([listener, sys.stdin, woken, *copies], [], [])[0]):
+        if woken in ready:
+            woken.recv(4096)
+        for connection in [each for each, pid in copies.items() if each in ready or _has_ended(pid)]:
+            pid = copies.pop(connection)
             os.kill(pid, signal.SIGKILL)
             with connection, contextlib.suppress(OSError):
-                os.close(ending)
                 connection.send(str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])).encode())
         if listener not in ready:
             continue
         connection, _ = listener.accept()
         message, files, *_ = socket.recv_fds(connection, 2**20, 250)
         if (pid := os.fork()) == 0:
-            for each in (listener, connection, *(other for other, _ in copies)):
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for each in (listener, connection, woken, waking, *copies):
                 each.close()
-            for _, ending in copies:
-                os.close(ending)
             return marshal.loads(message), files
         for file in files:
             os.close(file)
-        copies[connection, os.pidfd_open(pid)] = pid
+        copies[connection] = pid
         with contextlib.suppress(OSError):
             connection.send(str(pid).encode())
     os._exit(0)
+
+
+def _has_ended(pid):
+    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
 def _become(command, files):
