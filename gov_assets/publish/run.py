@@ -85,8 +85,8 @@ class Run:
     def close(self, store: Store, settings_of: Callable[[str], Settings]) -> None:
         gate, nodes = self.gate, self.gate.project.nodes
         for node in (nodes[key] for key in sorted(gate.scope) if nodes[key].kind == "model"):
-            if found := list(saved.findings(store, self.kept, node, store.strategy(settings_of(node.id)))):
-                gate.add_findings(found)
+            if self.kept.saved(node.id) or self.kept.left_increments(node.id):
+                gate.add_findings(list(saved.findings(store, self.kept, node, store.strategy(settings_of(node.id)))))
         built = {key for key in gate.selected if nodes[key].is_buildable}
         # A microbatch model that has failed may have new rows all the same. Then they were counted.
         live = {key for key in built if gate.state.of(key).is_live or key in gate.reporter.row_counts}
