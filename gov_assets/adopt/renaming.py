@@ -20,7 +20,8 @@ from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Node, Project
 
 # The codes whose findings can name a second node, and no column.
 _ABOUT_TWO_NODES = {code for code, known in CODES.items() if known.check in (AUTHORIZATION, DBT_TEST)} | {
-    "weakened-policy"
+    "weakened-policy",
+    "lost-view",
 }
 
 

@@ -111,6 +111,9 @@ def waive(
     own = [item for item in judged if item.node == node.id and (max_rows or not isinstance(item, Waived))]
     files = ProjectYaml(project, Edits(workspace.root))
     if found := [item for item in own if item.code == code]:
+        for test in (project.nodes[item.related or ""] for item in found if max_rows):
+            if failed_tests.is_cut_off(test, max_rows or 0):
+                raise GovError(f"{test.label} stops counting at its `limit`. Raise that above {max_rows} first.")
         waiver = waiver_for(project, node, found, reason, expires, max_rows)
         add_waivers(files.file(workspace.config_path or CONFIG_NAME), facts.config, [waiver], facts.today)
         click.echo(plain(f"A waiver for {count(len(found), 'finding')} of {node.label}, until {expires}."), err=True)

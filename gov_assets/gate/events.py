@@ -60,6 +60,8 @@ class BuildEnded(Struct, frozen=True, tag=True):
     report: RunReport
     # Those that no `NodeRan` has carried.
     verdicts: tuple[NodeVerdict, ...] = ()
+    # All that the project has now, also those that are disabled. A code location may know an older project.
+    node_ids: frozenset[str] = frozenset()
 
 
 BuildEvent = NodeRan | FindingsFound | TestsDue | BuildEnded

@@ -128,9 +128,8 @@ class Reporter:
         report = self._locator.located(self._judge.report())
         run = self._run_report(report, plan, state, selected, complete)
         judged = {key for key in self._facts.scope if self._project.nodes[key].kind in READABLE_KINDS}
-        return BuildEnded(
-            run, tuple(map(self._verdict, sorted(judged - self._with_verdict) if complete else ()))
-        ), report
+        verdicts = tuple(map(self._verdict, sorted(judged - self._with_verdict) if complete else ()))
+        return BuildEnded(run, verdicts, frozenset((*self._project.nodes, *self._project.disabled))), report
 
     def _so_far(self, findings: Iterable[Finding], tests: Sequence[TestResult] = (), **more: Any) -> RunReport:
         """A report of these alone, with all that an alert needs to know of their nodes."""

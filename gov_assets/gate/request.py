@@ -19,6 +19,8 @@ class Request(Struct, frozen=True):
     # dbt tests that are checks and are not selected, and those that the definitions exclude.
     unwanted_tests: frozenset[str] = frozenset()
     excluded_tests: frozenset[str] = frozenset()
+    # All assets of a definition are selected. Then its tests that read no model run too.
+    is_whole_selection: bool = False
     # Nodes whose governance checks are selected.
     checked: frozenset[str] = frozenset()
     # What the freshness op has measured. None where no source is to be measured, as for gov-dbt run by hand.
@@ -54,7 +56,9 @@ class Request(Struct, frozen=True):
         functions = {node_id for node_id in inputs if project.nodes[node_id].kind == "function"}
         tests = project.of_kind("test", "unit_test")
         wanted = {test.id for test in tests if self._brings(project, test, covered)}
-        wanted |= {key for key, needed in tests_of_unread(project).items() if needed and needed <= self.models}
+        for test_id, needed in tests_of_unread(project).items():
+            if needed <= self.models and (needed or self.is_whole_selection):
+                wanted.add(test_id)
         wanted -= self.unwanted_tests
         own = {node_id for node_id in self.models if not project.nodes[node_id].is_foreign}
         return {*own, *self.tests, *inlined, *functions, *wanted, *self.tests_to_repeat(project, covered)}
@@ -62,7 +66,7 @@ class Request(Struct, frozen=True):
     def _brings(self, project: Project, test: Node, covered: Set[str]) -> bool:
         """Whether the selected models, with the sources and ephemeral models that they read, bring the test along.
 
-        A test that compares a source with a model below it goes with that model, since it fails before.
+        A test that compares a source with a model below it goes with that model, and would fail without it.
         """
         if _is_about(test, self.models):
             return True

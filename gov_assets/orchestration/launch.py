@@ -75,11 +75,11 @@ def launch(
     manifest = msgspec.json.decode(workspace.manifest)
     translator = KeepingSourcesApart(manifest, DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
     specs = build_specs(manifest, project, workspace.config, DbtProject(workspace.root), translator, everything, True)
-    specs = replace(specs, excluded_tests=frozenset(excluded), tests_without_model=frozenset())
+    specs = replace(specs, excluded_tests=frozenset(excluded))
     others = frozenset(key for key in node_ids - specs.check_by_test.keys() if project.nodes[key].test)
     name, selection = f"{project.name}_dbt", _selection(specs, node_ids)
     if selection is None and others:
-        # Dagster runs no op without an asset or a check. This one gets no result.
+        # Dagster runs no op without an asset or a check, so this check is a placeholder.
         check = AssetCheckSpec("dbt_tests", asset=name)
         specs, selection = replace(specs, checks=[*specs.checks, check]), AssetSelection.checks(check.key)
     if selection is None:
@@ -109,7 +109,7 @@ def launch_rollback(workspace: Workspace, config: RollbackConfig, alert: bool) -
 
 def alert_failed_start(workspace: Workspace, error: GovError) -> Sequence[str]:
     """A run that only fails, since alerts are about runs. Returns the problems of alerting."""
-    project, target = read_project_file(workspace.root).name, ""
+    project, target = read_project_file(workspace.root).name, workspace.target_name
     with contextlib.suppress(GovError):
         target = workspace.resolved_target_name
 

@@ -82,9 +82,9 @@ class Ledger(Struct):
     def live(self, node_id: str) -> Version:
         return self.versions[node_id][-1] if node_id in self.versions else Version()
 
-    def at_fault(self) -> set[str]:
-        """The nodes and tests whose faults no run has seen end."""
-        return {fault.cause.id for own in self.faults.values() for fault in own.values() if not fault.is_gone}
+    def ids_with_faults(self) -> set[str]:
+        """The nodes and tests that are at fault, or once were."""
+        return {fault.cause.id for own in self.faults.values() for fault in own.values()}
 
     def add(self, report: RunReport, time: datetime) -> None:
         self.reports += 1

@@ -1,9 +1,9 @@
 """Which tests a run brings along with its models."""
 
 import pytest
+from msgspec.structs import replace
 
 from gov_assets.gate.request import Request
-from gov_assets.gate.request import tests_of_unread as of_unread
 from gov_assets.model.project import TestSettings as Settings
 from tests.support.factories import data_test, model, node, project, source
 
@@ -47,5 +47,7 @@ def test_each_test_comes_with_the_models_that_it_needs(models, tests):
     assert {SHOP.nodes[key].name for key in work if key.startswith("test.")} == tests
 
 
-def test_only_a_test_that_reads_no_model_is_left_to_the_selection():
-    assert [SHOP.nodes[key].name for key, models in of_unread(SHOP).items() if not models] == ["of_unread"]
+def test_a_test_that_reads_no_model_runs_with_a_whole_selection():
+    request = Request(models=frozenset({"model.shop.b"}))
+
+    assert replace(request, is_whole_selection=True).work(SHOP) - request.work(SHOP) == {"test.shop.of_unread"}

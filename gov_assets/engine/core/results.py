@@ -7,6 +7,7 @@ from typing import Any
 from dbt.artifacts.schemas.results import TestStatus
 from msgspec.structs import replace
 
+from gov_assets.checks.failed_tests import is_cut_off
 from gov_assets.dbt.results import NodeResult
 from gov_assets.engine.core.publishing import Publishing
 from gov_assets.engine.core.rehearsal import Rehearsal
@@ -55,7 +56,9 @@ class ResultReader:
             )
             gate.add_findings([waived])
         elif what_is_live:
-            result.message = f"{str(result.message).rstrip('.')}. {what_is_live}"
+            is_limited = is_cut_off(gate.project.nodes[node_id], result.failures or 0)
+            more = " There may be more, since that is the test's `limit`, so no waiver applies." * is_limited
+            result.message = f"{str(result.message).rstrip('.')}.{more} {what_is_live}"
         elif has_failed and gate.state.of(node_id).is_live:
             result.message = f"{result.message}\n  Its new rows are live."
         elif has_failed and job:

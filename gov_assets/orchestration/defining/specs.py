@@ -76,8 +76,6 @@ class Specs:
     twins: Mapping[str, Sequence[str]] = field(default_factory=dict)
     microbatch_models: frozenset[str] = frozenset()
     unselected_source_checks: Mapping[AssetCheckKey, Sequence[str]] = field(default_factory=dict)
-    # The selection's tests that no model brings along. They run when all its assets are built.
-    tests_without_model: frozenset[str] = frozenset()
 
     @cached_property
     def node_by_asset(self) -> dict[AssetKey, str]:
@@ -139,13 +137,11 @@ def build_specs(
     batched = (
         key for key, node in manifest["nodes"].items() if node["config"].get("incremental_strategy") == "microbatch"
     )
-    alone = {test_id for test_id, models in tests_of_unread(project).items() if not models}
     return replace(
         specs,
         assets=[_keeping_sources_apart(spec, tables) for spec in specs.assets],
         excluded_tests=_excluded_tests(manifest, project, dbt_project, selection),
         microbatch_models=frozenset(batched),
-        tests_without_model=frozenset(alone and alone & private.selected_ids(manifest, dbt_project, selection)),
     )
 
 
@@ -210,8 +206,11 @@ def _excluded_tests(
     if selection["exclude"]:
         only_excluded = {"select": selection["exclude"], "exclude": "", "selector": ""}
         excluded |= private.selected_ids(manifest, dbt_project, only_excluded)
-    if selection["selector"] and (unit_tests := {test.id for test in project.of_kind("unit_test")}):
-        excluded |= unit_tests - private.selected_ids(manifest, dbt_project, selection)
+    # These run only if the selection itself has them.
+    unattached = {test_id for test_id, models in tests_of_unread(project).items() if not models}
+    unattached |= {test.id for test in project.of_kind("unit_test") if selection["selector"]}
+    if unattached:
+        excluded |= unattached - private.selected_ids(manifest, dbt_project, selection)
     return frozenset(excluded)
 
 

@@ -23,7 +23,7 @@ from gov_assets.record.state import status_of
 
 class Recording:
     def __init__(
-        self, context: OpExecutionContext, project: str, selected: Specs | None = None, target: str = ""
+        self, context: OpExecutionContext, project: str, selected: Specs | None = None, target: str | None = None
     ) -> None:
         self._context = context
         self._project = selected.project if selected else None
@@ -31,7 +31,7 @@ class Recording:
         self._partitions = RunPartitions.of(context, selected) if selected else RunPartitions()
         # `gov build` does not know which models have partitions in a deployment that shares its instance.
         self._unpartitioned = frozenset() if context.job_name == COMMAND_JOB else self._partitions.whole
-        self._pieces = [RunReport(project=project, target=target)]
+        self._pieces = [RunReport(project=project, target=target or "")]
         self._memory: Failures | None = None
         self._remembered: set[str] = set()
         self._due: set[str] = set()
@@ -112,7 +112,7 @@ class Recording:
         if (project := self._project) is None:
             return report
         ledger = ledger_so_far(self._context.instance, report.project, report.target, self._context.run.run_id)
-        removed = ledger.at_fault() - project.nodes.keys() - project.disabled.keys()
+        removed = ledger.ids_with_faults() - self.ended.node_ids if self.ended else ()
         ledger.add(report, datetime.now(UTC).replace(microsecond=0))
         tables = status_of(ledger, Graph(project), memory.in_any_partition(), None, memory.recall().keys()).tables
         troubled = {

@@ -78,7 +78,7 @@ class Steps:
                 with workspace.exclusive():
                     measured = freshness.measure(GovDbtRenderer(workspace, project).measure, project, sources)
             except GovError as error:
-                Recording(context, project.name).close(error)
+                Recording(context, project.name, target=self.workspace.target_name).close(error)
                 raise could_not_run(error) from None
         for source_id, found in measured.items():
             # The build reports the reason, if `on-run-start` has not loaded the source by then.
@@ -88,7 +88,7 @@ class Steps:
 
     def build(self, context: OpExecutionContext) -> Iterator[Any]:
         selected = self.specs.selected_in(context.assets_def)
-        recording = Recording(context, self.specs.project.name, selected)
+        recording = Recording(context, self.specs.project.name, selected, self.workspace.target_name)
         results = Results(context, selected, self._skipped_for_state())
         with event_log_kept_open(context.instance, context.run.run_id):
             try:
@@ -166,12 +166,11 @@ class Steps:
 
     def _request(self, selected: Specs, request: Request) -> Request:
         tests = frozenset(selected.check_by_test) | self.other_tests
-        if selected.assets and len(selected.assets) == len(self.specs.assets):
-            tests |= self.specs.tests_without_model - self.specs.check_by_test.keys()
         return msgspec.structs.replace(
             request,
             models=frozenset(selected.node_by_asset.values()),
             tests=tests,
+            is_whole_selection=0 < len(selected.assets) == len(self.specs.assets),
             unwanted_tests=self.specs.excluded_tests | (self.specs.check_by_test.keys() - tests),
             excluded_tests=frozenset(self.specs.excluded_tests),
             checked=frozenset(node_id for node_ids in selected.nodes_by_check.values() for node_id in node_ids),
