@@ -80,6 +80,10 @@ def _judge(facts: Facts, adapter: str, node: Node) -> Iterator[Finding]:
     if node.is_foreign or not (node.kind == "exposure" or (node.kind in READABLE_KINDS and node.id in facts.scope)):
         return
     yield from _idle_in_place(facts, adapter, node)
+    if node.has_joined_rules:
+        message = f"The `authorize` list of {node.label} does not replace its model's, because dbt joins the two."
+        remedy = "move the model's list to each version that should have it."
+        yield finding(_CODE, node.id, message, remedy, related="authorize")
     of_columns = (*COLUMN_KEYS, *facts.config.policy_tags.from_meta)
     found = list(_ignored(node, None, (*NODE_KEYS, TAGS_KEY), NODE_KEYS))
     for column in _columns_with_keys(node):

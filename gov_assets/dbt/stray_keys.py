@@ -20,7 +20,7 @@ _cached_meant_key = lru_cache(maxsize=4096)(meant_key)
 
 
 def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node]:
-    """The nodes that have such keys, with them in `stray_keys`."""
+    """The nodes that have such keys, with them in `stray_keys`. Also the versions with `has_joined_rules`."""
     keys = (TAGS_KEY, *NODE_KEYS, *COLUMN_KEYS, *mark_keys)
     by_file: dict[str, list[Node]] = {}
     for node in project.nodes.values():
@@ -32,11 +32,29 @@ def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node
         path = project.root / name
         try:
             text = read_text(path)
-            tree = compose_yaml(text, path) if _may_have_stray_keys(text, keys) else None
-            found = [(node, tuple(_stray_keys(node, tree, path, keys))) for node in nodes if tree]
+            has_versions = any(node.version and "authorize" in node.meta for node in nodes)
+            tree = compose_yaml(text, path) if has_versions or _may_have_stray_keys(text, keys) else None
+            for node in nodes if tree else ():
+                stray, is_joined = tuple(_stray_keys(node, tree, path, keys)), _has_joined_rules(node, tree, path)
+                if stray or is_joined:
+                    yield replace(node, stray_keys=(*node.stray_keys, *stray), has_joined_rules=is_joined)
         except GovError:
             continue
-        yield from (replace(node, stray_keys=(*node.stray_keys, *stray)) for node, stray in found if stray)
+
+
+def _has_joined_rules(node: Node, tree: Any, path: Path) -> bool:
+    """dbt appends a model's list to its version's. Only the YAML shows where the version's own rules end."""
+    from gov_assets.settings.yaml_tree import node_entries
+
+    joined = node.meta.get("authorize")
+    if not (node.version and isinstance(joined, list)):
+        return False
+    configs = (_without(entry, ("columns", "versions"), path).get("config") or {} for entry in node_entries(tree, node))
+    lists = [rules for config in configs if (rules := (config.get("meta") or {}).get("authorize")) is not None]
+    if len(lists) != 2 or not all(isinstance(rules, list | str) for rules in lists):
+        return False
+    own = joined[: len(lists[0])]
+    return len(joined) == sum(map(len, lists)) and any(rule not in own for rule in joined)
 
 
 def _may_have_stray_keys(text: str, keys: tuple[str, ...]) -> bool:

@@ -159,6 +159,8 @@ class Node(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     meta: Mapping[str, Any] = {}
     stray_keys: tuple[StrayKey, ...] = ()
+    # A version whose `authorize` list leaves out rules of its model's list, which dbt has added all the same.
+    has_joined_rules: bool = False
     group: str | None = None
     # An exposure's owner: the name and the addresses.
     owner: tuple[str, ...] = ()

@@ -3,6 +3,8 @@
 import dataclasses
 
 import pytest
+import yaml
+from dbt_common.utils import deep_merge
 
 from gov_assets.dbt import stray_keys
 from gov_assets.model.keys import NODE_KEYS, meant_key
@@ -94,6 +96,24 @@ def test_a_key_that_only_the_yaml_shows(tmp_path, monkeypatch, on_table, on_colu
     report = judged(dataclasses.replace(shop, nodes=shop.nodes | found), MARKS)
 
     assert brief(report.findings) == [expected] * bool(expected)
+
+
+@pytest.mark.parametrize(
+    ("own", "is_ignored"), [([], True), (["a"], True), (["b", "a"], False), (["a", "b", "c"], False)]
+)
+def test_a_version_cannot_narrow_the_rules_of_its_model(tmp_path, own, is_ignored):
+    of_version, of_model = ({"meta": {"authorize": [{"name": name} for name in names]}} for names in (own, "ab"))
+    entry = {"name": "rev", "config": of_model, "versions": [{"v": 2, "config": of_version}]}
+    (tmp_path / "rev.yml").write_text(yaml.safe_dump({"models": [entry]}))
+    versioned = model(
+        "rev", "select 1", version="2", yaml_path="rev.yml", meta=deep_merge(of_model, of_version)["meta"]
+    )
+    shop = project(versioned, root=tmp_path)
+
+    found = {each.id: each for each in stray_keys.with_stray_keys(shop, [])}
+    report = judged(dataclasses.replace(shop, nodes=shop.nodes | found))
+
+    assert ("error ignored-key rev" in brief(report.findings)) == is_ignored
 
 
 @pytest.mark.parametrize(("name", "is_silent"), [("emial", False), ("EMAIL", True)])
