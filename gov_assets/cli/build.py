@@ -8,9 +8,9 @@ import click
 
 from gov_assets.checks.publishing import require_known_publish
 from gov_assets.cli import options
+from gov_assets.dbt.selection import tests_reading
 from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
-from gov_assets.model.project import Project
 from gov_assets.report.run_table import print_run
 from gov_assets.workspace.selection import choose
 from gov_assets.workspace.settings import load_for_alerts
@@ -67,10 +67,10 @@ def build(
         allowed.overrides(project)
         allowed.allowed_tests(project)
         # As in dbt, a node takes its tests along. The run itself adds those of a selected model.
-        excluded = choose(workspace, project, exclude)
-        excluded |= _tests_reading(project, excluded)
-        chosen = choose(workspace, project, select) if select else set(project.nodes)
-        chosen |= _tests_reading(project, {key for key in chosen if not project.nodes[key].is_buildable})
+        excluded = choose(workspace, project, exclude, with_tests=True)
+        excluded |= tests_reading(project, excluded)
+        chosen = choose(workspace, project, select, with_tests=True) if select else set(project.nodes)
+        chosen |= tests_reading(project, {key for key in chosen if not project.nodes[key].is_buildable})
         chosen -= excluded
     except GovError as error:
         if alert:
@@ -89,10 +89,6 @@ def build(
     if finished.problem:
         raise GovError(finished.problem)
     click.get_current_context().exit(0 if finished.success else 1)
-
-
-def _tests_reading(project: Project, node_ids: set[str]) -> set[str]:
-    return {test.id for test in project.of_kind("test", "unit_test") if not node_ids.isdisjoint(test.parents)}
 
 
 def _alert(workspace: Workspace, error: GovError) -> None:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from gov_assets.model.errors import GovError
-from gov_assets.model.project import Node, Project
+from gov_assets.model.project import TEST_KINDS, Node, Project
 
 _TERM = re.compile(r"(@)?(?:(\d*)(\+))?(?:([\w.]+):)?(.*?)(?:(\+)(\d*))?")
 
@@ -14,26 +14,39 @@ _TERM = re.compile(r"(@)?(?:(\d*)(\+))?(?:([\w.]+):)?(.*?)(?:(\+)(\d*))?")
 Fallback = Callable[[str], set[str]]
 
 
-def select(project: Project, selectors: Iterable[str], fallback: Fallback, strict: bool = True) -> set[str]:
-    """Spaces are a union, commas an intersection. If `strict`, a name that matches nothing is an error."""
+def select(
+    project: Project, selectors: Iterable[str], fallback: Fallback, strict: bool = True, with_tests: bool = False
+) -> set[str]:
+    """Spaces are a union, commas an intersection. If `strict`, a name that matches nothing is an error.
+
+    `with_tests` adds its tests to each side of an intersection, as dbt does for `orders,test_type:generic`.
+    """
     selected: set[str] = set()
     for union in " ".join(selectors).split():
-        selected |= set.intersection(*(_term(project, term, fallback, strict) for term in union.split(",")))
+        sides = [_term(project, term, fallback, strict) for term in union.split(",")]
+        if with_tests and len(sides) > 1:
+            sides = [side | tests_reading(project, side) for side in sides]
+        selected |= set.intersection(*sides)
     return selected
+
+
+def tests_reading(project: Project, node_ids: set[str]) -> set[str]:
+    return {test.id for test in project.of_kind(*TEST_KINDS) if not node_ids.isdisjoint(test.parents)}
 
 
 def _term(project: Project, term: str, fallback: Fallback, strict: bool) -> set[str]:
     parsed = _TERM.fullmatch(term)
     if not parsed or not parsed[5]:
-        raise GovError(f"--select: '{term}' is no dbt selector.")
+        raise GovError(f"'{term}' is no dbt selector.")
     at, depth_up, up, method, value, down, depth_down = parsed.groups()
     method = method or ("path" if "/" in value else "file" if value.endswith((".sql", ".py", ".csv")) else "fqn")
     if (method, value) == ("package", "this"):
         value = project.name
     if method in _METHODS:
         found = {node.id for node in project.nodes.values() if _METHODS[method](node, value)}
-        if strict and not found and method in ("fqn", "path", "file", "source", "exposure"):
-            raise GovError(f"--select: '{term}' matches nothing in {project.name}.")
+        is_known = found or any(_METHODS[method](node, value) for node in project.disabled.values())
+        if strict and not is_known and method in ("fqn", "path", "file", "source", "exposure"):
+            raise GovError(f"the selector '{term}' matches nothing in {project.name}.")
     else:
         found = fallback(f"{method}:{value}") & project.nodes.keys()
     if at:

@@ -12,7 +12,9 @@ from gov_assets.model.tags import declared_marks, declared_tags
 from gov_assets.workspace.workspace import Workspace
 
 
-def choose(workspace: Workspace, project: Project, selectors: Iterable[str], offline: bool = False) -> set[str]:
+def choose(
+    workspace: Workspace, project: Project, selectors: Iterable[str], offline: bool = False, with_tests: bool = False
+) -> set[str]:
     def fallback(term: str) -> set[str]:
         state = workspace.read_state(project) if term.startswith("state:") else None
         if term.startswith("state:") and state is None:
@@ -27,7 +29,7 @@ def choose(workspace: Workspace, project: Project, selectors: Iterable[str], off
             found |= {node.id for node in kept if _tagging(node, keys) != _tagging(state.nodes[node.id], keys)}
         return found
 
-    return select(project, selectors, fallback)
+    return select(project, selectors, fallback, with_tests=with_tests)
 
 
 def _tagging(node: Node, mark_keys: tuple[str, ...]) -> object:

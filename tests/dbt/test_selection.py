@@ -86,3 +86,9 @@ def test_a_selection_too_long_for_the_command_line_is_cut_with_parents_and_their
     batch = selectors.within_command_line(build_order(graph, set(graph.nodes)), Selectors(graph, BUILD_KINDS))
 
     assert batch == {"model.shop.z", "test.shop.z_test"}
+
+
+def test_an_intersection_has_the_tests_of_each_side_and_a_disabled_model_is_no_typo():
+    shop = project(model("a"), data_test("key", "a"), disabled={"model.shop.old": model("old")})
+
+    assert select(shop, ["a,resource_type:test", "old"], None, with_tests=True) == {"test.shop.key"}
