@@ -5,16 +5,19 @@ from math import inf
 
 from gov_assets.checks.authorization.access import Authorizer
 from gov_assets.checks.check import Check, Need, NodeJudge
-from gov_assets.checks.contract.breaking import predecessors
+from gov_assets.checks.contract.breaking import predecessors, successor
 from gov_assets.checks.facts import Facts
+from gov_assets.checks.project_rules.thresholds import fires_from
+from gov_assets.checks.publishing import max_row_loss
 from gov_assets.model.config import Config
 from gov_assets.model.finding import GOVERNANCE, Finding, finding
 from gov_assets.model.graph import Graph
-from gov_assets.model.project import READABLE_KINDS, Freshness, Node, Project
+from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Freshness, Node, Project
 from gov_assets.model.tags import declared_marks, declared_tags, same_tag, tag_label
 
 _REMEDY = "have the owner approve this, or undo it."
 _LISTED = 5
+_WITHOUT_ARGUMENTS = ("unique", "not_null")
 
 
 def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
@@ -22,13 +25,15 @@ def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
     if state is None:
         return lambda _node: ()
     access, earlier = _AccessChanges(project, state, facts.config), predecessors(project, state)
+    # A new version is compared with the one that `ref()` has given so far.
+    latest = {(n.package, n.name): [n] for n in state.of_kind("model") if n.version == n.latest_version}
     tests: dict[str, list[Finding]] = {}
     for item in _tests(project, state):
         tests.setdefault(item.node, []).append(item)
 
     def judge(new: Node) -> Iterator[Finding]:
         by_column: dict[str | None, list[str]] = {}
-        for old in earlier.get(new.id, ()):
+        for old in earlier.get(new.id, latest.get((new.package, new.name), []) if new.version else []):
             # Only its SQL tells whether a column has lost its tag or is gone.
             tags = () if new.lacks_sql and new.id in facts.unbuilt else _tags(old, new, facts)
             for column, problem in (*access.loosened(old, new), *tags, *_settings(old, new)):
@@ -116,24 +121,55 @@ def _settings(old: Node, new: Node) -> Iterator[tuple[None, str]]:
     before, after = ((node.freshness or Freshness()).error_after or inf for node in (old, new))
     if after > before:
         yield None, "loses its error_after" if after == inf else "may now be older before it is stale"
+    if (limit := max_row_loss(old)) is not None and (max_row_loss(new) is None or (max_row_loss(new) or 0) > limit):
+        yield None, "may now lose more of its rows"
+    if new.meta.get("publish") == "in_place" != old.meta.get("publish"):
+        yield None, "is now built in place, before its tests"
     if new.meta.get("lineage") not in (None, old.meta.get("lineage")):
         yield None, "states its own lineage anew in meta.lineage"
 
 
 def _tests(project: Project, state: Project) -> Iterator[Finding]:
-    by_name = {(node.package, node.name): node for node in project.of_kind("test")}
-    for old in state.of_kind("test"):
-        if old.test is None or old.test.severity != "error" or not old.parents:
+    by_name = {(node.package, node.name): node for node in project.of_kind(*TEST_KINDS)}
+    for old in state.of_kind(*TEST_KINDS):
+        if old.test is None or not old.parents or not (held_from := _holds_from(old)):
             continue
-        tested = old.test.attached_to or old.parents[0]
+        before = state.nodes.get(old.test.attached_to or old.parents[0])
         new = project.nodes.get(old.id) or by_name.get((old.package, old.name))
-        if new and new.test and new.test.severity == "error":
+        if not (before and (tested := successor(before, project))):
             continue
-        problem = "is lowered from error to warn" if new else "is removed"
-        message = f"The test {old.name} on {project.label(tested)} {problem}."
+        alike = None if new else _test_like(old, tested, project)
+        if alike and (tested.id != before.id or old.test.generic_name in _WITHOUT_ARGUMENTS):
+            new = alike
+        if new is None:
+            problem = "is changed or renamed" if alike else "is removed"
+        elif new.test and new.test.severity != "error":
+            problem = "is lowered from error to warn"
+        elif (_holds_from(new) or inf) > held_from:
+            problem = "now lets more failing rows pass"
+        else:
+            continue
+        message = f"The test {old.name} on {tested.label} {problem}."
         yield finding(
-            "weakened-policy", tested, message, _REMEDY, severity="warn", related=old.id, column=old.test.column
+            "weakened-policy", tested.id, message, _REMEDY, severity="warn", related=old.id, column=old.test.column
         )
+
+
+def _holds_from(test: Node) -> int:
+    """The fewest failing rows that make the test an error. 0 if none do, and 1 if its condition cannot be read."""
+    if test.test is None or test.test.severity != "error":
+        return 0
+    rows = fires_from(test.test.error_if, test.test.limit)
+    return 1 if rows is None else rows
+
+
+def _test_like(old: Node, tested: Node, project: Project) -> Node | None:
+    """The same generic test on the same column, under another name. dbt renames it when its model gets versions."""
+    if not (old.test and old.test.generic_name):
+        return None
+    wanted = tested.id, old.test.generic_name, old.test.column
+    children = map(project.nodes.__getitem__, project.children[tested.id])
+    return next((n for n in children if (t := n.test) and (t.attached_to, t.generic_name, t.column) == wanted), None)
 
 
 CHECK = Check(

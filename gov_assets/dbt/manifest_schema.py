@@ -41,6 +41,7 @@ class RawFreshness(Struct):
 
 
 class NodeConfig(Struct, gc=False):
+    enabled: Any = True
     meta: dict[str, Any] | None = None
     group: str | None = None
     access: str | None = None

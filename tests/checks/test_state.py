@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from gov_assets.adopt.waiving import waiver_for
-from gov_assets.model.project import Constraint, Freshness
+from gov_assets.model.project import Constraint, Freshness, TestSettings
 from gov_assets.report import brief as brief_report
 from tests.support.factories import PII, SECRET, column, data_test, model, node, project, source
 from tests.support.judging import ALLOW, brief, judged
@@ -148,6 +148,49 @@ def test_a_lowered_test_and_a_raised_threshold_are_weakened_policies():
         "The test key on t is lowered from error to warn.",
         "raw.s may now be older before it is stale.",
     ]
+
+
+def generic(name, kind="unique", on="t", **settings):
+    attached = TestSettings(attached_to=f"model.shop.{on}", column="id", generic_name=kind, **settings)
+    return node("test", name, reads=[f"model.shop.{on}"], test=attached)
+
+
+def version(number, **fields):
+    return replace(model("t", version=number, latest_version=number, **fields), id=f"model.shop.t.v{number}")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "says"),
+    [
+        (generic("a"), [model("t"), generic("b")], None),
+        (generic("a", "accepted_values"), [model("t"), generic("b", "accepted_values")], "is changed or renamed"),
+        (generic("a"), [model("t"), generic("a", error_if="> 10")], "now lets more failing rows pass"),
+        (generic("a", error_if="> 10"), [model("t"), generic("a", error_if="> 5")], None),
+        (node("unit_test", "a", reads=["t"], test=TestSettings()), [model("t")], "is removed"),
+        (generic("a"), [version("1")], "is removed"),
+        (generic("a", "accepted_values"), [version("1"), generic("b", "accepted_values", "t.v1")], None),
+        (generic("a"), [version("1"), generic("b", on="t.v1", severity="warn")], "is lowered from error to warn"),
+    ],
+)
+def test_a_test_is_followed_through_a_new_name_and_a_first_version(before, after, says):
+    found = against([model("t"), before], after, "weakened-policy")
+
+    assert [item.message.endswith(f" {says}.") for item in found] == [True] * bool(says)
+
+
+def test_a_new_version_is_compared_with_the_latest_one():
+    guarded = version("1", meta={"authorize": [], "max_row_loss": "10%"})
+
+    (found,) = against([guarded], [guarded, version("2", meta={"publish": "in_place"})], "weakened-policy")
+
+    assert all(part in found.message for part in ("t.v2 is now open", "lose more of its rows", "built in place"))
+
+
+def test_a_primary_key_keeps_the_promises_of_unique_and_not_null():
+    def with_constraints(*kinds):
+        return replace(orders(), columns=(column("id", "int64", constraints=tuple(map(Constraint, kinds))),))
+
+    assert breaks(with_constraints("unique", "not_null"), with_constraints("primary_key")) == []
 
 
 BEFORE = orders(id="int64", note="string", total="int64")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gov_assets.workspace.workspace import Workspace
 from tests.support.receivers import Webhook
 from tests.support.shops import Shop, models, with_tests
 
@@ -28,3 +29,10 @@ def test_from_an_excluded_model_to_a_test_that_is_selected_alone_and_then_remove
 
     assert [(len(each["findings"]), len(each["resolved"])) for each in hook.received] == [(1, 0), (0, 1)]
     assert "has no target 'prd'" in shop.project.gov("history", "--target", "prd").stderr
+
+
+def test_the_test_of_a_disabled_model_counts_as_disabled(tmp_path):
+    files = models(off="{{ config(enabled=false) }} select 1 as id") | {"models/t.yml": with_tests("off")}
+    project = Workspace(project_dir=Shop(tmp_path, files).root, offline=True).parse()
+
+    assert (project.nodes, sorted(node.name for node in project.disabled.values())) == ({}, ["not_null_off_id", "off"])

@@ -93,6 +93,8 @@ def _breaks(old: Node, new: Node, adapter: str) -> dict[str | None, list[str]]:
         elif change.kind == "retyped" and not widens(change.before, change.after):
             found[change.path] = [f"changes {change.path} from {change.before} to {change.after}"]
     kept = _constraints(new)
+    for key in [columns for kind, columns, _ in kept if kind == "primary_key"]:
+        kept |= {("unique", key, ""), *(("not_null", (name,), "") for name in key)}
     for kind, columns, _ in sorted(_constraints(old) - kept if new.contracted else ()):
         if not lost.intersection(columns):
             names = (column.name for column in old.columns if (column.name.casefold(),) == columns)
