@@ -87,7 +87,9 @@ class Renaming:
         for node in (*self._project.nodes.values(), *self._project.disabled.values()):
             if node.kind in READABLE_KINDS and exactly(self._old) in str(node.meta.get(KEY)).replace("\\\\", "\\"):
                 try:
-                    self._in_list(lists.deciding(node)[KEY])
+                    # A version has its model's list too.
+                    for meta in (lists.deciding(node), *lists.in_yaml(node)[1:]):
+                        self._in_list(meta[KEY])
                 except NotEditable as error:
                     refused.append(str(error))
         for keys in self._project.folder_rules:

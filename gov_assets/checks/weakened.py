@@ -8,7 +8,7 @@ from gov_assets.checks.check import Check, Need, NodeJudge
 from gov_assets.checks.contract.breaking import predecessors, successor
 from gov_assets.checks.facts import Facts
 from gov_assets.checks.project_rules.thresholds import fires_from
-from gov_assets.checks.publishing import max_row_loss
+from gov_assets.checks.publishing import is_tested_first, max_row_loss
 from gov_assets.model.config import Config
 from gov_assets.model.finding import GOVERNANCE, Finding, finding
 from gov_assets.model.graph import Graph
@@ -36,7 +36,11 @@ def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
         for old in earlier.get(new.id, latest.get((new.package, new.name), []) if new.version else []):
             # Only its SQL tells whether a column has lost its tag or is gone.
             tags = () if new.lacks_sql and new.id in facts.unbuilt else _tags(old, new, facts)
-            for column, problem in (*access.loosened(old, new), *tags, *_settings(old, new)):
+            for column, problem in (
+                *access.loosened(old, new),
+                *tags,
+                *_settings(old, new, facts.config, project.adapter),
+            ):
                 by_column.setdefault(column, []).append(problem)
         for column, problems in by_column.items():
             message = f"{new.label} {' and '.join(problems)}."
@@ -117,35 +121,35 @@ def _tags(old: Node, new: Node, facts: Facts) -> Iterator[tuple[str, str]]:
             yield column.name, f"declassifies {column.name} ({reason})"
 
 
-def _settings(old: Node, new: Node) -> Iterator[tuple[None, str]]:
+def _settings(old: Node, new: Node, config: Config, adapter: str) -> Iterator[tuple[None, str]]:
     before, after = ((node.freshness or Freshness()).error_after or inf for node in (old, new))
     if after > before:
         yield None, "loses its error_after" if after == inf else "may now be older before it is stale"
     if (limit := max_row_loss(old)) is not None and (max_row_loss(new) is None or (max_row_loss(new) or 0) > limit):
         yield None, "may now lose more of its rows"
-    if new.meta.get("publish") == "in_place" != old.meta.get("publish"):
+    if new.is_buildable and is_tested_first(old, config, adapter) and not is_tested_first(new, config, adapter):
         yield None, "is now built in place, before its tests"
     if new.meta.get("lineage") not in (None, old.meta.get("lineage")):
         yield None, "states its own lineage anew in meta.lineage"
 
 
 def _tests(project: Project, state: Project) -> Iterator[Finding]:
-    by_name = {(node.package, node.name): node for node in project.of_kind(*TEST_KINDS)}
+    by_name = {_identity(node, node.parents[0]): node for node in project.of_kind(*TEST_KINDS) if node.parents}
     for old in state.of_kind(*TEST_KINDS):
-        if old.test is None or not old.parents or not (held_from := _holds_from(old)):
+        if old.test is None or old.test.severity != "error" or not old.parents:
             continue
         before = state.nodes.get(old.test.attached_to or old.parents[0])
-        new = project.nodes.get(old.id) or by_name.get((old.package, old.name))
         if not (before and (tested := successor(before, project))):
             continue
-        alike = None if new else _test_like(old, tested, project)
+        new = project.nodes.get(old.id) or by_name.get(_identity(old, tested.id))
+        alike = None if new else _test_like(old, tested, project, state)
         if alike and (tested.id != before.id or old.test.generic_name in _WITHOUT_ARGUMENTS):
             new = alike
         if new is None:
             problem = "is changed or renamed" if alike else "is removed"
         elif new.test and new.test.severity != "error":
             problem = "is lowered from error to warn"
-        elif (_holds_from(new) or inf) > held_from:
+        elif _holds_from(new) > _holds_from(old):
             problem = "now lets more failing rows pass"
         else:
             continue
@@ -155,21 +159,25 @@ def _tests(project: Project, state: Project) -> Iterator[Finding]:
         )
 
 
-def _holds_from(test: Node) -> int:
-    """The fewest failing rows that make the test an error. 0 if none do, and 1 if its condition cannot be read."""
-    if test.test is None or test.test.severity != "error":
-        return 0
-    rows = fires_from(test.test.error_if, test.test.limit)
-    return 1 if rows is None else rows
+def _identity(test: Node, tested_id: str) -> tuple[str, str, str]:
+    """The unit tests of several models, or of several versions, may share a name."""
+    return test.package, test.name, tested_id if test.kind == "unit_test" else ""
 
 
-def _test_like(old: Node, tested: Node, project: Project) -> Node | None:
-    """The same generic test on the same column, under another name. dbt renames it when its model gets versions."""
+def _holds_from(test: Node) -> float:
+    """The fewest failing rows that meet the test's `error_if`. It is 1 if only dbt can read that."""
+    rows = fires_from(test.test.error_if, test.test.limit) if test.test else None
+    return 1 if rows is None else rows or inf
+
+
+def _test_like(old: Node, tested: Node, project: Project, state: Project) -> Node | None:
+    """A new test of the same kind on the same column. dbt renames a test when its model gets versions."""
     if not (old.test and old.test.generic_name):
         return None
     wanted = tested.id, old.test.generic_name, old.test.column
-    children = map(project.nodes.__getitem__, project.children[tested.id])
-    return next((n for n in children if (t := n.test) and (t.attached_to, t.generic_name, t.column) == wanted), None)
+    added = (project.nodes[key] for key in project.children[tested.id] if key not in state.nodes)
+    alike = [n for n in added if (t := n.test) and (t.attached_to, t.generic_name, t.column) == wanted]
+    return min(alike, key=lambda n: bool(n.test and n.test.severity != "error"), default=None)
 
 
 CHECK = Check(

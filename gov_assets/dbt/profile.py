@@ -17,6 +17,10 @@ PROFILES_FILE = "profiles.yml"
 _REQUIRED_VARIABLE = re.compile(r"""\benv_var\s*\(\s*\\?['"](\w+)\\?['"]\s*\)([\s|\w]*)""")
 
 
+class UnknownTargetError(GovError):
+    """The profile has no target of that name."""
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -87,7 +91,7 @@ def _resolve(root: Path, path: Path, arguments: list[str], environ: Mapping[str,
         if not isinstance(profile["outputs"].get(chosen), dict):
             known = [str(output) for output in profile["outputs"]]
             hint = f"It has {', '.join(known)}.{suggestion(str(chosen), known)}"
-            raise GovError(f"{path}: the profile '{name}' has no target '{chosen}'. {hint}")
+            raise UnknownTargetError(f"{path}: the profile '{name}' has no target '{chosen}'. {hint}")
         target, settings = Profile.render_profile(profile, name, chosen, renderer)
     except click.ClickException as error:
         raise GovError(f"dbt refuses its options: {error.format_message()}") from None

@@ -19,14 +19,15 @@ def select(
 ) -> set[str]:
     """Spaces are a union, commas an intersection. If `strict`, a name that matches nothing is an error.
 
-    `with_tests` adds its tests to each side of an intersection, as dbt does for `orders,test_type:generic`.
+    With `with_tests`, an intersection without a model has the tests that read its sides, as `orders,test_type:generic`.
     """
     selected: set[str] = set()
     for union in " ".join(selectors).split():
         sides = [_term(project, term, fallback, strict) for term in union.split(",")]
-        if with_tests and len(sides) > 1:
-            sides = [side | tests_reading(project, side) for side in sides]
-        selected |= set.intersection(*sides)
+        shared = set.intersection(*sides)
+        if with_tests and len(sides) > 1 and not any(project.nodes[key].is_buildable for key in shared):
+            shared = set.intersection(*(side | tests_reading(project, side) for side in sides))
+        selected |= shared
     return selected
 
 

@@ -36,6 +36,8 @@ def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node
             tree = compose_yaml(text, path) if has_versions or _may_have_stray_keys(text, keys) else None
             for node in nodes if tree else ():
                 stray, is_joined = tuple(_stray_keys(node, tree, path, keys)), _has_joined_rules(node, tree, path)
+                # Nobody here can edit a package's YAML.
+                is_joined &= node.package == project.name
                 if stray or is_joined:
                     yield replace(node, stray_keys=(*node.stray_keys, *stray), has_joined_rules=is_joined)
         except GovError:
@@ -49,12 +51,18 @@ def _has_joined_rules(node: Node, tree: Any, path: Path) -> bool:
     joined = node.meta.get("authorize")
     if not (node.version and isinstance(joined, list)):
         return False
-    configs = (_without(entry, ("columns", "versions"), path).get("config") or {} for entry in node_entries(tree, node))
-    lists = [rules for config in configs if (rules := (config.get("meta") or {}).get("authorize")) is not None]
-    if len(lists) != 2 or not all(isinstance(rules, list | str) for rules in lists):
-        return False
-    own = joined[: len(lists[0])]
-    return len(joined) == sum(map(len, lists)) and any(rule not in own for rule in joined)
+    match [_written_rules(_without(entry, ("columns", "versions"), path)) for entry in node_entries(tree, node)]:
+        case [list(own), list() | str()]:
+            return any(rule not in joined[: len(own)] for rule in joined)
+    return False
+
+
+def _written_rules(entry: dict[Any, Any]) -> Any:
+    """The `authorize` of a YAML entry, before its Jinja is rendered."""
+    match entry:
+        case {"config": {"meta": {"authorize": rules}}} | {"meta": {"authorize": rules}}:
+            return rules
+    return None
 
 
 def _may_have_stray_keys(text: str, keys: tuple[str, ...]) -> bool:

@@ -60,7 +60,7 @@ class BuildEnded(Struct, frozen=True, tag=True):
     report: RunReport
     # Those that no `NodeRan` has carried.
     verdicts: tuple[NodeVerdict, ...] = ()
-    # All that the project has now, also those that are disabled. A code location may know an older project.
+    # The ids of all nodes, enabled or not, as this run has parsed them. A code location may know an older project.
     node_ids: frozenset[str] = frozenset()
 
 

@@ -66,7 +66,7 @@ class Request(Struct, frozen=True):
     def _brings(self, project: Project, test: Node, covered: Set[str]) -> bool:
         """Whether the selected models, with the sources and ephemeral models that they read, bring the test along.
 
-        A test that compares a source with a model below it goes with that model, and would fail without it.
+        A test that compares a source with a model below it fails until that model is rebuilt, so it runs with that.
         """
         if _is_about(test, self.models):
             return True

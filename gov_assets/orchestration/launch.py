@@ -26,8 +26,9 @@ from dagster_dbt import DagsterDbtTranslatorSettings, DbtProject
 from filelock import FileLock, Timeout
 from sqlalchemy.exc import DBAPIError
 
+from gov_assets.dbt.profile import UnknownTargetError
 from gov_assets.dbt.project_file import read_project_file
-from gov_assets.gate.request import Request
+from gov_assets.gate.request import Request, tests_of_unread
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Project
 from gov_assets.model.run import RunReport
@@ -75,7 +76,8 @@ def launch(
     manifest = msgspec.json.decode(workspace.manifest)
     translator = KeepingSourcesApart(manifest, DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
     specs = build_specs(manifest, project, workspace.config, DbtProject(workspace.root), translator, everything, True)
-    specs = replace(specs, excluded_tests=frozenset(excluded))
+    unchosen = {test_id for test_id, models in tests_of_unread(project).items() if not models} - node_ids
+    specs = replace(specs, excluded_tests=frozenset(excluded | unchosen))
     others = frozenset(key for key in node_ids - specs.check_by_test.keys() if project.nodes[key].test)
     name, selection = f"{project.name}_dbt", _selection(specs, node_ids)
     if selection is None and others:
@@ -109,9 +111,12 @@ def launch_rollback(workspace: Workspace, config: RollbackConfig, alert: bool) -
 
 def alert_failed_start(workspace: Workspace, error: GovError) -> Sequence[str]:
     """A run that only fails, since alerts are about runs. Returns the problems of alerting."""
-    project, target = read_project_file(workspace.root).name, workspace.target_name
-    with contextlib.suppress(GovError):
+    project = read_project_file(workspace.root).name
+    try:
         target = workspace.resolved_target_name
+    except GovError as problem:
+        # No run of a mistyped target would ever resolve its alert.
+        target = "" if isinstance(problem, UnknownTargetError) else workspace.target_name or ""
 
     @op(tags={GOVERNED_TAG: project})
     def read_project(context: OpExecutionContext) -> None:

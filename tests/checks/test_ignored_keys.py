@@ -101,9 +101,11 @@ def test_a_key_that_only_the_yaml_shows(tmp_path, monkeypatch, on_table, on_colu
 @pytest.mark.parametrize(
     ("own", "is_ignored"), [([], True), (["a"], True), (["b", "a"], False), (["a", "b", "c"], False)]
 )
-def test_a_version_cannot_narrow_the_rules_of_its_model(tmp_path, own, is_ignored):
+@pytest.mark.parametrize("is_in_config", [True, False])
+def test_a_version_cannot_narrow_the_rules_of_its_model(tmp_path, own, is_ignored, is_in_config):
     of_version, of_model = ({"meta": {"authorize": [{"name": name} for name in names]}} for names in (own, "ab"))
-    entry = {"name": "rev", "config": of_model, "versions": [{"v": 2, "config": of_version}]}
+    entry = {"name": "rev", "versions": [{"v": 2, "config": of_version}]}
+    entry |= {"config": of_model} if is_in_config else of_model | {"config": {"meta": "{{ var('more') }}"}}
     (tmp_path / "rev.yml").write_text(yaml.safe_dump({"models": [entry]}))
     versioned = model(
         "rev", "select 1", version="2", yaml_path="rev.yml", meta=deep_merge(of_model, of_version)["meta"]

@@ -155,6 +155,10 @@ def generic(name, kind="unique", on="t", **settings):
     return node("test", name, reads=[f"model.shop.{on}"], test=attached)
 
 
+def unit_test(on):
+    return node("unit_test", "a", reads=[on], id=f"unit_test.shop.{on}.a", test=TestSettings())
+
+
 def version(number, **fields):
     return replace(model("t", version=number, latest_version=number, **fields), id=f"model.shop.t.v{number}")
 
@@ -166,8 +170,10 @@ def version(number, **fields):
         (generic("a", "accepted_values"), [model("t"), generic("b", "accepted_values")], "is changed or renamed"),
         (generic("a"), [model("t"), generic("a", error_if="> 10")], "now lets more failing rows pass"),
         (generic("a", error_if="> 10"), [model("t"), generic("a", error_if="> 5")], None),
-        (node("unit_test", "a", reads=["t"], test=TestSettings()), [model("t")], "is removed"),
         (generic("a"), [version("1")], "is removed"),
+        (generic("a", error_if="= 0"), [model("t")], "is removed"),
+        (generic("a"), [version("1"), generic("b", on="t.v1", severity="warn"), generic("c", on="t.v1")], None),
+        (unit_test("t"), [model("t"), model("u"), unit_test("u")], "is removed"),
         (generic("a", "accepted_values"), [version("1"), generic("b", "accepted_values", "t.v1")], None),
         (generic("a"), [version("1"), generic("b", on="t.v1", severity="warn")], "is lowered from error to warn"),
     ],
@@ -186,11 +192,14 @@ def test_a_new_version_is_compared_with_the_latest_one():
     assert all(part in found.message for part in ("t.v2 is now open", "lose more of its rows", "built in place"))
 
 
-def test_a_primary_key_keeps_the_promises_of_unique_and_not_null():
+@pytest.mark.parametrize(("adapter", "is_break"), [("postgres", False), ("bigquery", True)])
+def test_a_primary_key_stands_for_not_null_where_it_is_enforced(adapter, is_break):
     def with_constraints(*kinds):
         return replace(orders(), columns=(column("id", "int64", constraints=tuple(map(Constraint, kinds))),))
 
-    assert breaks(with_constraints("unique", "not_null"), with_constraints("primary_key")) == []
+    found = breaks(with_constraints("unique", "not_null"), with_constraints("primary_key"), adapter=adapter)
+
+    assert [message.startswith("orders loses its not_null constraint on id.") for message in found] == [True] * is_break
 
 
 BEFORE = orders(id="int64", note="string", total="int64")

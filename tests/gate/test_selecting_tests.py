@@ -23,8 +23,8 @@ def test_from_an_excluded_model_to_a_test_that_is_selected_alone_and_then_remove
         assert build("--select", "alone") == (1, "0 passed, 0 warned, 1 failed")
         (tmp_path / "tests/alone.sql").rename(tmp_path / "tests/other.sql")
         shop.project.edit("tests/other.sql", "as bad", "as bad where false")
-        # The alert waits for a run that sends alerts.
-        assert shop.project.gov("build", "--select", "sound").returncode == 0
+        # The alert waits for a run that sends alerts. All models are selected, and the test is not.
+        assert "other" not in shop.project.gov("build", "--select", "sound", "broken").stderr
         assert build("--exclude", "broken") == (0, "1 passed, 0 warned, 0 failed")
 
     assert [(len(each["findings"]), len(each["resolved"])) for each in hook.received] == [(1, 0), (0, 1)]

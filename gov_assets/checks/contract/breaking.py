@@ -15,6 +15,7 @@ from gov_assets.model.graph import Graph
 from gov_assets.model.project import READABLE_KINDS, Node, Project
 from gov_assets.model.types import declared_fields
 from gov_assets.model.wording import few
+from gov_assets.warehouses.kinds import kind_of
 
 _LISTED = 12
 
@@ -94,7 +95,8 @@ def _breaks(old: Node, new: Node, adapter: str) -> dict[str | None, list[str]]:
             found[change.path] = [f"changes {change.path} from {change.before} to {change.after}"]
     kept = _constraints(new)
     for key in [columns for kind, columns, _ in kept if kind == "primary_key"]:
-        kept |= {("unique", key, ""), *(("not_null", (name,), "") for name in key)}
+        kept.add(("unique", key, ""))
+        kept.update(("not_null", (name,), "") for name in key if kind_of(adapter).enforces_all_constraints)
     for kind, columns, _ in sorted(_constraints(old) - kept if new.contracted else ()):
         if not lost.intersection(columns):
             names = (column.name for column in old.columns if (column.name.casefold(),) == columns)

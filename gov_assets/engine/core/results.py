@@ -57,7 +57,7 @@ class ResultReader:
             gate.add_findings([waived])
         elif what_is_live:
             is_limited = is_cut_off(gate.project.nodes[node_id], result.failures or 0)
-            more = " There may be more, since that is the test's `limit`, so no waiver applies." * is_limited
+            more = " There may be more, since that is the test's `limit`, so no `max_rows` waiver applies." * is_limited
             result.message = f"{str(result.message).rstrip('.')}.{more} {what_is_live}"
         elif has_failed and gate.state.of(node_id).is_live:
             result.message = f"{result.message}\n  Its new rows are live."

@@ -206,7 +206,7 @@ def _excluded_tests(
     if selection["exclude"]:
         only_excluded = {"select": selection["exclude"], "exclude": "", "selector": ""}
         excluded |= private.selected_ids(manifest, dbt_project, only_excluded)
-    # These run only if the selection itself has them.
+    # A test that reads no model runs only if the selection has it. With a selector, so does a unit test.
     unattached = {test_id for test_id, models in tests_of_unread(project).items() if not models}
     unattached |= {test.id for test in project.of_kind("unit_test") if selection["selector"]}
     if unattached:

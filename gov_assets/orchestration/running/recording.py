@@ -23,7 +23,7 @@ from gov_assets.record.state import status_of
 
 class Recording:
     def __init__(
-        self, context: OpExecutionContext, project: str, selected: Specs | None = None, target: str | None = None
+        self, context: OpExecutionContext, project: str, selected: Specs | None = None, target: str = ""
     ) -> None:
         self._context = context
         self._project = selected.project if selected else None
@@ -31,7 +31,7 @@ class Recording:
         self._partitions = RunPartitions.of(context, selected) if selected else RunPartitions()
         # `gov build` does not know which models have partitions in a deployment that shares its instance.
         self._unpartitioned = frozenset() if context.job_name == COMMAND_JOB else self._partitions.whole
-        self._pieces = [RunReport(project=project, target=target or "")]
+        self._pieces = [RunReport(project=project, target=target)]
         self._memory: Failures | None = None
         self._remembered: set[str] = set()
         self._due: set[str] = set()

@@ -78,7 +78,7 @@ class Steps:
                 with workspace.exclusive():
                     measured = freshness.measure(GovDbtRenderer(workspace, project).measure, project, sources)
             except GovError as error:
-                Recording(context, project.name, target=self.workspace.target_name).close(error)
+                Recording(context, project.name).close(error)
                 raise could_not_run(error) from None
         for source_id, found in measured.items():
             # The build reports the reason, if `on-run-start` has not loaded the source by then.
@@ -88,7 +88,7 @@ class Steps:
 
     def build(self, context: OpExecutionContext) -> Iterator[Any]:
         selected = self.specs.selected_in(context.assets_def)
-        recording = Recording(context, self.specs.project.name, selected, self.workspace.target_name)
+        recording = Recording(context, self.specs.project.name, selected)
         results = Results(context, selected, self._skipped_for_state())
         with event_log_kept_open(context.instance, context.run.run_id):
             try:

@@ -88,7 +88,7 @@ def past_runs(workspace: Workspace, project: str, target: str, instance: Dagster
             for each in instances:
                 failed = Failures(each, project, target).recall()
                 past.partitions |= names_by_node(failed)
-                # Only the first instance's count, since that is the one that a build would use.
+                # A build uses the first instance, so only its failures hold anything.
                 past.remembered |= failed.keys() if each is instances[0] else set()
     except GovError as error:
         past.problem = str(error)
