@@ -38,7 +38,7 @@ def waivers_for(results: list[NodeResult], project: Project, expires: date) -> I
 
 
 def why_not_waived(test: Node, result: NodeResult) -> str | None:
-    """For a test that may fail in the next build, and gets no waiver."""
+    """Why a test that did not pass gets no waiver. None if it gets one, or needs none."""
     if result.status == "skipped":
         return "did not run"
     if result.status == "error":
@@ -47,8 +47,6 @@ def why_not_waived(test: Node, result: NodeResult) -> str | None:
         return None
     if test.kind == "unit_test" or not (tested_by(test) and result.failures):
         return "failed, but not on rows of a model or a source, so it cannot be waived"
-    return (
-        "failed on as many rows as its `limit`, so their number is not known"
-        if is_cut_off(test, result.failures)
-        else None
-    )
+    if is_cut_off(test, result.failures):
+        return "failed on as many rows as its `limit`, so their number is not known"
+    return None

@@ -19,10 +19,8 @@ from gov_assets.model.finding import AUTHORIZATION, DBT_TEST
 from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Node, Project
 
 # The codes whose findings can name a second node, and no column.
-_ABOUT_TWO_NODES = {code for code, known in CODES.items() if known.check in (AUTHORIZATION, DBT_TEST)} | {
-    "weakened-policy",
-    "lost-view",
-}
+_ABOUT_TWO_NODES = {code for code, known in CODES.items() if known.check in (AUTHORIZATION, DBT_TEST)}
+_ABOUT_TWO_NODES |= {"weakened-policy", "lost-view"}
 
 
 class Renaming:
@@ -66,7 +64,7 @@ class Renaming:
                 ]
 
     def _name_now(self, name: Any) -> Any:
-        """Of a node, or of a test that dbt has named after the renamed one."""
+        """The new name of the renamed node, or of a test that dbt names after it. Any other name stays."""
         if name in (names := self._names | self.ids):
             return names[name]
         project = self._project

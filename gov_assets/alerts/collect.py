@@ -107,8 +107,8 @@ def _evaluated(report: RunReport) -> Iterator[str]:
     stale = {item.node for item in report.findings if item.check == SOURCE_FRESHNESS}
     fresh = set(report.evaluated.get(SOURCE_FRESHNESS, ())) - stale
     yield from (_judged(report, "fresh", source) for source in fresh)
-    endings = (*(check.name for check in CHECKS), BUILD, "passes", "fresh")
-    yield from (_judged(report, what, node) for node in report.removed for what in endings)
+    everything = (*(check.name for check in CHECKS), BUILD, "passes", "fresh")
+    yield from (_judged(report, what, node) for node in report.removed for what in everything)
 
 
 def _alerts(report: RunReport) -> Iterator[Alert]:

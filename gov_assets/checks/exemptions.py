@@ -154,8 +154,8 @@ def _has_test(waiver: Waiver, project: Project) -> bool:
     """Whether one of the tests that a `failed-test` waiver names exists, on any target."""
     tests = (node for node in (*project.nodes.values(), *project.disabled.values()) if node.test)
     known = {name.casefold() for test in tests for name in (test.id, test.label)}
-    named = [each.rpartition(", ")[2] for each in waiver.only or ()] or filter(None, [waiver.related])
-    return not (wanted := set(map(str.casefold, named))) or not wanted.isdisjoint(known)
+    named = [each.rpartition(", ")[2] for each in waiver.only or filter(None, [waiver.related])]
+    return not named or any(name.casefold() in known for name in named)
 
 
 def _fixed_entries(unmatched: Baseline, project: Project, evaluated: Evaluated) -> Iterator[Finding]:

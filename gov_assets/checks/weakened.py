@@ -36,11 +36,8 @@ def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
         for old in earlier.get(new.id, latest.get((new.package, new.name), []) if new.version else []):
             # Only its SQL tells whether a column has lost its tag or is gone.
             tags = () if new.lacks_sql and new.id in facts.unbuilt else _tags(old, new, facts)
-            for column, problem in (
-                *access.loosened(old, new),
-                *tags,
-                *_settings(old, new, facts.config, project.adapter),
-            ):
+            settings = _settings(old, new, facts.config, project.adapter)
+            for column, problem in (*access.loosened(old, new), *tags, *settings):
                 by_column.setdefault(column, []).append(problem)
         for column, problems in by_column.items():
             message = f"{new.label} {' and '.join(problems)}."

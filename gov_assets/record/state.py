@@ -152,7 +152,8 @@ class _Reckoning:
         state, stale = self._state(node, live, failures, bool(holding)), self._stale(node, live)
         has_failed_batch = node.incremental_strategy == "microbatch" and stop and (stop.has_failed or stop.has_new_rows)
         sentences = list(_what_is_seen(state, node, live, failures))
-        if unfinished := self._unfinished.get(node.id, []) if state in ("current", "unknown") else []:
+        unfinished = self._unfinished.get(node.id, []) if state in ("current", "unknown") else []
+        if unfinished:
             state, sentences = "unknown", [_UNTESTED]
         if has_failed_batch and state in ("held", "waiting"):
             sentences = [
@@ -172,20 +173,14 @@ class _Reckoning:
         if own and state == "current":
             sentences.append(f"It has a fault, which holds {count(len(holds), 'table')}.")
         told = {cause.id for cause in (*holding, *own)}
-        is_troubled = bool(stop or stale or own or unfinished or (state == "missing" and live.built_at)) or state in (
-            "failing",
-            "rolled-back",
-        )
+        others = (*unfinished, *(each.cause for each in failures))
+        is_gone = state == "missing" and live.built_at
+        is_troubled = bool(stop or stale or own or unfinished or is_gone) or state in ("failing", "rolled-back")
         return ReadersSee(
             state=state,
             built_at=None if state == "missing" else live.built_at,
             why=" ".join((*sentences, *(text for source, text in stale.items() if source not in told))),
-            causes=(
-                *holding,
-                *own,
-                *(each for each in unfinished if each.id not in told),
-                *(each.cause for each in failures if each.cause.id not in told),
-            ),
+            causes=(*holding, *own, *(cause for cause in others if cause.id not in told)),
             is_held=bool(holding),
             holds=tuple(holds),
             stale_sources=tuple(stale),
