@@ -48,7 +48,7 @@ def tested_nodes(test_id: str, parents: Sequence[str], column: str | None) -> Se
 
 
 def finished(job: str, reports: Sequence[RunReport]) -> set[str]:
-    """What a run that got to the end of its build has evaluated. That includes runs whose target was not known."""
+    """Which `unfinished-run` alerts a finished run resolves: its job's, for its own target or for an unknown one."""
     return {_run_of(job, target) for target in ("", *(report.target for report in reports))}
 
 
@@ -57,7 +57,7 @@ def _run_of(job: str, target: str) -> str:
 
 
 def unfinished_run(project: str, job: str, reports: Sequence[RunReport], *, cancelled: bool) -> Alert:
-    """`reports` has the last one of each of the run's builds."""
+    """The alert for a run that failed or was cancelled. `reports` has the last report of each of its dbt builds."""
     ending = "was cancelled" if cancelled else "failed"
     message = f"The run {ending} before its build could report in full. Models may be unbuilt and unchecked."
     if cause := next((report.problem for report in reports if report.problem), None):

@@ -35,6 +35,7 @@ from gov_assets.checks.project_rules.flags import Flag, Flagger
 from gov_assets.checks.project_rules.safeguards import OUTCOMES, Outcome, Safeguard, Safeguards
 from gov_assets.dbt.layers import Layers
 from gov_assets.dbt.locate import Locator
+from gov_assets.dbt.selection import tests_reading
 from gov_assets.explain.access.people import people_by_node
 from gov_assets.explain.audience import Audiences
 from gov_assets.explain.edges import Edge, edges_of
@@ -124,19 +125,14 @@ def audit_workspace(workspace: Workspace, read_past: Callable[[str, str], Past],
     why_no_sql = {node_id: without_warehouse_error(why) for node_id, why in facts.why_no_sql.items()}
     facts = replace_fields(facts, baseline=workspace.baseline, why_no_sql=why_no_sql)
     report = workspace.located(judge(project, facts, baseline=facts.baseline), project)
-    chosen = _with_tests(project, choose(workspace, project, select)) if select else None
+    chosen = choose(workspace, project, select) if select else None
+    if chosen:
+        chosen |= tests_reading(project, chosen)
     scope = facts.scope if chosen is None else chosen
     live = LiveFacts(why_not_asked=why_not_asked) if why_not_asked else ask_warehouse(workspace, project, facts, scope)
     live = replace_fields(live, past=read_past(project.name, facts.target or ""))
     audit = audit_project(project, facts, report, workspace.root, os.environ, chosen, live)
     return replace(audit, selection=tuple(select))
-
-
-def _with_tests(project: Project, node_ids: Set[str]) -> set[str]:
-    return {
-        *node_ids,
-        *(child for node_id in node_ids for child in project.children[node_id] if project.nodes[child].test),
-    }
 
 
 def audit_project(

@@ -203,9 +203,12 @@ def _known_failures(workspace: Workspace, path: Path) -> Edits:
     files = ProjectYaml(project, Edits(workspace.root))
     if new:
         add_waivers(files.file(workspace.config_path or CONFIG_NAME), workspace.config, new, today)
+    not_waived: dict[str, list[str]] = {}
     for result in results:
         if (test := project.nodes.get(result.unique_id)) and test.test and (why := why_not_waived(test, result)):
-            tell(why, [test.label])
+            not_waived.setdefault(why, []).append(test.label)
+    for why, labels in not_waived.items():
+        tell(why, labels)
     return files.finish()
 
 

@@ -113,7 +113,10 @@ def waive(
     if found := [item for item in own if item.code == code]:
         for test in (project.nodes[item.related or ""] for item in found if max_rows):
             if failed_tests.is_cut_off(test, max_rows or 0):
-                raise GovError(f"{test.label} stops counting at its `limit`. Raise that above {max_rows} first.")
+                raise GovError(
+                    f"the test {test.label} stops counting failed rows at its `limit`, so --max-rows {max_rows} "
+                    "could not be checked. Raise the `limit` above that number first."
+                )
         waiver = waiver_for(project, node, found, reason, expires, max_rows)
         add_waivers(files.file(workspace.config_path or CONFIG_NAME), facts.config, [waiver], facts.today)
         click.echo(plain(f"A waiver for {count(len(found), 'finding')} of {node.label}, until {expires}."), err=True)

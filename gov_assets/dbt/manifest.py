@@ -82,9 +82,9 @@ def _project(manifest: schema.Manifest, root: Path | None, columns: bool) -> Pro
         root, settings = None, ProjectFile(name)
     reader = _NodeReader(settings, raw_nodes, columns)
     disabled = {node_id: raws[0] for node_id, raws in (manifest.disabled or {}).items() if raws}
-    # A test of a disabled model is switched off, and stays among the nodes.
-    for node_id in [key for key, raw in manifest.nodes.items() if raw.config and raw.config.enabled is False]:
-        if node_id.startswith("test."):
+    # dbt disables a test that reads a disabled model, but still lists it under `nodes`.
+    for node_id, raw in manifest.nodes.items():
+        if node_id.startswith("test.") and raw.config and raw.config.enabled is False:
             disabled[node_id] = raw_nodes.pop(node_id)
     return Project(
         name=name,

@@ -19,7 +19,8 @@ def select(
 ) -> set[str]:
     """Spaces are a union, commas an intersection. If `strict`, a name that matches nothing is an error.
 
-    With `with_tests`, an intersection without a model has the tests that read its sides, as `orders,test_type:generic`.
+    With `with_tests`, `orders,test_type:generic` selects the generic tests that read `orders`, as in dbt. That applies
+    to each intersection that has no model in it.
     """
     selected: set[str] = set()
     for union in " ".join(selectors).split():

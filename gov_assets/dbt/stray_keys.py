@@ -32,12 +32,12 @@ def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node
         path = project.root / name
         try:
             text = read_text(path)
-            has_versions = any(node.version and "authorize" in node.meta for node in nodes)
-            tree = compose_yaml(text, path) if has_versions or _may_have_stray_keys(text, keys) else None
+            # A package's versions are left alone, since the project cannot edit their YAML.
+            versions = {n.id for n in nodes if n.version and n.package == project.name and "authorize" in n.meta}
+            tree = compose_yaml(text, path) if versions or _may_have_stray_keys(text, keys) else None
             for node in nodes if tree else ():
-                stray, is_joined = tuple(_stray_keys(node, tree, path, keys)), _has_joined_rules(node, tree, path)
-                # Nobody here can edit a package's YAML.
-                is_joined &= node.package == project.name
+                stray = tuple(_stray_keys(node, tree, path, keys))
+                is_joined = node.id in versions and _has_joined_rules(node, tree, path)
                 if stray or is_joined:
                     yield replace(node, stray_keys=(*node.stray_keys, *stray), has_joined_rules=is_joined)
         except GovError:
@@ -45,11 +45,11 @@ def with_stray_keys(project: Project, mark_keys: Sequence[str]) -> Iterator[Node
 
 
 def _has_joined_rules(node: Node, tree: Any, path: Path) -> bool:
-    """dbt appends a model's list to its version's. Only the YAML shows where the version's own rules end."""
+    """Whether dbt has widened a version's `authorize` list, by appending its model's. Only the YAML shows that."""
     from gov_assets.settings.yaml_tree import node_entries
 
     joined = node.meta.get("authorize")
-    if not (node.version and isinstance(joined, list)):
+    if not isinstance(joined, list):
         return False
     match [_written_rules(_without(entry, ("columns", "versions"), path)) for entry in node_entries(tree, node)]:
         case [list(own), list() | str()]:

@@ -64,7 +64,7 @@ class Request(Struct, frozen=True):
         return {*own, *self.tests, *inlined, *functions, *wanted, *self.tests_to_repeat(project, covered)}
 
     def _brings(self, project: Project, test: Node, covered: Set[str]) -> bool:
-        """Whether the selected models, with the sources and ephemeral models that they read, bring the test along.
+        """Whether this run has to run the test. `covered` has its models, and the unbuilt nodes that they read.
 
         A test that compares a source with a model below it fails until that model is rebuilt, so it runs with that.
         """
@@ -103,11 +103,19 @@ class Request(Struct, frozen=True):
 
 
 def tests_of_unread(project: Project) -> dict[str, set[str]]:
-    """The data tests that are about no model, and about nothing that a model reads. Each with the models it reads."""
+    """The data tests on nothing that is built or read, such as an unused source or an unused ephemeral model.
+
+    It gives each test's id with the models that the test itself reads, as through `relationships`.
+    """
     buildable = {node.id for node in project.nodes.values() if node.is_buildable}
     others = [test for test in project.of_kind("test") if not _is_about(test, buildable)]
     read = set[str]().union(*map(project.inlined_parents, buildable if others else ()))
     return {test.id: buildable & project.inlined_parents(test.id) for test in others if not _is_about(test, read)}
+
+
+def tests_without_model(project: Project) -> set[str]:
+    """The data tests that no model brings into a run, such as a singular test without `ref()` or `source()`."""
+    return {test_id for test_id, models in tests_of_unread(project).items() if not models}
 
 
 def _owners(test: Node) -> Sequence[str]:

@@ -28,7 +28,7 @@ from sqlalchemy.exc import DBAPIError
 
 from gov_assets.dbt.profile import UnknownTargetError
 from gov_assets.dbt.project_file import read_project_file
-from gov_assets.gate.request import Request, tests_of_unread
+from gov_assets.gate.request import Request, tests_without_model
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Project
 from gov_assets.model.run import RunReport
@@ -76,7 +76,7 @@ def launch(
     manifest = msgspec.json.decode(workspace.manifest)
     translator = KeepingSourcesApart(manifest, DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
     specs = build_specs(manifest, project, workspace.config, DbtProject(workspace.root), translator, everything, True)
-    unchosen = {test_id for test_id, models in tests_of_unread(project).items() if not models} - node_ids
+    unchosen = tests_without_model(project) - node_ids
     specs = replace(specs, excluded_tests=frozenset(excluded | unchosen))
     others = frozenset(key for key in node_ids - specs.check_by_test.keys() if project.nodes[key].test)
     name, selection = f"{project.name}_dbt", _selection(specs, node_ids)

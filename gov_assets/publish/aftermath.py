@@ -3,8 +3,6 @@
 import contextlib
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import AUTHORIZATION, POLICY_TAG_PARITY, finding
 from gov_assets.model.project import Relation
@@ -118,15 +116,15 @@ def _save_increment(bench: Workbench, staged: Sequence[Increment]) -> str:
     # The increments are not dropped with the build's other tables. If saving fails, the next build finds them.
     bench.spare(*(each.table for each in staged))
     bench.drop_all()
-    mark = Mark(kept.names.owner, node.id, is_first_build=not bench.is_increment, may_be_live=bench.may_be_live)
-    mark = replace(mark, tagged=_tagged_columns(bench))
+    tagged, is_first = _tagged_columns(bench), not bench.is_increment
+    mark = Mark(kept.names.owner, node.id, is_first_build=is_first, tagged=tagged, may_be_live=bench.may_be_live)
     tables = [_save_or_leave(bench, group, mark) for group in saved.sharing_a_table(store, staged)]
     names = [_tag_and_name(bench, table) for table in tables if table]
     return f"{NEW_ROWS_ARE_IN} {few(names)}." if names else ""
 
 
 def _save_or_leave(bench: Workbench, increments: Sequence[Increment], mark: Mark) -> Relation | None:
-    """Returns the table that has their rows, if they have any."""
+    """Saves the increments as one table, or warns and leaves them where they are. Returns the table, if it has rows."""
     kept, node, staged = bench.run.kept, bench.node, increments[0].table
     try:
         table = saved.save(bench.store, kept, node, bench.strategy, increments, mark)

@@ -88,7 +88,7 @@ class Run:
             if self.kept.saved(node.id) or self.kept.left_increments(node.id):
                 gate.add_findings(list(saved.findings(store, self.kept, node, store.strategy(settings_of(node.id)))))
         built = {key for key in gate.selected if nodes[key].is_buildable}
-        # A microbatch model that has failed may have new rows all the same. Then they were counted.
+        # Rows are counted only once they are live, which includes some batches of a failed microbatch model.
         live = {key for key in built if gate.state.of(key).is_live or key in gate.reporter.row_counts}
         gate.add_findings(list(mixed_exposures(gate.project, live, built - live)))
 

@@ -32,6 +32,7 @@ OLD, NEW = [(1, "old")], [(1, "new")]
 QUERY = "select 1 as id, 'new' as email"
 COLUMNS = [{"name": "id", "data_tests": ["not_null"]}, {"name": "email", "policy_tags": [PII]}]
 TAGS = {"email": PII}
+REJECTED = {"rejected": KINDS["merge"] + "select cast(null as int64) as id, 'new' as email"}
 
 
 def shop_with_old_tables(root, emulator, server, sql_by_name, threads=4):
@@ -161,9 +162,8 @@ def test_saved_rows_that_cannot_be_tagged_are_named_where_they_are(tmp_path, emu
     def refuse_tags(request, forward):
         return refusal(403, "accessDenied") if re.match(r"(GET|PATCH) \S+__unpublished_", request) else forward()
 
-    sql = {"rejected": KINDS["merge"] + "select cast(null as int64) as id, 'new' as email"}
     with relay(emulator) as server:
-        shop = shop_with_old_tables(tmp_path, emulator, server, sql)
+        shop = shop_with_old_tables(tmp_path, emulator, server, REJECTED)
         server.handle = refuse_tags
         run = shop.build()
 
@@ -178,9 +178,8 @@ def test_an_increment_that_a_failure_or_a_kill_has_left_gets_its_tags(tmp_path, 
     def refuse_mark(request, forward):
         return refusal(403, "accessDenied") if "is_unpublished" in request else forward()
 
-    sql = {"rejected": KINDS["merge"] + "select cast(null as int64) as id, 'new' as email"}
     with relay(emulator) as server:
-        shop = shop_with_old_tables(tmp_path, emulator, server, sql)
+        shop = shop_with_old_tables(tmp_path, emulator, server, REJECTED)
         server.handle = refuse_mark
         run = shop.build()
         (left,) = (name for name in shop.names() if "__candidate" in name)

@@ -90,7 +90,7 @@ class Descriptions:
 
 
 def rename_in_record(edits: Edits, new_ids: Mapping[str, str]) -> None:
-    """Keeps the descriptions of renamed nodes from counting as a person's."""
+    """Renames nodes in governance.descriptions.json, so that their descriptions go on following those upstream."""
     _put_record(edits, {new_ids.get(node_id, node_id): digests for node_id, digests in _read_record(edits).items()})
 
 

@@ -119,7 +119,7 @@ class SnowflakeStore(Store):
         masked = (row["name"] for row in self._ask(f"describe table {quoted(table)}") if row.get("policy name"))
         found: dict[str, str | None] = {f"the mask on {name}": name for name in masked}
         with suppress(GovError):
-            # The table's owner sees here that it has one, even without the right to list policies.
+            # GET_DDL shows the table's owner a row access policy, even without the right to list policies.
             if "WITH ROW ACCESS POLICY" in self.rows(f"select get_ddl('table', {literal(quoted(table))})")[0][0]:
                 found["a row access policy"] = None
         try:
