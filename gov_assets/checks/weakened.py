@@ -12,12 +12,11 @@ from gov_assets.checks.publishing import is_tested_first, max_row_loss
 from gov_assets.model.config import Config
 from gov_assets.model.finding import GOVERNANCE, Finding, finding
 from gov_assets.model.graph import Graph
-from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Freshness, Node, Project
+from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Freshness, Node, Project, TestSettings
 from gov_assets.model.tags import declared_marks, declared_tags, same_tag, tag_label
 
 _REMEDY = "have the owner approve this, or undo it."
 _LISTED = 5
-_WITHOUT_ARGUMENTS = ("unique", "not_null")
 
 
 def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
@@ -139,21 +138,25 @@ def _tests(project: Project, state: Project) -> Iterator[Finding]:
         if not (before and (tested := successor(before, project))):
             continue
         new = project.nodes.get(old.id) or by_name.get(_identity(old, tested.id))
-        alike = None if new else _test_like(old, tested, project, state)
-        if alike and (tested.id != before.id or old.test.generic_name in _WITHOUT_ARGUMENTS):
-            new = alike
-        if new is None:
-            problem = "is changed or renamed" if alike else "is removed"
-        elif new.test and new.test.severity != "error":
-            problem = "is lowered from error to warn"
-        elif _holds_from(new) > _holds_from(old):
-            problem = "now lets more failing rows pass"
-        else:
-            continue
-        message = f"The test {old.name} on {tested.label} {problem}."
-        yield finding(
-            "weakened-policy", tested.id, message, _REMEDY, severity="warn", related=old.id, column=old.test.column
-        )
+        new = new or _test_like(old.test, tested, project, state)
+        if problem := _weakening(old.test, new.test) if new and new.test else "is removed":
+            message = f"The test {old.name} on {tested.label} {problem}."
+            yield finding(
+                "weakened-policy", tested.id, message, _REMEDY, severity="warn", related=old.id, column=old.test.column
+            )
+
+
+def _weakening(old: TestSettings, new: TestSettings) -> str | None:
+    if new.severity != "error":
+        return "is lowered from error to warn"
+    if _holds_from(new) > _holds_from(old):
+        return "now lets more failing rows pass"
+    if new.where.split() not in ([], old.where.split()):
+        return f"now looks only at the rows where {' '.join(new.where.split())}"
+    changed = sorted(key for key in old.arguments | new.arguments if old.arguments.get(key) != new.arguments.get(key))
+    if changed:
+        return f"is changed in its {'arguments' if len(changed) > 1 else 'argument'} {', '.join(changed)}"
+    return None
 
 
 def _identity(test: Node, tested_id: str) -> tuple[str, str, str]:
@@ -161,20 +164,20 @@ def _identity(test: Node, tested_id: str) -> tuple[str, str, str]:
     return test.package, test.name, tested_id if test.kind == "unit_test" else ""
 
 
-def _holds_from(test: Node) -> float:
+def _holds_from(test: TestSettings) -> float:
     """The fewest failing rows that meet the test's `error_if`. It is 1 if only dbt can read that."""
-    rows = fires_from(test.test.error_if, test.test.limit) if test.test else None
+    rows = fires_from(test.error_if, test.limit)
     return 1 if rows is None else rows or inf
 
 
-def _test_like(old: Node, tested: Node, project: Project, state: Project) -> Node | None:
-    """A new test of the same kind on the same column. dbt renames a test when its model gets versions."""
-    if not (old.test and old.test.generic_name):
+def _test_like(old: TestSettings, tested: Node, project: Project, state: Project) -> Node | None:
+    """A new test of the same kind on the same column. dbt renames a test when it gets other arguments, or versions."""
+    if not old.generic_name:
         return None
-    wanted = tested.id, old.test.generic_name, old.test.column
+    wanted = tested.id, old.generic_name, old.column
     added = (project.nodes[key] for key in project.children[tested.id] if key not in state.nodes)
     alike = [n for n in added if (t := n.test) and (t.attached_to, t.generic_name, t.column) == wanted]
-    return min(alike, key=lambda n: bool(n.test and n.test.severity != "error"), default=None)
+    return min(alike, key=lambda n: bool(n.test and _weakening(old, n.test)), default=None)
 
 
 CHECK = Check(

@@ -262,11 +262,14 @@ def _test(raw: schema.RawNode, config: schema.NodeConfig, stores_by_default: boo
     stores = (
         stores_by_default and raw.resource_type == "test" if config.store_failures is None else config.store_failures
     )
+    arguments = (raw.test_metadata.kwargs if raw.test_metadata else None) or {}
     return TestSettings(
         severity=(config.severity or "error").lower(),
         attached_to=raw.attached_node or _tested_source(raw),
         column=raw.column_name,
         generic_name=raw.test_metadata.name if raw.test_metadata else None,
+        arguments={name: value for name, value in arguments.items() if name not in ("model", "column_name")},
+        where=str(config.where or ""),
         stores_failures=stores or config.store_failures_as in ("table", "view"),
         stores_as_view=config.store_failures_as == "view",
         error_if=str(config.error_if or "!= 0"),
@@ -277,7 +280,7 @@ def _test(raw: schema.RawNode, config: schema.NodeConfig, stores_by_default: boo
 
 def _tested_source(raw: schema.RawNode) -> str | None:
     """dbt attaches no test to a source, but passes the source to it as `model`."""
-    tested = raw.test_metadata.kwargs.model if raw.test_metadata and raw.test_metadata.kwargs else None
+    tested = raw.test_metadata.kwargs.get("model") if raw.test_metadata and raw.test_metadata.kwargs else None
     named = re.search(r"source\('(.*?)', '(.*?)'\)", str(tested))
     parents = (raw.depends_on.nodes if raw.depends_on else None) or ()
     return next((parent for parent in parents if named and parent.endswith(f".{named[1]}.{named[2]}")), None)

@@ -65,6 +65,7 @@ class NodeConfig(Struct, gc=False):
     error_if: Any = None
     warn_if: Any = None
     limit: Any = None
+    where: Any = None
     snapshot_meta_column_names: dict[str, str | None] | None = None
     unique_key: Any = None
     updated_at: Any = None
@@ -78,13 +79,9 @@ class NodeConfig(Struct, gc=False):
     keep_versions: Any = None
 
 
-class TestArguments(Struct, gc=False):
-    model: Any = None
-
-
 class TestMetadata(Struct, gc=False):
     name: str | None = None
-    kwargs: TestArguments | None = None
+    kwargs: dict[str, Any] | None = None
 
 
 class Owner(Struct):

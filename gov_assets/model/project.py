@@ -88,6 +88,9 @@ class TestSettings(Struct, frozen=True):
     attached_to: str | None = None
     column: str | None = None
     generic_name: str | None = None
+    # Those of a generic test, besides its model and its column.
+    arguments: dict[str, Any] = {}
+    where: str = ""
     stores_failures: bool = False
     # `store_failures_as: view`, which copies no row.
     stores_as_view: bool = False

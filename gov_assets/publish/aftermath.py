@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from gov_assets.model.errors import GovError
-from gov_assets.model.finding import AUTHORIZATION, POLICY_TAG_PARITY, finding
+from gov_assets.model.finding import AUTHORIZATION, POLICY_TAG_PARITY, Severity, finding
 from gov_assets.model.project import Relation
 from gov_assets.model.run import NEW_ROWS_ARE_IN
 from gov_assets.model.tags import declared_tags, declassified_paths
@@ -140,16 +140,23 @@ def _save_or_leave(bench: Workbench, increments: Sequence[Increment], mark: Mark
 
 
 def save_left_increments(bench: Workbench, left: Sequence[Listed]) -> None:
-    """Saves the increments that killed builds of the model have left."""
+    """Saves the increments that killed builds of the model have left, and gives all saved rows the tags they lack.
+
+    An earlier build may have been killed between saving and tagging, or the model may have got a tag since.
+    """
+    kept, node = bench.run.kept, bench.node
     for entry in left:
-        _tag_and_name(bench, bench.run.kept.adopt(bench.store, bench.node, entry, _tagged_columns(bench)).relation)
+        kept.adopt(bench.store, node, entry, _tagged_columns(bench))
+    for each in (each for each in kept.saved(node.id) if each.mark.has_rows):
+        # An error would hold a healthy build.
+        _tag_and_name(bench, each.relation, severity="warn")
 
 
 def _tagged_columns(bench: Workbench) -> tuple[str, ...]:
     return tuple(sorted(bench.run.gate.tagged_columns(bench.node.id)))
 
 
-def _tag_and_name(bench: Workbench, table: Relation) -> str:
+def _tag_and_name(bench: Workbench, table: Relation, severity: Severity = "error") -> str:
     """Gives a kept table its model's policy tags, and returns its name.
 
     It needs them because a role on a whole BigQuery project can read the candidate schema too.
@@ -159,5 +166,6 @@ def _tag_and_name(bench: Workbench, table: Relation) -> str:
         bench.store.add_tags(table, declared_tags(node) if node.is_stored else {})
     except GovError as error:
         message = f"{name} has rows of {node.label}, and could not be given their tags: {bench.cause(error)}."
-        bench.run.gate.add_findings([finding("untagged-copy", node.id, message, "tag it, or drop it.", related=name)])
+        item = finding("untagged-copy", node.id, message, "tag it, or drop it.", severity=severity, related=name)
+        bench.run.gate.add_findings([item])
     return name

@@ -155,6 +155,10 @@ def generic(name, kind="unique", on="t", **settings):
     return node("test", name, reads=[f"model.shop.{on}"], test=attached)
 
 
+def accepting(name, *values):
+    return generic(name, "accepted_values", arguments={"values": list(values)})
+
+
 def unit_test(on):
     return node("unit_test", "a", reads=[on], id=f"unit_test.shop.{on}.a", test=TestSettings())
 
@@ -167,7 +171,13 @@ def version(number, **fields):
     ("before", "after", "says"),
     [
         (generic("a"), [model("t"), generic("b")], None),
-        (generic("a", "accepted_values"), [model("t"), generic("b", "accepted_values")], "is changed or renamed"),
+        (accepting("a", 1), [model("t"), accepting("b", 1)], None),
+        (accepting("a", 1), [model("t"), accepting("b", 1, 2)], "is changed in its argument values"),
+        (accepting("a", 1), [model("t"), accepting("a", 1, 2)], "is changed in its argument values"),
+        (accepting("a", 1), [model("t"), accepting("b", 2), accepting("c", 1)], None),
+        (generic("a"), [model("t"), generic("a", where="id >\n 5")], "now looks only at the rows where id > 5"),
+        (generic("a", where="id > 5"), [model("t"), generic("a", where="id >\n 5")], None),
+        (generic("a", where="id > 5"), [model("t"), generic("a")], None),
         (generic("a"), [model("t"), generic("a", error_if="> 10")], "now lets more failing rows pass"),
         (generic("a", error_if="> 10"), [model("t"), generic("a", error_if="> 5")], None),
         (generic("a"), [version("1")], "is removed"),

@@ -158,7 +158,7 @@ def test_a_copy_that_nobody_confirms_is_reported_as_such(refused):
     assert (shop.rows("shop.unreachable"), shop.tags("shop.unreachable")) == (OLD, TAGS)
 
 
-def test_saved_rows_that_cannot_be_tagged_are_named_where_they_are(tmp_path, emulator):
+def test_saved_rows_that_cannot_be_tagged_are_named_and_a_later_build_tags_them(tmp_path, emulator):
     def refuse_tags(request, forward):
         return refusal(403, "accessDenied") if re.match(r"(GET|PATCH) \S+__unpublished_", request) else forward()
 
@@ -166,9 +166,14 @@ def test_saved_rows_that_cannot_be_tagged_are_named_where_they_are(tmp_path, emu
         shop = shop_with_old_tables(tmp_path, emulator, server, REJECTED)
         server.handle = refuse_tags
         run = shop.build()
+        (saved,) = (name for name in shop.names() if "__candidate" in name)
+        assert (shop.rows(saved), shop.tags(saved), shop.rows("shop.rejected")) == ([(None, "new")], {}, OLD)
 
-    (saved,) = (name for name in shop.names() if "__candidate" in name)
-    assert (shop.rows(saved), shop.rows("shop.rejected")) == ([(None, "new")], OLD)
+        (shop.root / "models/rejected.sql").write_text(KINDS["merge"] + QUERY)
+        server.handle = lambda request, forward: forward()
+        shop.build()
+
+    assert (shop.rows(saved), shop.tags(saved), shop.rows("shop.rejected")) == ([(None, "new")], TAGS, NEW)
     assert f"The new rows are in {saved}." in run.results["rejected"]["message"]
     assert "not_null_rejected_id failed" in run.results["rejected"]["message"]
     assert [saved in item["message"] for item in run.report["findings"] if item["code"] == "untagged-copy"] == [True]
