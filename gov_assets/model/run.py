@@ -15,6 +15,7 @@ TestStatus = Literal["pass", "warn", "fail", "error"]
 # Stored reports are searched for these words, so they cannot change.
 NEW_ROWS_ARE_IN = "The new rows are in"
 PASSED_BY_RUN = "This run passed it"
+PREVIOUS_TABLE = "Readers still see the previous table"
 
 
 class TestResult(Struct, frozen=True, kw_only=True):

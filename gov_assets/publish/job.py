@@ -11,6 +11,7 @@ from gov_assets.checks.publishing import max_row_loss
 from gov_assets.gate.lifecycle import Phase
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Relation
+from gov_assets.model.run import PREVIOUS_TABLE
 from gov_assets.model.tags import declared_tags, declassified_paths
 from gov_assets.publish import replay, seeds
 from gov_assets.publish.aftermath import Aftermath, save_left_increments
@@ -385,7 +386,7 @@ class Job:
         seen = {
             None: "It does not exist for readers yet.",
             "view": "Readers still see the previous view, which shows whatever its tables hold now.",
-        }.get(live_type, "Readers still see the previous table.")
+        }.get(live_type, f"{PREVIOUS_TABLE}.")
         is_alone = live_type == self.bench.node.materialized == "view" and self.tests.failed() and not self._member
         advice = " With `meta: {publish: together}` on the view, those would wait for its tests." * bool(is_alone)
         return f"{self.aftermath.what_became_of_live or bad_rows or seen}{advice}"

@@ -7,6 +7,7 @@ from datetime import datetime
 from gov_assets.checks.failed_tests import tested_by
 from gov_assets.model.graph import Graph
 from gov_assets.model.project import Node
+from gov_assets.model.run import PREVIOUS_TABLE
 from gov_assets.model.table_status import Cause, ReadersSee, State
 from gov_assets.model.wording import count, few, label_of, moment
 from gov_assets.record.ledger import FOUND_BY_BUILDING, Ledger, LiveFailure, RecordedFault, Stop, Version
@@ -224,7 +225,7 @@ def _what_is_seen(state: State, node: Node, live: Version, failures: Sequence[Li
     elif state in ("held", "waiting") and node.materialized == "view":
         yield f"Readers still see the previous view, {built}. It shows whatever its tables hold now."
     elif state in ("held", "waiting"):
-        yield f"Readers still see the previous table, {built}."
+        yield f"{PREVIOUS_TABLE}, {built}."
     elif state == "current":
         yield f"Readers see the latest table, {built}."
     elif state == "missing" and live.built_at:

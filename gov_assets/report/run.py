@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from gov_assets.model.project import Node, Project
-from gov_assets.model.run import RunReport, TestResult
+from gov_assets.model.run import PREVIOUS_TABLE, RunReport, TestResult
 from gov_assets.model.wording import count, few
 from gov_assets.report.wording import one_line
 
@@ -73,6 +73,12 @@ def what_readers_see(report: RunReport, node_id: str) -> str:
     return "" if said in report.failed.get(node_id, "") else said
 
 
+def dbts_error(report: RunReport, node_id: str) -> str:
+    """Without our sentence about the old table, if `what_readers_see` says that with the table's time."""
+    is_repeated = what_readers_see(report, node_id).startswith(PREVIOUS_TABLE)
+    return report.failed[node_id].replace(f"{PREVIOUS_TABLE}.", "") if is_repeated else report.failed[node_id]
+
+
 def held_because(report: RunReport, label: Labeller) -> dict[str, str]:
     found = faults(report)
     why = {node_id: found.get(cause, "at fault") for node_id, cause in report.held.items()}
@@ -92,7 +98,7 @@ def cause_rows(report: RunReport, label: Labeller) -> list[tuple[str, str, str, 
         if test.status in ("fail", "error"):
             wrong.setdefault(node_of_test(test), []).append(result_in_words(test))
     for node_id in (key for key in report.failed if key not in tests):
-        wrong.setdefault(node_id, []).append(f"failed in dbt. {one_line(report.failed[node_id])}")
+        wrong.setdefault(node_id, []).append(f"failed in dbt. {one_line(dbts_error(report, node_id))}")
     held: dict[str, list[str]] = {}
     for node_id, cause in report.held.items():
         root = node_of_test(tests[cause]) if cause in tests else cause

@@ -13,6 +13,7 @@ from gov_assets.model.wording import count, few
 from gov_assets.report import text
 from gov_assets.report.run import (
     Labeller,
+    dbts_error,
     held_because,
     node_of_test,
     outcomes,
@@ -75,7 +76,7 @@ def _reasons(report: RunReport, label: Labeller) -> dict[str, list[str]]:
         for node_id, why in held_because(report, label).items()
         if (cause := report.held[node_id]) != node_id and not (cause in tests and node_of_test(tests[cause]) == node_id)
     ]
-    lines += [(key, message) for key, message in report.failed.items() if key not in tests]
+    lines += [(key, dbts_error(report, key)) for key in report.failed if key not in tests]
     lines += [(item.node, "warning: " * (item.severity == "warn") + item.code) for item in report.findings]
     for test in (test for test in tests.values() if test.status != "pass"):
         allowed = f" Allowed to fail: {test.allowed_because}" if test.allowed_because else ""

@@ -229,6 +229,7 @@ def test_a_rename_moves_rules_baseline_entries_and_waivers(tmp_path):
     ("code", "before", "after"),
     [
         ("unauthorized-reference", "old", "new"),
+        ("lost-view", "old", "new"),
         ("missing-policy-tag", "old", "old"),
         ("failed-test", "old_id, unique_old_old_id", "old_id, unique_new_old_id"),
         ("failed-test", "old_rows", "old_rows"),

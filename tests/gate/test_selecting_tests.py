@@ -1,7 +1,9 @@
 """`gov build` runs the tests that are selected and no excluded one, and resolves the alert of one that is removed."""
 
 import pytest
+from dagster import Definitions
 
+from gov_assets import GovernedProject
 from gov_assets.workspace.workspace import Workspace
 from tests.support.receivers import Webhook
 from tests.support.shops import Shop, models, with_tests
@@ -36,3 +38,23 @@ def test_the_test_of_a_disabled_model_counts_as_disabled(tmp_path):
     project = Workspace(project_dir=Shop(tmp_path, files).root, offline=True).parse()
 
     assert (project.nodes, sorted(node.name for node in project.disabled.values())) == ({}, ["not_null_off_id", "off"])
+
+
+def test_two_selections_run_each_test_once_its_models_are_built(tmp_path):
+    source = "{{ source('raw', 'orders') }}"
+    files = models(staged=f"select id from {source}", mart="select id from {{ ref('staged') }}") | {
+        "models/sources.yml": {"sources": [{"name": "raw", "tables": [{"name": "orders"}]}]},
+        "tests/nothing_missing.sql": f"select id from {source} except select id from {{{{ ref('mart') }}}}",
+        "tests/without_model.sql": "select 1 as bad where false",
+    }
+    shop = Shop(tmp_path, files)
+    shop.sql("create table raw.orders as select 1 as id; create table shop.mart as select 0 as id")
+    governed = GovernedProject(tmp_path)
+    parts = governed.assets(name="early", select="staged"), governed.assets(name="late", exclude="staged")
+    defs = Definitions(assets=[*parts, *governed.sources()], jobs=[governed.job(*parts, name="both")])
+
+    run = shop.project.run(defs=defs, job="both")
+
+    assert (run.success, shop.rows("shop.mart")) == (True, [(1,)]), run.failure
+    ran = [(test.name, test.status) for report in run.reports for test in report.tests]
+    assert sorted(ran) == [("nothing_missing", "pass"), ("without_model", "pass")]

@@ -213,13 +213,17 @@ def test_the_rollback_of_an_incremental_model_says_that_later_builds_only_add_to
 
 
 def test_gov_waive_bounds_a_failed_test_and_offers_error_if(tmp_path):
-    shop = Shop(tmp_path, models(orders="select id from raw.ids") | {"models/t.yml": with_tests("orders")})
+    shop = Shop(tmp_path, models(orders="select id from raw.ids") | {"models/t.yml": with_tests("orders", limit=2)})
     shop.sql("create table raw.ids as select null::int as id")
     gov, expiry = shop.project.gov, ("--expires", str(TODAY + timedelta(3)))
     assert gov("build").returncode == 1
 
-    done = gov("waive", "failed-test", "orders", "--max-rows", "1", "--reason", "Friday.", *expiry, "--write")
+    unbounded, done = (
+        gov("waive", "failed-test", "orders", "--max-rows", rows, "--reason", "Friday.", *expiry, "--write")
+        for rows in "21"
+    )
 
+    assert (unbounded.returncode, "stops counting failed rows at its `limit`" in unbounded.stderr) == (2, True)
     assert (done.returncode, 'error_if: ">1"' in done.stderr) == (0, True), done.stderr
     assert (gov("build").returncode, shop.rows("shop.orders")) == (0, [(None,)])
     assert "Reason: Friday." in gov("history").stdout

@@ -7,9 +7,11 @@ import pytest
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import finding
 from gov_assets.model.run import RunReport, StoredRun, TestResult
+from gov_assets.model.table_status import ReadersSee
 from gov_assets.record.history import history_of
 from gov_assets.record.history_text import as_text
 from gov_assets.record.periods import parse_since, parse_until
+from gov_assets.report.run import cause_rows
 from tests.audit.audits import HOSTILE
 
 NOW = datetime(2026, 6, 15, 12, tzinfo=UTC)
@@ -78,6 +80,14 @@ def test_a_hold_names_the_test_that_caused_it():
     assert (event.kind, event.message) == ("held", "Because of unique_id: The test unique_id failed on 3 rows.")
 
 
+def test_a_models_history_has_the_runs_that_did_not_finish():
+    runs = [stored(1, complete=False), stored(2, complete=True), stored(3, complete=True, built=("model.shop.a",))]
+
+    kinds = [[event.kind for event in run.events] for run in history_of(runs, None, "a", None).runs]
+
+    assert kinds == [["unfinished"], [], ["published"]]
+
+
 def test_runs_that_are_alike_are_shown_once_and_other_targets_are_left_out():
     runs = [stored(day, overrides={"source.shop.raw.a": "late"}) for day in (3, 1, 2)] + [stored(4, "dev")]
     text = as_text(history_of(runs, None, None, "prod"))
@@ -95,3 +105,14 @@ def test_users_text_stays_text_and_dbts_message_is_left_out():
     assert "\x1b" not in text
     assert "ann@x.io" not in text
     assert not [line for line in text.splitlines() if line.lstrip().startswith("::")]
+
+
+def test_a_failed_model_says_once_what_readers_see():
+    seen = ReadersSee(state="held", why="Readers still see the previous table, built on Monday.")
+    failed = dict.fromkeys(("model.shop.a", "model.shop.b"), "No column.\n  Readers still see the previous table.")
+    (report,) = stored(failed=failed, readers_see={"model.shop.a": seen}).reports
+
+    assert [row[1:3] for row in cause_rows(report, str)] == [
+        ("failed in dbt. No column.", seen.why),
+        ("failed in dbt. No column. Readers still see the previous table.", ""),
+    ]
