@@ -13,7 +13,7 @@ from gov_assets.alerts.routing import AlertSubject
 from gov_assets.checks.catalog import CHECKS
 from gov_assets.model.alert_config import BUILD, RUN, RUN_CODES
 from gov_assets.model.finding import DBT_TEST, SOURCE_FRESHNESS, Finding, Severity
-from gov_assets.model.run import NodeSummary, RunReport, TestResult
+from gov_assets.model.run import NodeSummary, RunReport, TestResult, tested_nodes
 from gov_assets.model.wording import label_of
 
 _NAMES_KEPT = 5
@@ -35,16 +35,6 @@ def collect(reports: Sequence[RunReport]) -> tuple[list[Alert], set[str]]:
         for alert in sorted(_alerts(report), key=lambda alert: alert.severity == "error"):
             alerts[alert.key] = alert
     return list(alerts.values()), evaluated
-
-
-def tested_nodes(test_id: str, parents: Sequence[str], column: str | None) -> Sequence[str]:
-    """Whose test it is. `parents` starts with the node that it is attached to."""
-    if not (column or test_id.startswith("unit_test.")):
-        return parents
-    # The other parents are only what it compares with. But dbt does not say which source a test is attached to.
-    if parents and parents[0].startswith("source."):
-        return [parent for parent in parents if parent.startswith("source.")]
-    return parents[:1]
 
 
 def finished(job: str, reports: Sequence[RunReport]) -> set[str]:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import click
 
 from gov_assets.alerts.alert import Alert, Message, Notice
-from gov_assets.alerts.collect import tested_nodes
 from gov_assets.alerts.routing import AlertSubject, receivers_for, silence_for, subject_for, unreachable_owner
 from gov_assets.checks.catalog import CODES
 from gov_assets.cli.options import project_options
@@ -16,6 +15,7 @@ from gov_assets.model.alert_config import RUN_CODES, AlertsConfig, listed
 from gov_assets.model.errors import GovError, suggestion
 from gov_assets.model.finding import PROJECT_RULES, Severity
 from gov_assets.model.project import READABLE_KINDS, TEST_KINDS, Node, Project, TestSettings
+from gov_assets.model.run import tested_nodes
 from gov_assets.workspace.workspace import Workspace
 
 _OWN_CODES = {code: known.check for code, known in CODES.items()} | RUN_CODES

@@ -12,7 +12,7 @@ from gov_assets.dbt.selection import tests_reading
 from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
 from gov_assets.report.run_table import print_run
-from gov_assets.workspace.selection import choose
+from gov_assets.workspace.selection import choose, others_tests
 from gov_assets.workspace.settings import load_for_alerts
 from gov_assets.workspace.workspace import Workspace
 
@@ -72,6 +72,7 @@ def build(
         chosen = choose(workspace, project, select, with_tests=True) if select else set(project.nodes)
         chosen |= tests_reading(project, {key for key in chosen if not project.nodes[key].is_buildable})
         chosen -= excluded
+        chosen |= others_tests(workspace, project, chosen, excluded)
     except GovError as error:
         if alert:
             _alert(workspace, error)

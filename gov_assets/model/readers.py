@@ -24,6 +24,8 @@ class Grant(Struct, frozen=True, kw_only=True):
     on: str
     # Who can really use it: the grantee and its members, less those who are kept out in another way.
     readers: tuple[str, ...]
+    # Those of them whom the table's row policies do not limit. Only PostgreSQL tells.
+    unlimited: tuple[str, ...] = ()
     # None for all of them.
     columns: tuple[str, ...] | None = None
     # The views between the table and the grant, nearest first.

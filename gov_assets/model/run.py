@@ -166,3 +166,13 @@ def merged(pieces: Sequence[RunReport]) -> RunReport:
         rollbacks={node_id: done for piece in pieces for node_id, done in piece.rollbacks.items()},
         nodes={node_id: summary for piece in pieces for node_id, summary in piece.nodes.items()},
     )
+
+
+def tested_nodes(test_id: str, parents: Sequence[str], column: str | None) -> Sequence[str]:
+    """Whose test it is. `parents` starts with the node that it is attached to."""
+    if not (column or test_id.startswith("unit_test.")):
+        return parents
+    # The other parents are only what it compares with. But dbt does not say which source a test is attached to.
+    if parents and parents[0].startswith("source."):
+        return [parent for parent in parents if parent.startswith("source.")]
+    return parents[:1]

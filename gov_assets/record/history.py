@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gov_assets.model.finding import Finding, Waived
-from gov_assets.model.run import RowCounts, RunReport, StoredRun, TestResult
+from gov_assets.model.run import RowCounts, RunReport, StoredRun, TestResult, tested_nodes
 from gov_assets.model.table_status import ReadersSee
 from gov_assets.model.wording import count, label_of
 from gov_assets.report.failures import failure_in_words, without_warehouse_error
@@ -88,6 +88,8 @@ def history_of(
 ) -> History:
     """The period starts at `since`, and ends just before `until`."""
     runs = []
+    # An override is listed on its test, which may have run only before the period.
+    own_tests = _failed_tests_of(stored, name) if name is not None else set()
     stored = [
         run for run in stored if not run.time or ((since or run.time) <= run.time and not (until and run.time >= until))
     ]
@@ -104,7 +106,7 @@ def history_of(
                 if event.code == "test-result" and event.kind in ("error", "warning")
                 else event: None
                 for event in events
-                if not wanted.isdisjoint((event.node, event.related)) or event == _UNFINISHED
+                if not wanted.isdisjoint((event.node, event.related)) or event.node in own_tests or event == _UNFINISHED
             }
             events |= {_published(report, key): None for report in reports for key in report.built if key in wanted}
         last = reports[-1]
@@ -117,6 +119,13 @@ def history_of(
         runs=tuple(sorted(runs, key=lambda run: run.time)),
         unreadable=tuple(Unreadable(run.id, run.time, problem) for run in stored for problem in run.problems),
     )
+
+
+def _failed_tests_of(stored: Iterable[StoredRun], name: str) -> set[str]:
+    failed = (test for run in stored for report in run.reports for test in report.tests if test.status != "pass")
+    return {
+        test.id for test in failed if any(is_named(key, name) for key in tested_nodes(test.id, test.nodes, test.column))
+    }
 
 
 def nodes_in(stored: Iterable[StoredRun]) -> set[str]:
@@ -189,7 +198,7 @@ def _of_finding(item: Finding) -> PastEvent:
 def events_of_test(test: TestResult) -> Iterator[PastEvent]:
     rows = f" on {count(test.failures, 'row')}" if test.failures else ""
     message = f"The test {test.name} {'could not run' if test.status == 'error' else f'failed{rows}'}."
-    for node_id in test.nodes or (test.id,):
+    for node_id in tested_nodes(test.id, test.nodes, test.column) or (test.id,):
         event = _event("warning" if test.status == "warn" else "error", node_id, message)
         yield replace(event, column=test.column, code="test-result", related=test.id)
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from gov_assets.dbt.selection import select
+from gov_assets.dbt.selection import select, tests_reading
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project
+from gov_assets.model.table import MissingTable
 from gov_assets.model.tags import declared_marks, declared_tags
 from gov_assets.workspace.workspace import Workspace
 
@@ -30,6 +31,20 @@ def choose(
         return found
 
     return select(project, selectors, fallback, with_tests=with_tests)
+
+
+def others_tests(workspace: Workspace, project: Project, chosen: set[str], excluded: set[str]) -> set[str]:
+    """The tests of unselected models that read a selected one, as `relationships` does. dbt runs those too.
+
+    One whose own model has no table yet is left out, since it could only fail.
+    """
+    reading = (project.nodes[key] for key in tests_reading(project, chosen) - chosen - excluded)
+    owners = {test.id: test.test.attached_to for test in reading if test.test and test.test.attached_to}
+    others = {key: project.nodes[key] for key in owners.values() if key in project.nodes and key not in chosen}
+    others = {key: node for key, node in others.items() if node.is_buildable}
+    warehouse = workspace.warehouse if others and not workspace.defer else None
+    tables = warehouse.read_tables(others.values()) if warehouse else {}
+    return {test for test, key in owners.items() if key in others and not isinstance(tables.get(key), MissingTable)}
 
 
 def _tagging(node: Node, mark_keys: tuple[str, ...]) -> object:

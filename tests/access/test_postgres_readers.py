@@ -133,6 +133,29 @@ def test_it_agrees_with_what_each_role_can_select(postgres):
     assert seen == {"table", "column", "view", "owner", "administrator", "all-data", "nothing"}
 
 
+def test_it_says_to_whom_the_row_policies_do_not_apply(postgres):
+    seen = set()
+    with psycopg.connect(postgres, autocommit=True) as connection:
+        run = connection.execute
+        owner, plain, free = roles = [f"{name}_{postgres.rpartition('_')[2]}" for name in ("owner", "plain", "free")]
+        run(f"""
+            create role {owner}; create role {plain}; create role {free} bypassrls;
+            create schema shop authorization {owner}; grant usage on schema shop to public; set role {owner};
+            create table shop.t as select 1 as id; alter table shop.t enable row level security;
+            create view shop.v as table shop.t; create view shop.i with (security_invoker) as table shop.t;
+            create view shop.above as table shop.i; grant select on all tables in schema shop to {plain}, {free}""")
+        for force in ("no force", "force"):
+            run(f"reset role; alter table shop.t {force} row level security")
+            for role in roles:
+                for way in survey(postgres, [table(postgres, "t")], role).grants:
+                    run(f"set role {role}")
+                    has_rows = bool(run(f"table {way.on}").fetchall())
+                    assert ("row policies do not apply" in way.note) == has_rows, (force, role, way.on)
+                    seen.add((way.kind, has_rows))
+
+    assert seen == {(kind, has_rows) for kind in ("owner", "table", "view") for has_rows in (True, False)}
+
+
 @pytest.fixture
 def odd(postgres):
     """A table, a grantee and a member whose names need quotes, and a role that has no privilege at all."""

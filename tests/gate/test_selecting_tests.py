@@ -58,3 +58,15 @@ def test_two_selections_run_each_test_once_its_models_are_built(tmp_path):
     assert (run.success, shop.rows("shop.mart")) == (True, [(1,)]), run.failure
     ran = [(test.name, test.status) for report in run.reports for test in report.tests]
     assert sorted(ran) == [("nothing_missing", "pass"), ("without_model", "pass")]
+
+
+def test_a_selected_model_brings_the_test_of_another_that_refers_to_it(tmp_path):
+    refers = {"relationships": {"arguments": {"to": "ref('parent')", "field": "id"}}}
+    schema = {"models": [{"name": "child", "columns": [{"name": "id", "data_tests": [refers]}]}]}
+    shop = Shop(tmp_path, models(parent="select 1 as id", child="select 1 as id") | {"models/t.yml": schema})
+
+    assert shop.project.gov("build", "--select", "parent").returncode == 0
+    shop.sql("create table shop.child as select 2 as id")
+    done = shop.project.gov("build", "--select", "parent")
+
+    assert (done.returncode, "0 warned, 1 failed" in done.stdout, shop.rows("shop.child")) == (1, True, [(2,)]), done

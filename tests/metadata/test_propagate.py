@@ -21,9 +21,9 @@ class Shop:
         (root / "models").mkdir()
         (root / "dbt_project.yml").write_text("name: shop\nmodels: {shop: {+persist_docs: {relation: true}}}")
 
-    def propagate(self, *nodes, description="Mail", precedence=()):
+    def propagate(self, *nodes, description="Mail", precedence=(), adapter="bigquery"):
         columns = [column("email", "string", PII, description=description), column("card", "string", SECRET)]
-        built = project(source("users", columns=columns), *nodes)
+        built = project(source("users", columns=columns), *nodes, adapter=adapter)
         config = Config(policy_tags=PolicyTagsConfig({"pii": PII, "secret": SECRET}, precedence))
         facts = Facts(set(built.nodes), config, lineage=trace(built, set(built.nodes), {}, None))
         files = ProjectYaml(built, Edits(self.root))
@@ -161,6 +161,17 @@ def test_a_tagged_entry_is_spelled_as_the_table_spells_it(shop):
         "Mail": [PII],
         "s.no": [SECRET],
     }
+
+
+def test_on_postgres_a_name_that_has_kept_its_capitals_is_quoted(shop):
+    shop.write(a=[{"name": "Id"}, {"name": "Bare"}])
+    sql = 'select 1 as "Id", 2 as Bare, email as "Mail", email as Plain, email as "a.b" from db.raw.users -- Mail'
+    first = shop.declare("a", sql, persists_column_docs=False)
+
+    shop.propagate(first, reader("b", "select * from db.main.a", ["a"]), adapter="postgres")
+
+    quoted = [{name for name, entry in shop.columns(each).items() if entry.get("quote")} for each in "ab"]
+    assert (quoted, "Plain" in shop.columns("b")) == ([{"Id", "Mail", "a.b"}, {"Mail", "a.b"}], True)
 
 
 def test_a_description_too_long_for_bigquery_is_cut(shop):

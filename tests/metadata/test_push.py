@@ -113,6 +113,15 @@ def test_a_partition_takes_its_parents_policy(push, server, postgres):
     assert server.fields("public.p1")["a"] == field("a", tag=PII, description="Own")
 
 
+def test_a_partitions_own_policy_is_reported_if_the_lake_has_only_its_parent(push, server, postgres):
+    execute(postgres, "create table p (a text, b text) partition by list (a); create table p1 partition of p default;")
+    execute(postgres, comment("p.a") + comment("p1.a") + comment("p1.b"))
+    server.put("public.p", field("a"), field("b"))
+    result = push("--write")
+    assert (result.exit_code, "public.p1.b has the policy pii" in result.stderr) == (1, True), result.stderr
+    assert "public.p1.a" not in result.stderr
+
+
 def test_a_bad_comment_or_a_refusal_stops_only_its_table(push, server, postgres):
     execute(postgres, "create table t (a text, b text);" + comment("t.a") + comment("t.b", policy="secrt"))
     server.put("public.t", field("a"), field("b"))

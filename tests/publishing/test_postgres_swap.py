@@ -50,6 +50,7 @@ BEFORE = """
     create view public.needs_email as select email from shop.narrowed; create view public.needs_id as select id from
       shop.narrowed;
     create materialized view public.stored as select id from shop.viewed;
+    create materialized view public.stored_secured as select id from shop.secured;
     create view public.on_growing as select email from shop.growing;
     create table public.other as select 2 as id; alter table public.other enable row level security;
     create policy known on public.other as restrictive for select using (id in (select id from shop.consulted));
@@ -113,7 +114,7 @@ def test_a_view_that_cannot_follow_is_dropped_and_a_warning_has_its_definition(s
     found = (item for item in swapped.first.report["findings"] if item["code"] == "lost-view")
     lost = {item["related"]: (item["severity"], " ".join(item["message"].split())) for item in found}
 
-    assert lost.keys() == {"public.needs_email", "public.stored", "public.somebody_elses"}
+    assert lost.keys() == {"public.needs_email", "public.stored", "public.stored_secured", "public.somebody_elses"}
     assert {severity for severity, _ in lost.values()} == {"warn"}
     assert lost["public.needs_email"][1].endswith("email FROM shop.narrowed")
     assert swapped.sql("select to_regclass('public.needs_email')") == [(None,)]

@@ -116,3 +116,14 @@ def test_a_failed_model_says_once_what_readers_see():
         ("failed in dbt. No column.", seen.why),
         ("failed in dbt. No column. Readers still see the previous table.", ""),
     ]
+
+
+def test_a_models_history_has_the_overrides_of_its_tests_and_no_test_that_only_compares_with_it():
+    nodes = "model.shop.a", "model.shop.parent"
+    test = TestResult(id="test.shop.known.1f", name="known", status="fail", nodes=nodes, column="id")
+    runs = [stored(1, complete=True, tests=(test,)), stored(2, complete=True, overrides={test.id: "Late."})]
+
+    def kinds(name, since=None):
+        return [event.kind for run in history_of(runs, since, name, None).runs for event in run.events]
+
+    assert (kinds("a"), kinds("a", NOW.replace(day=2)), kinds("parent")) == (["error", "override"], ["override"], [])

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from gov_assets.checks.access import masks
 from gov_assets.checks.access.exposure import statements_after
 from gov_assets.checks.check import Check, Need, Unknown
@@ -20,6 +22,10 @@ from gov_assets.model.wording import few
 from gov_assets.warehouses.kinds import kind_of
 
 _REMEDY = "put it back in a post-hook of the model. If it is no longer wanted, drop it in the warehouse first."
+_WARN_MODE_REMEDY = (
+    "`mode: warn` builds in place, which drops policies as plain dbt does. Create them in a post-hook of the model, "
+    "or set `mode: enforce`, which carries them over."
+)
 _CODES = frozenset({"lost-row-policy", "exposed-column"})
 _AT_STAKE = "row security that a rebuild would drop"
 
@@ -48,7 +54,7 @@ class _Rebuilds:
         if old is None or (node.raw_hooks and node.id not in facts.starting):
             yield Unknown(_AT_STAKE, "no rebuild was looked at", _CODES, is_listed=False)
         elif is_replaced and isinstance(old, Protections) and not is_swapped:
-            yield from dropped_row_policies(node, old, self._kind.adapter)
+            yield from self._in_mode(node, dropped_row_policies(node, old, self._kind.adapter))
             yield from masks.dropped_masks(node, old, facts, self._flow) if old.masks else ()
         if is_replaced and isinstance(old, UnreadableTable):
             yield from self._unseen(node, old.reason, holds=facts.config.access is not None)
@@ -57,11 +63,19 @@ class _Rebuilds:
         if is_swapped or not isinstance(old, Protections):
             return
         if isinstance(new, Protections):
-            yield from vanished_row_policies(node, old, new)
+            yield from self._in_mode(node, vanished_row_policies(node, old, new))
             yield from masks.vanished_masks(node, old, new, facts, self._flow) if old.masks else ()
         elif isinstance(new, UnreadableTable):
             message = f"The new table of {node.label} may lack the policies of the old one: {new.reason.rstrip('.')}."
             yield finding("lost-row-policy", node.id, message, "build it again when the warehouse answers.")
+
+    def _in_mode(self, node: Node, lost: Iterator[Finding]) -> Iterator[Finding]:
+        """A policy that is lost only because `mode: warn` builds in place would not hold the model when enforcing."""
+        config, kind = self._facts.config, self._kind
+        is_carried = config.mode == "warn" and kind.drops_views_with_table
+        if is_carried and is_tested_first(node, replace(config, mode="enforce"), kind.adapter):
+            return (replace(item, severity="warn", help=_WARN_MODE_REMEDY) for item in lost)
+        return lost
 
     def _unseen(self, node: Node, reason: str, holds: bool) -> Iterator[Finding | Unknown]:
         yield Unknown(_AT_STAKE, reason, _CODES, withholds_result=True)

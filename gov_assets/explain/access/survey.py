@@ -192,8 +192,15 @@ class Surveyor:
             on=grant.on,
             columns=grant.columns,
             declared=self._is_declared(node, grant, live),
-            note=grant.note,
+            note="; ".join(filter(None, (grant.note, self._exception_to_policies(grant, reader)))),
         )
+
+    def _exception_to_policies(self, grant: Grant, reader: str | None) -> str:
+        is_for_all = grant.unlimited == grant.readers or reader in grant.unlimited
+        if not grant.unlimited or (reader and not is_for_all):
+            return ""
+        whom = "" if is_for_all else f" to {', '.join(map(self._rules.spelled, grant.unlimited))}"
+        return f"the table's row policies do not apply{whom}"
 
     def _is_declared(self, node: Node, grant: Grant, live: Readers) -> bool | None:
         declared = self._declared

@@ -116,8 +116,10 @@ class _Push:
             except GovError as error:
                 return PushOutcome(relation, failure=str(error))
         # Partitions are often replicated as their parent alone.
+        if table.is_partition:
+            return PushOutcome(first, findings=list(wanted.missing_from_parents()))
         message = f"{table} is not replicated yet: there is no {first}."
-        return PushOutcome(first, findings=[] if table.is_partition else [not_in_lake(str(table), None, message)])
+        return PushOutcome(first, findings=[not_in_lake(str(table), None, message)])
 
     def _apply(self, wanted: TableComments, relation: Relation) -> PushOutcome:
         outcome = PushOutcome(relation)

@@ -25,7 +25,7 @@ class TableChange(NamedTuple):
 
 class TableComments:
     def __init__(self, table: CommentedTable, config: Config, allow_untag: bool) -> None:
-        self._name = str(table)
+        self._name, self._parents = str(table), table.parents
         self._config = config
         self._allow_untag = allow_untag
         self._table = read_comment(table.comment, config, on_table=True)
@@ -39,6 +39,18 @@ class TableComments:
     def apply(self, resource: Resource) -> tuple[list[TableChange], list[Finding]]:
         results = list(self._apply(resource))
         return [r for r in results if isinstance(r, TableChange)], [r for r in results if isinstance(r, Finding)]
+
+    def missing_from_parents(self) -> Iterator[Finding]:
+        """For a partition that is not in the lake, so that its rows may be in its parent's table there."""
+        for column, comment in self._columns.items():
+            for parent in self._parents if comment.policy not in (None, NO_TAG) else ():
+                if self._merged(parent, column).policy != comment.policy:
+                    message = (
+                        f"{self._name}.{column} has the policy {comment.policy}, which its parent {parent} lacks. "
+                        "The lake has no table for that partition, so no tag is set for it."
+                    )
+                    advice = f"give {parent}.{column} that policy, or put the partition in metadata.exclude."
+                    yield finding("metadata-conflict", self._name, message, advice, column=column)
 
     def _merged(self, table: CommentedTable, column: str) -> Comment:
         """The nearest description and the nearest policy, each on its own."""

@@ -12,10 +12,11 @@ import msgspec
 
 from gov_assets.editing.diff import line_end
 from gov_assets.editing.edits import Edits
-from gov_assets.editing.yaml_project import Entry, NotEditable, ProjectYaml
+from gov_assets.editing.yaml_project import NotEditable, ProjectYaml
 from gov_assets.editing.yaml_text import literal
 from gov_assets.lineage.result import Lineage
 from gov_assets.metadata.lake.limits import shortened
+from gov_assets.metadata.propagate.entries import column_entry
 from gov_assets.model.errors import GovError
 from gov_assets.model.finding import Finding, finding
 from gov_assets.model.project import Node
@@ -70,7 +71,7 @@ class Descriptions:
 
     def _write(self, node: Node, path: str, text: str) -> bool:
         """Goes by the file, which may be newer than the manifest."""
-        entry, carried = column_entry(self._files, node, path), self._carried[node.id]
+        entry, carried = column_entry(self._files, self._lineage, node, path), self._carried[node.id]
         written = str(entry.get("description") or "")
         if written.strip() and _digest(written) != carried.get(path.lower()):
             carried.pop(path.lower(), None)
@@ -110,16 +111,3 @@ def _put_record(edits: Edits, carried: dict[str, dict[str, str]]) -> None:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
-def column_entry(files: ProjectYaml, node: Node, path: str) -> Entry:
-    """Made if it is missing, except under an enforced contract: there dbt builds the table from the entries."""
-    if path.startswith('"'):
-        raise NotEditable("another column has the same name in other letter case")
-    is_new = not any(column_path(column).lower() == path.lower() for column in node.columns)
-    if is_new and node.contracted:
-        raise NotEditable("its contract is enforced and has no entry for it")
-    entry = files.column(node, path)
-    if is_new and not path.replace(".", "_").isidentifier():
-        entry.setdefault("quote", True)
-    return entry

@@ -19,7 +19,8 @@ from gov_assets.dbt.project_file import PROJECT_FILE
 from gov_assets.editing.yaml_project import NotEditable, ProjectYaml, child_mapping, find_named
 from gov_assets.editing.yaml_text import literal
 from gov_assets.lineage.result import FieldRef, Lineage
-from gov_assets.metadata.propagate.descriptions import Descriptions, column_entry
+from gov_assets.metadata.propagate.descriptions import Descriptions
+from gov_assets.metadata.propagate.entries import column_entry, quote_for_persist_docs
 from gov_assets.model.finding import Finding, Severity, finding
 from gov_assets.model.project import READABLE_KINDS, Column, Node, Project
 from gov_assets.model.tags import (
@@ -158,7 +159,7 @@ class Propagation:
     def _tag(self, node: Node, path: str, inherited: Tags) -> str | None:
         """Declares the strongest tag, or says why it cannot."""
         try:
-            entry = column_entry(self._files, node, path)
+            entry = column_entry(self._files, self._lineage, node, path)
         except NotEditable as error:
             return str(error)
         # The file may be newer than the manifest, or hold Jinja that gives no tag under this target.
@@ -173,7 +174,7 @@ class Propagation:
     def _mark(self, node: Node, path: str, inherited: Tags) -> str | None:
         key, value = mark_key(inherited[0]), mark_value(inherited[0])
         try:
-            entry = column_entry(self._files, node, path)
+            entry = column_entry(self._files, self._lineage, node, path)
             # dbt takes a column's meta from one place, and `config` is the one that stays supported.
             meta = child_mapping(entry, "meta") if entry.get("meta") else child_mapping(entry, "config", "meta")
         except NotEditable as error:
@@ -195,6 +196,8 @@ class Propagation:
         if not isinstance(current, dict) or isinstance(current.get("columns"), str):
             raise NotEditable("Jinja computes it")
         config["persist_docs"] = {**current, "columns": True}
+        if not self._applies_tags:
+            quote_for_persist_docs(self._files, self._lineage, node)
 
     def _inherited_persist_docs(self, node: Node) -> Any:
         found: Any = {}

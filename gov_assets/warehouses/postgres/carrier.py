@@ -102,7 +102,8 @@ class PostgresCarrier:
             stuck += [view for view in views if view.kind == "v" and connection.attempt(view.statements[0])]
         if stuck:
             # They are dropped, with the views on them, and made again. dbt would drop them a moment later.
-            self._remember([Dependent(*row) for row in connection.rows(dependents.reading(backup, False))])
+            # Row security is known already, and under the live table's name.
+            self._remember([each for each in dependents.read(connection.rows, backup) if each.kind != "switch"])
         may_keep = version is not None and all(each.kind != "m" for each in stuck)
         dropping = [each.dropping for each in (*stuck, *remade)]
         is_kept = bool(

@@ -15,7 +15,7 @@ from unnest(%s::text[], %s::text[]) with ordinality as wanted (schema, name, pos
 join pg_namespace n on n.nspname = wanted.schema::name
 join pg_class c on c.relnamespace = n.oid and c.relname = wanted.name::name and c.relkind in ('r', 'p', 'v', 'm', 'f')
 """
-_ROLES = "select rolname::text, rolsuper from pg_roles"
+_ROLES = "select rolname::text, rolsuper, rolbypassrls from pg_roles"
 # From version 16 a membership has options of its own. Before that, the member's INHERIT counts.
 _MEMBERSHIPS = """
 select r.rolname::text, pg_get_userbyid(m.roleid)::text,
@@ -52,7 +52,8 @@ _RELATIONS = """
 select c.oid, current_database()::text, n.nspname::text, c.relname::text, c.relkind::text,
   pg_get_userbyid(c.relowner)::text,
   coalesce((select option_value::bool from pg_options_to_table(c.reloptions) where option_name = 'security_invoker'),
-    false)
+    false),
+  c.relrowsecurity, c.relforcerowsecurity
 from pg_class c join pg_namespace n on n.oid = c.relnamespace where c.oid = any(%s::oid[])
 """
 _SELECTS = f"""
@@ -90,6 +91,9 @@ class Table:
     owner: str
     # A view that reads with the rights of whoever queries it.
     is_invoker: bool = False
+    has_row_security: bool = False
+    # Its row policies limit its owner too.
+    forces_row_security: bool = False
     # The columns that each grantee may select. None stands for all.
     selects: dict[str, tuple[str, ...] | None] = field(default_factory=dict)
 
@@ -99,6 +103,8 @@ class Roles(NamedTuple):
     superusers: Mapping[str, bool]
     memberships: list[Membership]
     schema_users: Mapping[str, set[str]]
+    # Those that no row policy limits: superusers, and roles with BYPASSRLS.
+    unlimited: set[str]
 
 
 class Tables(NamedTuple):
@@ -124,7 +130,9 @@ def read_roles(cursor: Any) -> Roles:
     schema_users: dict[str, set[str]] = {}
     for schema, grantee in rows(cursor, _SCHEMA_USERS):
         schema_users.setdefault(schema, set()).add(grantee)
-    return Roles(dict(rows(cursor, _ROLES)), [Membership(*row) for row in rows(cursor, _MEMBERSHIPS)], schema_users)
+    roles, memberships = rows(cursor, _ROLES), [Membership(*row) for row in rows(cursor, _MEMBERSHIPS)]
+    unlimited = {name for name, is_superuser, bypasses in roles if is_superuser or bypasses}
+    return Roles({name: is_superuser for name, is_superuser, _ in roles}, memberships, schema_users, unlimited)
 
 
 def read_tables(cursor: Any, oids: Iterable[int]) -> Tables:

@@ -60,7 +60,7 @@ class Privileges:
                 view = self._tables.by_oid[view_oid]
                 for grantee in dict.fromkeys((view.owner, *view.selects)):
                     if able := [role for role in self._holders(grantee) if self._runs(view_oid, role)]:
-                        yield self._grant(view, grantee, "view", able, columns=columns, views=path)
+                        yield self._grant(view, grantee, "view", able, columns=columns, views=path, first=first)
 
     def _paths(self, first: ViewRead) -> dict[int, tuple[Relation, ...]]:
         """The view and all those on it, each with the shortest way there."""
@@ -94,6 +94,15 @@ class Privileges:
             return True
         return bool(granted) and {name for columns in granted for name in columns or ()} >= set(read.columns)
 
+    def _escapes_policies(self, role: str, table: Table, first: ViewRead | None) -> bool:
+        """Whether row security is on and does not limit the role. `first` is the view that reads the table, if any."""
+        if first:
+            view, table = self._tables.by_oid[first.reader], self._tables.by_oid[first.table]
+            role = role if view.is_invoker else view.owner
+        is_exempt_owner = table.owner in self._held[role] and not table.forces_row_security
+        is_through_parent = bool(first and first.is_inheritance)
+        return table.has_row_security and (role in self._roles.unlimited or is_exempt_owner or is_through_parent)
+
     def _may_use(self, role: str, schema: str) -> bool:
         users = self._roles.schema_users.get(schema, set()) | {_READS_ALL}
         return bool(self._roles.superusers.get(role)) or not users.isdisjoint(self._held[role])
@@ -109,23 +118,29 @@ class Privileges:
         on: str | None = None,
         columns: tuple[str, ...] | None = None,
         views: tuple[Relation, ...] = (),
+        first: ViewRead | None = None,
     ) -> Grant:
         """`roles` can use the grant if they may use the schema, and so can whoever may become one of them."""
         roles, schema = list(roles), table.relation.schema
         # A schema that dbt is still to make has no grants yet, and a hook may add them.
         is_new = schema not in self._roles.schema_users
         able = [role for role in roles if is_new or self._may_use(role, schema)]
-        actors = {PUBLIC} if PUBLIC in able else {actor for role in able for actor in self._actors[role]}
-        note = ""
-        if grantee not in actors and not grantee.startswith("pg_"):
+        readers, note = self._acting_as(able), ""
+        if grantee not in readers and not grantee.startswith("pg_"):
             note = f"it lacks USAGE on the schema {schema}" if grantee in roles else "the view may not read its tables"
         return Grant(
             grantee=grantee,
             kind=kind,
             privilege=privilege,
             on=on or str(table.relation),
-            readers=tuple(sorted(actor for actor in actors if not actor.startswith("pg_"))),
+            readers=readers,
+            unlimited=self._acting_as([role for role in able if self._escapes_policies(role, table, first)]),
             columns=columns,
             views=views,
             note=note,
         )
+
+    def _acting_as(self, roles: list[str]) -> tuple[str, ...]:
+        """These roles, and whoever may become one of them."""
+        actors = {PUBLIC} if PUBLIC in roles else {actor for role in roles for actor in self._actors[role]}
+        return tuple(sorted(actor for actor in actors if not actor.startswith("pg_")))
