@@ -109,13 +109,13 @@ def test_a_rollback_drops_no_row_policy_that_cannot_be_listed(served):
     assert shop.build().status == 0
 
     seen = []
-    for unread in (r"policy_references(?!.*VERSION)", "policy_references"):
+    for unread in (r"policy_references(?!.*VERSION)", "policy_references|get_ddl", "policy_references"):
         server.handle = lambda request, forward, unread=unread: (
             failure("000603") if re.search(unread, request) else forward()
         )
         seen.append((shop.project.gov("rollback", "orders", "--reason", "Wrong.").returncode, shop.rows("shop.orders")))
 
-    assert seen == [(2, [(2,)]), (0, [(1,)])]
+    assert seen == [(2, [(2,)]), (2, [(2,)]), (0, [(1,)])]
     shop.sql("alter table DB.shop.orders add row access policy DB.raw.own_rows on (id)")
     undoing = shop.project.gov("rollback", "orders", "--reason", "Right.")
     assert ("lacks a row access policy" in undoing.stderr, shop.rows("shop.orders")) == (True, [(1,)])

@@ -118,10 +118,13 @@ class SnowflakeStore(Store):
     def protections(self, table: Relation) -> Mapping[str, str | None]:
         masked = (row["name"] for row in self._ask(f"describe table {quoted(table)}") if row.get("policy name"))
         found: dict[str, str | None] = {f"the mask on {name}": name for name in masked}
-        with suppress(GovError):
+        try:
             # GET_DDL shows the table's owner a row access policy, even without the right to list policies.
-            if "WITH ROW ACCESS POLICY" in self.rows(f"select get_ddl('table', {literal(quoted(table))})")[0][0]:
-                found["a row access policy"] = None
+            definition = self.rows(f"select get_ddl('table', {literal(quoted(table))})")[0][0]
+        except GovError as error:
+            raise GovError(f"nothing was rolled back, because {table} may have a row access policy: {error}") from error
+        if "WITH ROW ACCESS POLICY" in definition:
+            found["a row access policy"] = None
         try:
             with self._asker() as asker:
                 references = policy_references(asker, table, is_view=False)
