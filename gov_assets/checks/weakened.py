@@ -25,14 +25,15 @@ def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
         return lambda _node: ()
     access, earlier = _AccessChanges(project, state, facts.config), predecessors(project, state)
     # A new version is compared with the one that `ref()` has given so far.
-    latest = {(n.package, n.name): [n] for n in state.of_kind("model") if n.version == n.latest_version}
+    latest = {(n.package, n.name): n for n in state.of_kind("model") if n.version == n.latest_version}
     tests: dict[str, list[Finding]] = {}
     for item in _tests(project, state):
         tests.setdefault(item.node, []).append(item)
 
     def judge(new: Node) -> Iterator[Finding]:
         by_column: dict[str | None, list[str]] = {}
-        for old in earlier.get(new.id, latest.get((new.package, new.name), []) if new.version else []):
+        last = latest.get((new.package, new.name)) if new.version and new.id not in earlier else None
+        for old in [last] if last else earlier.get(new.id, []):
             # Only its SQL tells whether a column has lost its tag or is gone.
             tags = () if new.lacks_sql and new.id in facts.unbuilt else _tags(old, new, facts)
             settings = _settings(old, new, facts.config, project.adapter)
@@ -41,6 +42,8 @@ def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
         for column, problems in by_column.items():
             message = f"{new.label} {' and '.join(problems)}."
             yield finding("weakened-policy", new.id, message, _REMEDY, severity="warn", column=column)
+        if last:
+            yield from _tests_of_version(last, new, project, state)
         yield from tests.get(new.id, ())
 
     return judge
@@ -140,10 +143,25 @@ def _tests(project: Project, state: Project) -> Iterator[Finding]:
         new = project.nodes.get(old.id) or by_name.get(_identity(old, tested.id))
         new = new or _test_like(old.test, tested, project, state)
         if problem := _weakening(old.test, new.test) if new and new.test else "is removed":
-            message = f"The test {old.name} on {tested.label} {problem}."
-            yield finding(
-                "weakened-policy", tested.id, message, _REMEDY, severity="warn", related=old.id, column=old.test.column
-            )
+            yield _test_finding(old, tested, f"on {tested.label} {problem}")
+
+
+def _tests_of_version(last: Node, new: Node, project: Project, state: Project) -> Iterator[Finding]:
+    """The generic tests of the latest version that a new one has not kept. A column that it drops needs none."""
+    columns = {column.name.casefold() for column in new.columns}
+    for old in (state.nodes[key] for key in state.children.get(last.id, ())):
+        if not (old.test and old.test.generic_name and old.test.attached_to == last.id):
+            continue
+        if old.test.severity != "error" or (old.test.column and old.test.column.strip('"`').casefold() not in columns):
+            continue
+        like = _test_like(old.test, new, project, state)
+        if problem := _weakening(old.test, like.test) if like and like.test else "is missing":
+            yield _test_finding(old, new, f"on {last.label} {problem} on {new.label}")
+
+
+def _test_finding(old: Node, tested: Node, what: str) -> Finding:
+    message, column = f"The test {old.name} {what}.", old.test.column if old.test else None
+    return finding("weakened-policy", tested.id, message, _REMEDY, severity="warn", related=old.id, column=column)
 
 
 def _weakening(old: TestSettings, new: TestSettings) -> str | None:

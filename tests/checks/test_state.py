@@ -202,6 +202,27 @@ def test_a_new_version_is_compared_with_the_latest_one():
     assert all(part in found.message for part in ("t.v2 is now open", "lose more of its rows", "built in place"))
 
 
+@pytest.mark.parametrize(
+    ("kept", "tests", "says"),
+    [
+        ("id", [generic("b", on="t.v2")], []),
+        ("ID", [], ["The test a on t.v1 is missing on t.v2."]),
+        (
+            "id",
+            [generic("b", on="t.v2", severity="warn")],
+            ["The test a on t.v1 is lowered from error to warn on t.v2."],
+        ),
+        ("other", [], []),
+    ],
+)
+def test_a_new_version_needs_the_tests_of_the_columns_that_it_keeps(kept, tests, says):
+    old = [version("1"), generic("a", on="t.v1"), data_test("singular", "model.shop.t.v1")]
+
+    found = against(old, [*old, version("2", columns=[column(kept)]), *tests], "weakened-policy")
+
+    assert [(item.node, item.message) for item in found] == [("model.shop.t.v2", message) for message in says]
+
+
 @pytest.mark.parametrize(("adapter", "is_break"), [("postgres", False), ("bigquery", True)])
 def test_a_primary_key_stands_for_not_null_where_it_is_enforced(adapter, is_break):
     def with_constraints(*kinds):
