@@ -118,6 +118,29 @@ def test_from_adoption_through_a_denial_a_rename_and_a_break(tmp_path):
     assert (tmp_path / "governance.yml").read_text().startswith("# Deny by default.\n")
 
 
+def test_a_rename_reaches_the_list_that_a_version_inherits(tmp_path):
+    own = {"v": 1, "config": {"meta": {"authorize": [{"name": "old"}, {"name": "other"}]}}}
+    orders = {"name": "orders", "config": {"meta": {"authorize": [{"name": "old"}]}}, "versions": [own]}
+    files = {"models/orders_v1.sql": "select 1 as id", "models/all.yml": {"models": [orders]}}
+    project = tiny(tmp_path, files | {"models/new.sql": "select id from {{ ref('orders') }}"})
+
+    project.gov("adopt", "--renamed", "old=new", "--write", "--offline")
+
+    assert "old" not in (tmp_path / "models/all.yml").read_text()
+    assert project.gov("check", "--offline").returncode == 0
+
+
+def test_only_a_few_of_the_tests_that_cannot_be_waived_are_listed(tmp_path):
+    names = [f"test{number:02}" for number in range(30)]
+    results = [{"unique_id": f"test.tiny.{name}", "status": "skipped"} for name in names]
+    files = {f"tests/{name}.sql": "select 1" for name in names} | {"results.json": json.dumps({"results": results})}
+
+    said = tiny(tmp_path, files).gov("adopt", "--run-results", "results.json").stderr
+
+    assert "did not run: test00" in said
+    assert f"did not run: and {30 - said.count('run: test')} more" in said
+
+
 @pytest.mark.parametrize(
     ("arguments", "says"),
     [
