@@ -164,14 +164,26 @@ def test_a_tagged_entry_is_spelled_as_the_table_spells_it(shop):
 
 
 def test_on_postgres_a_name_that_has_kept_its_capitals_is_quoted(shop):
-    shop.write(a=[{"name": "Id"}, {"name": "Bare"}])
-    sql = 'select 1 as "Id", 2 as Bare, email as "Mail", email as Plain, email as "a.b" from db.raw.users -- Mail'
-    first = shop.declare("a", sql, persists_column_docs=False)
+    sql = 'select email as "Mail", email as Plain, email as "a.b" from db.raw.users -- Mail'
 
-    shop.propagate(first, reader("b", "select * from db.main.a", ["a"]), adapter="postgres")
+    shop.propagate(reader("a", sql), reader("b", "select * from db.main.a", ["a"]), adapter="postgres")
 
     quoted = [{name for name, entry in shop.columns(each).items() if entry.get("quote")} for each in "ab"]
-    assert (quoted, "Plain" in shop.columns("b")) == ([{"Id", "Mail", "a.b"}, {"Mail", "a.b"}], True)
+    assert (quoted, "Plain" in shop.columns("b")) == ([{"Mail", "a.b"}] * 2, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "selected", "is_safe"),
+    [("ID", '"ID" as id, email', False), ("Region", "*", False), ("a || b", "1 as a, 2 as b, email", True)],
+)
+def test_on_postgres_persist_docs_stays_off_if_an_entry_may_need_quotes(shop, name, selected, is_safe):
+    shop.write(a=[{"name": name}])
+    first = shop.declare("a", f"select {selected} from db.raw.users", persists_column_docs=False)
+
+    findings = shop.propagate(first, adapter="postgres")
+
+    assert (shop.columns("a")[name], shop.columns("a")["email"]["policy_tags"]) == ({}, [PII])
+    assert ("config" in shop.entry("a"), findings) == (is_safe, [] if is_safe else [("metadata-conflict", "a", None)])
 
 
 def test_a_description_too_long_for_bigquery_is_cut(shop):

@@ -113,9 +113,13 @@ def test_a_partition_takes_its_parents_policy(push, server, postgres):
     assert server.fields("public.p1")["a"] == field("a", tag=PII, description="Own")
 
 
-def test_a_partitions_own_policy_is_reported_if_the_lake_has_only_its_parent(push, server, postgres):
+def test_a_partitions_own_policy_is_reported_if_the_lake_has_only_its_parent(push, server, postgres, tmp_path):
     execute(postgres, "create table p (a text, b text) partition by list (a); create table p1 partition of p default;")
-    execute(postgres, comment("p.a") + comment("p1.a") + comment("p1.b"))
+    execute(postgres, comment("p.a", policy="secret") + comment("p1.a") + comment("p1.b"))
+    config = json.loads((tmp_path / "governance.yml").read_text())
+    config["policy_tags"]["precedence"] = ["secret", "pii"]
+    (tmp_path / "governance.yml").write_text(json.dumps(config))
+    assert push().exit_code == 0
     server.put("public.p", field("a"), field("b"))
     result = push("--write")
     assert (result.exit_code, "public.p1.b has the policy pii" in result.stderr) == (1, True), result.stderr

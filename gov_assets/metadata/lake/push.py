@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -108,18 +109,26 @@ class _Push:
             message = f"{table} and another table both map to {first}, so it is left untouched."
             advice = "put the one that is not replicated in metadata.exclude."
             return PushOutcome(first, findings=[finding("metadata-conflict", str(table), message, advice)])
-        for relation in relations:
-            try:
-                return self._apply(wanted, relation)
-            except NotFoundError:
-                continue
-            except GovError as error:
-                return PushOutcome(relation, failure=str(error))
-        # Partitions are often replicated as their parent alone.
-        if table.is_partition:
-            return PushOutcome(first, findings=list(wanted.missing_from_parents()))
+        try:
+            for relation in relations:
+                with suppress(NotFoundError):
+                    return self._apply(wanted, relation)
+            if table.is_partition and _has_own_comments(table):
+                return PushOutcome(first, findings=self._lost_in_parent(table, wanted))
+        except GovError as error:
+            return PushOutcome(relation, failure=str(error))
         message = f"{table} is not replicated yet: there is no {first}."
-        return PushOutcome(first, findings=[not_in_lake(str(table), None, message)])
+        return PushOutcome(first, findings=[] if table.is_partition else [not_in_lake(str(table), None, message)])
+
+    def _lost_in_parent(self, table: CommentedTable, wanted: TableComments) -> list[Finding]:
+        """Partitions are often replicated as their parent alone, whose tags then have to cover theirs."""
+        while table.parents:
+            table = table.parents[0]
+            for relation in self._relations(table):
+                with suppress(NotFoundError):
+                    self.api.get_table(relation)
+                    return list(wanted.not_covered_by(table))
+        return []
 
     def _apply(self, wanted: TableComments, relation: Relation) -> PushOutcome:
         outcome = PushOutcome(relation)
@@ -134,6 +143,13 @@ class _Push:
         else:
             edit(self.api.get_table(relation))
         return outcome
+
+
+def _has_own_comments(partition: CommentedTable) -> bool:
+    """Also those of a partition above it. Without any, it has the policies of the whole table."""
+    return partition.is_partition and (
+        any(partition.columns.values()) or any(map(_has_own_comments, partition.parents))
+    )
 
 
 def _expanded(value: Any, environ: Mapping[str, str]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from gov_assets.checks.policy_tags.ranking import Ranking
 from gov_assets.metadata.lake.limits import TABLE_DESCRIPTION_LIMIT, plain_name, shortened
 from gov_assets.metadata.postgres.comments import NO_TAG, Comment, invalid_policy, read_comment
 from gov_assets.model.config import Config
@@ -25,7 +26,7 @@ class TableChange(NamedTuple):
 
 class TableComments:
     def __init__(self, table: CommentedTable, config: Config, allow_untag: bool) -> None:
-        self._name, self._parents = str(table), table.parents
+        self._name = str(table)
         self._config = config
         self._allow_untag = allow_untag
         self._table = read_comment(table.comment, config, on_table=True)
@@ -40,17 +41,18 @@ class TableComments:
         results = list(self._apply(resource))
         return [r for r in results if isinstance(r, TableChange)], [r for r in results if isinstance(r, Finding)]
 
-    def missing_from_parents(self) -> Iterator[Finding]:
-        """For a partition that is not in the lake, so that its rows may be in its parent's table there."""
+    def not_covered_by(self, parent: CommentedTable) -> Iterator[Finding]:
+        """For a partition whose rows are in the lake's table of this parent."""
+        tags = self._config.policy_tags
         for column, comment in self._columns.items():
-            for parent in self._parents if comment.policy not in (None, NO_TAG) else ():
-                if self._merged(parent, column).policy != comment.policy:
-                    message = (
-                        f"{self._name}.{column} has the policy {comment.policy}, which its parent {parent} lacks. "
-                        "The lake has no table for that partition, so no tag is set for it."
-                    )
-                    advice = f"give {parent}.{column} that policy, or put the partition in metadata.exclude."
-                    yield finding("metadata-conflict", self._name, message, advice, column=column)
+            own, parents = (tags.names.get(each.policy or "") for each in (comment, self._merged(parent, column)))
+            if own and not Ranking(tags).satisfies(parents, (own,)):
+                message = (
+                    f"{self._name}.{column} has the policy {comment.policy}, which its parent {parent} does not cover. "
+                    "The lake has only the parent's table."
+                )
+                advice = f"give {parent}.{column} that policy, or one that ranks as high under policy_tags.precedence."
+                yield finding("metadata-conflict", self._name, message, advice, column=column)
 
     def _merged(self, table: CommentedTable, column: str) -> Comment:
         """The nearest description and the nearest policy, each on its own."""

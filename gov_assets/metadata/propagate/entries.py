@@ -1,7 +1,5 @@
 """A column's entry in YAML, with `quote: true` where dbt could not name the column otherwise."""
 
-from contextlib import suppress
-
 from gov_assets.editing.yaml_project import Entry, NotEditable, ProjectYaml
 from gov_assets.lineage.result import Lineage
 from gov_assets.model.project import Node, Project
@@ -19,28 +17,37 @@ def column_entry(files: ProjectYaml, lineage: Lineage, node: Node, path: str) ->
     if is_new and node.contracted:
         raise NotEditable("its contract is enforced and has no entry for it")
     entry = files.column(node, path)
-    # In doubt a new entry is quoted. Needless quotes cost a warning from dbt, and missing ones fail the build.
-    if is_new and _needs_quotes(files.project, lineage, node, path) is not False:
+    has_capitals = (
+        is_new and _may_be_folded(files.project, path) and _keeps_capitals(files.project, lineage, node, path)
+    )
+    if has_capitals or (is_new and _is_no_word(lineage, node, path)):
         entry.setdefault("quote", True)
     return entry
 
 
-def quote_for_persist_docs(files: ProjectYaml, lineage: Lineage, node: Node) -> None:
-    """With `persist_docs`, dbt writes the name of every entry into SQL, so one that lacks its quotes starts to fail."""
-    for column in (column for column in node.columns if column.quote is None and column.name == column_path(column)):
-        if _needs_quotes(files.project, lineage, node, column.name):
-            with suppress(NotEditable):
-                files.column(node, column.name).setdefault("quote", True)
+def may_lack_quotes(project: Project, lineage: Lineage, node: Node) -> list[str]:
+    """The entries on which `persist_docs` could fail, since dbt then writes their names into SQL.
+
+    They are not quoted for the user, because `quote` also changes the SQL of an entry's tests.
+    """
+    shape = lineage.shape(node.id)
+    names = (column.name for column in node.columns if not column.quote and column.name == column_path(column))
+    in_table = (name for name in names if not shape or name.lower() in {field.name.lower() for field in shape})
+    return [name for name in in_table if _is_no_word(lineage, node, name) or _may_be_folded(project, name)]
 
 
-def _needs_quotes(project: Project, lineage: Lineage, node: Node, path: str) -> bool | None:
-    """None if no SQL tells whether the column's letter case was kept."""
+def _is_no_word(lineage: Lineage, node: Node, path: str) -> bool:
     is_column = path in lineage.of(node.id).layout.names
-    if not (path if is_column else path.replace(".", "_")).isidentifier():
-        return True
-    # Only a warehouse that makes names small needs quotes to document one with capitals.
-    if path == path.lower() or kind_of(project.adapter).fold_column_name is not str.lower:
-        return False
+    return not (path if is_column else path.replace(".", "_")).isidentifier()
+
+
+def _may_be_folded(project: Project, path: str) -> bool:
+    """Only a warehouse that makes names small needs quotes to document one with capitals."""
+    return path != path.lower() and kind_of(project.adapter).fold_column_name is str.lower
+
+
+def _keeps_capitals(project: Project, lineage: Lineage, node: Node, path: str) -> bool:
+    """True also if no SQL tells. Needless quotes cost a warning from dbt, and missing ones fail the build."""
     seen: set[str] = set()
     while node.id not in seen:
         seen.add(node.id)
@@ -52,4 +59,4 @@ def _needs_quotes(project: Project, lineage: Lineage, node: Node, path: str) -> 
         # A `*` has brought it.
         origin = lineage.copies(node.id).get(path)
         node = project.nodes[origin.node] if origin else node
-    return None
+    return True

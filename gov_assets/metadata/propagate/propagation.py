@@ -20,7 +20,7 @@ from gov_assets.editing.yaml_project import NotEditable, ProjectYaml, child_mapp
 from gov_assets.editing.yaml_text import literal
 from gov_assets.lineage.result import FieldRef, Lineage
 from gov_assets.metadata.propagate.descriptions import Descriptions
-from gov_assets.metadata.propagate.entries import column_entry, quote_for_persist_docs
+from gov_assets.metadata.propagate.entries import column_entry, may_lack_quotes
 from gov_assets.model.finding import Finding, Severity, finding
 from gov_assets.model.project import READABLE_KINDS, Column, Node, Project
 from gov_assets.model.tags import (
@@ -32,6 +32,7 @@ from gov_assets.model.tags import (
     mark_value,
     tag_label,
 )
+from gov_assets.model.wording import few
 from gov_assets.settings.files import load_yaml
 from gov_assets.warehouses.kinds import kind_of
 
@@ -188,6 +189,8 @@ class Propagation:
     def _persist_docs(self, node: Node) -> None:
         if re.search(r"\bpersist_docs\s*=", node.raw_sql):
             raise NotEditable("the config() in its SQL overrides YAML")
+        if not self._applies_tags and (names := may_lack_quotes(self._files.project, self._lineage, node)):
+            raise NotEditable(f"dbt would then fail if {few(names)} needs `quote: true`")
         config = child_mapping(self._files.own_entry(node), "config")
         # dbt replaces an inherited persist_docs as a whole, so its `relation` must be repeated.
         shared = (self._files.entry(node).get("config") or {}).get("persist_docs")
@@ -196,8 +199,6 @@ class Propagation:
         if not isinstance(current, dict) or isinstance(current.get("columns"), str):
             raise NotEditable("Jinja computes it")
         config["persist_docs"] = {**current, "columns": True}
-        if not self._applies_tags:
-            quote_for_persist_docs(self._files, self._lineage, node)
 
     def _inherited_persist_docs(self, node: Node) -> Any:
         found: Any = {}
