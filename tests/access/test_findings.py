@@ -185,11 +185,14 @@ def test_which_builds_drop_row_security(adapter, fields, facts, is_lost):
     assert findings == ["error lost-row-policy"] * is_lost
 
 
-@pytest.mark.parametrize(("meta", "is_carried"), [({}, True), ({"publish": "in_place"}, False)])
-def test_warn_mode_says_if_enforcing_would_carry_the_policies_over(meta, is_carried):
+@pytest.mark.parametrize(
+    ("fields", "is_carried"),
+    [({}, True), ({"meta": {"publish": "in_place"}}, False), ({"hook_sql": ("CREATE POLICY other on t",)}, False)],
+)
+def test_warn_mode_says_if_enforcing_would_carry_the_policies_over(fields, is_carried):
     live = {"old_protections": {T: OLD}}
 
-    (item,) = report(model("t", SQL, meta=meta), config=ALLOW | {"mode": "warn"}, live=live).findings
+    (item,) = report(model("t", SQL, **fields), config=ALLOW | {"mode": "warn"}, live=live).findings
 
     assert (item.code, "carries them over" in item.help) == ("lost-row-policy", is_carried)
 

@@ -73,9 +73,12 @@ class _Rebuilds:
         """A policy that is lost only because `mode: warn` builds in place would not hold the model when enforcing."""
         config, kind = self._facts.config, self._kind
         is_carried = config.mode == "warn" and kind.drops_views_with_table
-        if is_carried and is_tested_first(node, replace(config, mode="enforce"), kind.adapter):
-            return (replace(item, severity="warn", help=_WARN_MODE_REMEDY) for item in lost)
-        return lost
+        if not (is_carried and is_tested_first(node, replace(config, mode="enforce"), kind.adapter)):
+            return lost
+        # Beside the policies of a hook, none is carried over.
+        if re.search(r"(?i)\bcreate\s+policy\b", "\n".join(statements_after(node, kind.adapter))):
+            return lost
+        return (replace(item, severity="warn", help=_WARN_MODE_REMEDY) for item in lost)
 
     def _unseen(self, node: Node, reason: str, holds: bool) -> Iterator[Finding | Unknown]:
         yield Unknown(_AT_STAKE, reason, _CODES, withholds_result=True)
