@@ -58,6 +58,8 @@ class Facts:
     failed_tests: Set[str] = frozenset()
     # The partitions in which those tests failed, or in which a model that this run does not build was not published.
     failed_partitions: Mapping[str, str] = field(default_factory=dict)
+    # Nodes that only this run's tests read. Nothing is built on them, so their earlier failures stop nothing.
+    only_tested: Set[str] = frozenset()
     # The end of the time window that this run builds.
     window_end: datetime | None = None
     # Nodes of which a test has passed in this run.

@@ -27,6 +27,8 @@ def _prepare(graph: Graph, facts: Facts) -> NodeJudge:
     def judge(node: Node) -> Iterator[Finding | Unknown]:
         if node.id not in facts.tested:
             yield Unknown("tests", "none has passed in this run", set(), withholds_result=True, is_listed=False)
+        if node.id in facts.only_tested:
+            return
         if node.id in failed:
             yield from (_failed_test(facts, node, test) for test in failed[node.id])
         elif builds and node.is_buildable and (partitions := facts.failed_partitions.get(node.id)):

@@ -35,6 +35,7 @@ class Inspector:
         self.scope = self._graph.above(selected | request.checked)
         self.unbuilt = {node_id for node_id in selected if nodes[node_id].test is None}
         self.tested: set[str] = set()
+        self._only_tested = self.scope - self._graph.above(self.unbuilt | request.checked)
         # What dbt has made of each node, for a caller that shows the columns.
         self.new_tables: dict[str, TableState | None] = {}
         self._measured = dict(request.freshness or {})
@@ -47,6 +48,7 @@ class Inspector:
             # A remembered failure is ignored if this run executes the test again, or builds no model.
             failed_tests=(request.failed_tests & nodes.keys()) - selected if request.models else frozenset(),
             failed_partitions={key: names for key, names in request.failed_partitions.items() if key not in selected},
+            only_tested=self._only_tested,
             window_end=request.window_end,
             tested=self.tested,
             unbuilt=self.unbuilt,
@@ -128,6 +130,9 @@ class Inspector:
             return True
         if node.is_buildable:
             self._measure(ancestors)
+            # It may read one of those without `ref()`.
+            gatherer.changed |= ancestors & self._only_tested
+            self._only_tested -= ancestors
         return self.catch_up(ancestors)
 
     def catch_up(self, node_ids: Set[str]) -> bool:

@@ -70,3 +70,18 @@ def test_a_selected_model_brings_the_test_of_another_that_refers_to_it(tmp_path)
     done = shop.project.gov("build", "--select", "parent")
 
     assert (done.returncode, "0 warned, 1 failed" in done.stdout, shop.rows("shop.child")) == (1, True, [(2,)]), done
+
+
+def test_an_earlier_failure_of_the_other_model_only_holds_what_is_built_on_it(tmp_path):
+    refers = {"relationships": {"arguments": {"to": "ref('parent')", "field": "id"}}}
+    schema = {"models": [{"name": "child", "columns": [{"name": "id", "data_tests": [refers, "not_null"]}]}]}
+    child = "{{ config(meta={'publish': 'in_place'}) }} select null::int as id"
+    files = models(parent="select 1 as id", child=child, hidden="select id from shop.child") | {"models/t.yml": schema}
+    shop = Shop(tmp_path, files)
+    assert shop.project.gov("build", "--select", "parent", "child").returncode == 1
+
+    alone = shop.project.gov("build", "--select", "parent")
+    both = shop.project.gov("build", "--select", "parent", "hidden")
+
+    assert (alone.returncode, "dbt tests: 1 passed" in alone.stdout) == (0, True), alone.stdout
+    assert (both.returncode, "[failed-test]" in both.stdout, "shop.hidden" in shop.names()) == (1, True, False), both
