@@ -8,11 +8,10 @@ import click
 
 from gov_assets.checks.publishing import require_known_publish
 from gov_assets.cli import options
-from gov_assets.dbt.selection import tests_reading
 from gov_assets.gate.request import Request
 from gov_assets.model.errors import GovError
 from gov_assets.report.run_table import print_run
-from gov_assets.workspace.selection import choose, others_tests
+from gov_assets.workspace.selection import of_command
 from gov_assets.workspace.settings import load_for_alerts
 from gov_assets.workspace.workspace import Workspace
 
@@ -66,13 +65,7 @@ def build(
         allowed = Request(allow_stale=allow_stale, allow_failed=allow_failed)
         allowed.overrides(project)
         allowed.allowed_tests(project)
-        # As in dbt, a node takes its tests along. The run itself adds those of a selected model.
-        excluded = choose(workspace, project, exclude, with_tests=True)
-        excluded |= tests_reading(project, excluded)
-        chosen = choose(workspace, project, select, with_tests=True) if select else set(project.nodes)
-        chosen |= tests_reading(project, {key for key in chosen if not project.nodes[key].is_buildable})
-        chosen -= excluded
-        chosen |= others_tests(workspace, project, chosen, excluded)
+        chosen, excluded = of_command(workspace, project, select, exclude)
     except GovError as error:
         if alert:
             _alert(workspace, error)

@@ -1,20 +1,20 @@
 """What a run asks the gate for."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gov_assets.model.errors import GovError, suggestion
-from gov_assets.model.project import Node, Project
+from gov_assets.model.project import TEST_KINDS, Node, Project, reachable
 from gov_assets.model.table import Measurement
 
 
 class Request(Struct, frozen=True):
     # Models, seeds and snapshots to build.
     models: frozenset[str] = frozenset()
-    # dbt tests that are selected themselves, mostly as checks.
+    # dbt tests that are selected themselves, mostly as checks. A command may select a function in this way too.
     tests: frozenset[str] = frozenset()
     # dbt tests that are checks and are not selected, and those that the definitions exclude.
     unwanted_tests: frozenset[str] = frozenset()
@@ -52,16 +52,17 @@ class Request(Struct, frozen=True):
             raise GovError(f"the project no longer has {', '.join(unknown[:5])}. Reload the code location.")
         inputs = {parent for node_id in self.models for parent in project.inlined_parents(node_id)}
         covered = {*self.models, *(node_id for node_id in inputs if not project.nodes[node_id].is_buildable)}
-        inlined = {node_id for node_id in inputs if project.nodes[node_id].is_ephemeral}
-        functions = {node_id for node_id in inputs if project.nodes[node_id].kind == "function"}
-        tests = project.of_kind("test", "unit_test")
-        wanted = {test.id for test in tests if self._brings(project, test, covered)}
-        for test_id, needed in tests_of_unread(project).items():
+        wanted = {test.id for test in project.of_kind(*TEST_KINDS) if self._brings(project, test, covered)}
+        for node_id, needed in _left_over(project).items():
             if needed <= self.models and (needed or self.is_whole_selection):
-                wanted.add(test_id)
-        wanted -= self.unwanted_tests
-        own = {node_id for node_id in self.models if not project.nodes[node_id].is_foreign}
-        return {*own, *self.tests, *inlined, *functions, *wanted, *self.tests_to_repeat(project, covered)}
+                wanted.add(node_id)
+        wanted = wanted - self.unwanted_tests | self.tests | self.tests_to_repeat(project, covered)
+        # dbt runs a unit test only together with its model.
+        unit_tested = (key for test in project.of_kind("unit_test") if test.id in wanted for key in _owners(test))
+        inlined = {node_id for node_id in (*inputs, *unit_tested) if project.nodes[node_id].is_ephemeral}
+        built = self.models | {node.id for node in project.of_kind("function") if node.id in wanted}
+        own = {node_id for node_id in _with_functions(project, built) if not project.nodes[node_id].is_foreign}
+        return {*own, *inlined, *wanted}
 
     def _brings(self, project: Project, test: Node, covered: Set[str]) -> bool:
         """Whether this run has to run the test. `covered` has its models, and the unbuilt nodes that they read.
@@ -102,20 +103,32 @@ class Request(Struct, frozen=True):
         return _reasons("allow_failed", "data test", self.allow_failed, project.of_kind("test"))
 
 
-def tests_of_unread(project: Project) -> dict[str, set[str]]:
-    """The data tests on nothing that is built or read, such as an unused source or an unused ephemeral model.
+def _left_over(project: Project) -> dict[str, set[str]]:
+    """The functions that no model calls, and the tests on nothing that is built or read, such as an unused source.
 
-    It gives each test's id with the models that the test itself reads, as through `relationships`.
+    It gives the id of each with the models that it reads itself, as a test does through `relationships`.
     """
     buildable = {node.id for node in project.nodes.values() if node.is_buildable}
-    others = [test for test in project.of_kind("test") if not _is_about(test, buildable)]
+    others = [test for test in project.of_kind(*TEST_KINDS) if not _is_about(test, buildable)]
     read = set[str]().union(*map(project.inlined_parents, buildable if others else ()))
-    return {test.id: buildable & project.inlined_parents(test.id) for test in others if not _is_about(test, read)}
+    functions = {node.id for node in project.of_kind("function")}
+    uncalled = functions - _with_functions(project, buildable if functions else ())
+    found = {*uncalled, *(test.id for test in others if not _is_about(test, read))}
+    return {key: buildable & project.inlined_parents(key) for key in found}
 
 
-def tests_without_model(project: Project) -> set[str]:
-    """The data tests that no model brings into a run, such as a singular test without `ref()` or `source()`."""
-    return {test_id for test_id, models in tests_of_unread(project).items() if not models}
+def nodes_without_model(project: Project) -> set[str]:
+    """The tests and functions that no model brings into a run, such as a singular test without `ref()`."""
+    return {node_id for node_id, models in _left_over(project).items() if not models}
+
+
+def _with_functions(project: Project, node_ids: Iterable[str]) -> set[str]:
+    """These nodes and the functions that they call, also through an ephemeral model or another function."""
+
+    def called(node_id: str) -> list[str]:
+        return [key for key in project.inlined_parents(node_id) if project.nodes[key].kind == "function"]
+
+    return reachable(node_ids, called)
 
 
 def _owners(test: Node) -> Sequence[str]:

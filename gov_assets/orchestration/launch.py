@@ -28,9 +28,9 @@ from sqlalchemy.exc import DBAPIError
 
 from gov_assets.dbt.profile import UnknownTargetError
 from gov_assets.dbt.project_file import read_project_file
-from gov_assets.gate.request import Request, tests_without_model
+from gov_assets.gate.request import Request, nodes_without_model
 from gov_assets.model.errors import GovError
-from gov_assets.model.project import Project
+from gov_assets.model.project import TEST_KINDS, Project
 from gov_assets.model.run import RunReport
 from gov_assets.orchestration.alerting.delivery import deliver_run
 from gov_assets.orchestration.defining.assets import OpOptions, one_op
@@ -76,9 +76,10 @@ def launch(
     manifest = msgspec.json.decode(workspace.manifest)
     translator = KeepingSourcesApart(manifest, DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
     specs = build_specs(manifest, project, workspace.config, DbtProject(workspace.root), translator, everything, True)
-    unchosen = tests_without_model(project) - node_ids
+    unchosen = nodes_without_model(project) - node_ids
     specs = replace(specs, excluded_tests=frozenset(excluded | unchosen))
-    others = frozenset(key for key in node_ids - specs.check_by_test.keys() if project.nodes[key].test)
+    others = frozenset(node.id for node in project.of_kind(*TEST_KINDS, "function") if node.id in node_ids)
+    others -= specs.check_by_test.keys()
     name, selection = f"{project.name}_dbt", _selection(specs, node_ids)
     if selection is None and others:
         # Dagster runs no op without an asset or a check, so this check is a placeholder.
@@ -87,7 +88,7 @@ def launch(
     if selection is None:
         return None
     workspace = workspace.reloaded(table_facts=("column_metadata",))
-    steps = Steps(workspace, specs, replays=allowed.replays, other_tests=others)
+    steps = Steps(workspace, specs, replays=allowed.replays, other_nodes=others)
     # The build measures the sources itself. A step of its own for that would start dbt once more.
     assets = one_op(steps, OpOptions(name, None, None, None, None, {}))
     definitions = Definitions(assets=[assets], jobs=[builds.job(COMMAND_JOB, selection, project.name)])

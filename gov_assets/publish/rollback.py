@@ -20,8 +20,9 @@ from gov_assets.warehouses.candidates import KeptTable
 from gov_assets.warehouses.store import UNLISTED_POLICIES, Store
 
 _WHICH_KEEP = (
-    f"A table keeps them for {DAYS_OF_A_VERSION} days if it is public, if an exposure reads it, or if it has "
-    "`meta: {keep_versions: 1}`. It keeps none with `publish: in_place`, `mode: warn` or a materialization of your own."
+    f"A `table` model keeps them for {DAYS_OF_A_VERSION} days if it is public, or if an exposure reads it. Any other, "
+    "and an incremental model, needs `meta: {keep_versions: 1}`. None are kept with `publish: in_place`, `mode: warn` "
+    "or a materialization of your own."
 )
 _DONE_BEFORE = " An earlier rollback did that, and was stopped before it could say so. No row has changed now."
 

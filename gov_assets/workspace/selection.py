@@ -1,7 +1,7 @@
 """`--select`, with the methods that need dbt or production's manifest."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -22,7 +22,7 @@ def choose(
             raise GovError(f"--select {term} needs production's manifest. Pass --state DIR.")
         if offline and not (state and term in ("state:new", "state:modified")):
             raise GovError(f"--select {term} needs dbt, which --manifest does not run.")
-        found = _compared(project, state, term) if offline and state else _listed(workspace, project, term)
+        found = _compared(project, state, term) if offline and state else _matching(workspace, project, term)
         if state and term == "state:modified":
             # dbt does not count a changed policy tag as a change.
             kept = (node for node in project.nodes.values() if node.id in state.nodes)
@@ -33,7 +33,23 @@ def choose(
     return select(project, selectors, fallback, with_tests=with_tests)
 
 
-def others_tests(workspace: Workspace, project: Project, chosen: set[str], excluded: set[str]) -> set[str]:
+def of_command(
+    workspace: Workspace, project: Project, selectors: Sequence[str], exclude: Sequence[str]
+) -> tuple[set[str], set[str]]:
+    """What `gov build` is to run, and what it must leave out."""
+    if project.default_selector and not (selectors or exclude):
+        chosen = _listed(workspace, ["--selector", project.default_selector]) & project.nodes.keys()
+        return chosen, project.nodes.keys() - chosen
+    # As in dbt, a node takes its tests along. The run itself adds those of a selected model.
+    excluded = choose(workspace, project, exclude, with_tests=True)
+    excluded |= tests_reading(project, excluded)
+    chosen = choose(workspace, project, selectors, with_tests=True) if selectors else set(project.nodes)
+    chosen |= tests_reading(project, {key for key in chosen if not project.nodes[key].is_buildable})
+    chosen -= excluded
+    return chosen | _others_tests(workspace, project, chosen, excluded), excluded
+
+
+def _others_tests(workspace: Workspace, project: Project, chosen: set[str], excluded: set[str]) -> set[str]:
     """The tests of unselected models that read a selected one, as `relationships` does. dbt runs those too.
 
     One whose own model has no table yet is left out, since it could only fail.
@@ -52,17 +68,23 @@ def _tagging(node: Node, mark_keys: tuple[str, ...]) -> object:
     return declared_tags(node), declared_marks(node, mark_keys), declassified
 
 
-def _listed(workspace: Workspace, project: Project, term: str) -> set[str]:
-    arguments = ["--select", term, "--indirect-selection", "empty", "--output", "json", "--output-keys", "unique_id"]
+def _matching(workspace: Workspace, project: Project, term: str) -> set[str]:
+    try:
+        return _listed(workspace, ["--select", term, "--indirect-selection", "empty"])
+    except GovError as error:
+        # Another dbt ends over a breaking change, waived or not.
+        production = workspace.read_state(project) if "reaking change" in str(error) else None
+        if production and term == "state:modified":
+            return _compared(project, production, term)
+        raise
+
+
+def _listed(workspace: Workspace, selection: Sequence[str]) -> set[str]:
     state = ["--state", str(workspace.state_folder)] if workspace.state_path else []
-    with workspace.dbt.run("ls", *arguments, *state) as listing:
+    with workspace.dbt.run("ls", *selection, "--output", "json", "--output-keys", "unique_id", *state) as listing:
         # dbt scrubs its secrets from the message, and one can be part of a name.
         lines = [str(event.data.get("msg", event.message)) for event in listing.events()]
         if listing.finish() != 0:
-            # Another dbt ends over a breaking change, waived or not.
-            production = workspace.read_state(project) if "reaking change" in str(listing.failure()) else None
-            if production and term == "state:modified":
-                return _compared(project, production, term)
             raise listing.failure()
     return {json.loads(line)["unique_id"] for line in lines if line.startswith('{"unique_id"')}
 

@@ -155,6 +155,16 @@ def test_exposures_and_packages_are_admitted_by_kind(tmp_path):
     assert ("kit" not in trusting.read("dbt_project.yml")["models"], trusting.denied()) == (True, set())
 
 
+def test_a_packages_test_may_keep_its_state_in_that_packages_table(tmp_path):
+    state = model("state", package="kit", fqn=("kit", "state"), path="dbt_packages/kit/models/state.sql")
+    shop = Shop(tmp_path, *layers(), state, data_test("watch", "mart1", macros=("macro.kit.test_anomalies",)))
+
+    adopt(shop)
+
+    admitting = [keys for keys, rules in shop.project().folder_rules.items() if {"resource_type": "test"} in rules]
+    assert admitting == [("models", "kit")]
+
+
 def test_a_test_that_stores_rows_of_two_tables_goes_on_doing_so(tmp_path):
     shop = Shop(tmp_path, *layers(), node("test", "t", reads=["int1", "int2"], test=TestSettings(stores_failures=True)))
 

@@ -51,3 +51,21 @@ def test_a_test_that_reads_no_model_runs_with_a_whole_selection():
     request = Request(models=frozenset({"model.shop.b"}))
 
     assert replace(request, is_whole_selection=True).work(SHOP) - request.work(SHOP) == {"test.shop.of_unread"}
+
+
+def test_a_function_comes_with_its_callers_or_else_with_what_it_reads():
+    shop = project(
+        node("function", "inner"),
+        node("function", "outer", reads=["inner"]),
+        model("caller", reads=["outer"]),
+        model("read"),
+        node("function", "on_model", reads=["read", "inner"]),
+        node("function", "alone"),
+    )
+
+    def created(name, **more):
+        work = Request(models=frozenset({f"model.shop.{name}"}), **more).work(shop)
+        return {shop.nodes[key].name for key in work} - {name}
+
+    assert (created("caller"), created("read")) == ({"inner", "outer"}, {"on_model", "inner"})
+    assert created("caller", is_whole_selection=True) == {"inner", "outer", "alone"}

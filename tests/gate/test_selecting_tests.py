@@ -85,3 +85,31 @@ def test_an_earlier_failure_of_the_other_model_only_holds_what_is_built_on_it(tm
 
     assert (alone.returncode, "dbt tests: 1 passed" in alone.stdout) == (0, True), alone.stdout
     assert (both.returncode, "[failed-test]" in both.stdout, "shop.hidden" in shop.names()) == (1, True, False), both
+
+
+def test_without_a_selection_it_does_what_dbt_does(tmp_path, postgres_server):
+    """With a default selector, nodes that no model needs, and views that wait on threads which have no connection."""
+    unit = {"name": "wrong", "model": "unread", "given": [], "expect": {"rows": [{"id": 2}]}}
+    doubles = {"name": "doubles", "arguments": [{"name": "n", "data_type": "int"}], "returns": {"data_type": "int"}}
+    nightly = {"name": "nightly", "default": True, "definition": {"union": ["fqn:*", {"exclude": ["tag:manual"]}]}}
+    files = models(
+        manual="{{ config(tags='manual') }} select 1 as id",
+        unread="{{ config(materialized='ephemeral') }} select 1 as id",
+        **{f"a{n}": "{{ config(materialized='view') }} select * from {{ source('seeded', 'people') }}" for n in "123"},
+    ) | {
+        "seeds/people.csv": "id\n1\n",
+        "models/t.yml": {"sources": [{"name": "seeded", "schema": "shop", "tables": [{"name": "people"}]}]},
+        "models/units.yml": {"unit_tests": [unit]},
+        "functions/doubles.sql": "select n * 2",
+        "functions/doubles.yml": {"functions": [doubles]},
+        "tests/by_hand.sql": "{{ config(tags='manual') }} select * from {{ ref('a1') }}",
+        "selectors.yml": {"selectors": [nightly]},
+    }
+    shop = Shop(tmp_path, files, postgres_server)
+
+    done = shop.project.gov("build")
+
+    assert shop.everything() == {f"shop.{name}": [(1,)] for name in ("people", "a1", "a2", "a3")}, done.stderr
+    assert shop.sql("select shop.doubles(2)") == [(4,)]
+    assert (done.returncode, "dbt tests: 0 passed, 0 warned, 1 failed" in done.stdout) == (1, True), done.stdout
+    assert "wrong" in done.stdout

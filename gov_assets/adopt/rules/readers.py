@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Set
 
-from gov_assets.checks.authorization.access import Authorizer, exactly, guards, rule_naming
+from gov_assets.checks.authorization.access import Authorizer, defining_packages, exactly, guards, rule_naming
 from gov_assets.dbt.jinja import calls
 from gov_assets.dbt.layers import Layers
 from gov_assets.editing.yaml_text import OneLine, literal
@@ -21,13 +21,20 @@ class NodeReaders:
         self.nodes = {node.id: node for node in (*elsewhere, *project.nodes.values())}
         self._direct = _readers(self.nodes, authorizer.excluded_kinds)
         self._shared = _readers_through_twins(project, self._direct)
+        # For each installed package, one use of its generic tests in each other package.
+        self._using_tests: dict[str, dict[str, str]] = defaultdict(dict)
+        for test in project.of_kind("test"):
+            for package in set(defining_packages(test)) - {project.name, test.package}:
+                self._using_tests[package][test.package] = test.id
 
     def of(self, node_id: str) -> set[str]:
         """With rules of its own, a node also judges those who read its table through another node."""
         return self._direct[node_id] | self._shared[node_id]
 
     def storing_tests(self, node_id: str) -> Iterator[str]:
-        """Tests of something else, whose failing rows are only stored if the node admits them."""
+        """Tests of something else, which can only store what they read of the node if it admits them."""
+        # A package's tests may keep their state in its tables, as Elementary's do. That only shows when they run.
+        yield from self._using_tests[self.nodes[node_id].package].values()
         for test in map(self.nodes.__getitem__, self.project.children.get(node_id, ())):
             stores = test.test and test.test.stores_failures and test.test.generic_name != "relationships"
             if test.test and stores and len(test.parents) > 1 and test.test.attached_to != node_id:

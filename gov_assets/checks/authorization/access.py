@@ -123,14 +123,13 @@ class Authorizer:
         policy = self.policy(target)
         if target.is_foreign and not policy.is_declared and reader.package == target.package:
             return target.access != "private" or reader.group == target.group
-        if self._allows_packages and not policy.is_declared and self._is_of_package(reader, target.package):
+        if self._allows_packages and not policy.is_declared and self.is_of_package(reader, target.package):
             return True
         return policy.admits(reader) or (reader.kind == "exposure" and not policy.is_declared)
 
-    def _is_of_package(self, reader: Node, package: str) -> bool:
+    def is_of_package(self, reader: Node, package: str) -> bool:
         """A generic test belongs to the package that defines it, wherever it is used."""
-        is_its_test = reader.test is not None and any(key.startswith(f"macro.{package}.test_") for key in reader.macros)
-        return package != self._project_name and (reader.package == package or is_its_test)
+        return package != self._project_name and package in (reader.package, *defining_packages(reader))
 
     def _parse(self, declared: Any) -> Policy:
         if declared is None:
@@ -150,6 +149,12 @@ class Authorizer:
             if text not in self._patterns:
                 self._patterns[text] = Pattern(text)
         return ReadRule(number, {name: self._patterns[text] for name, text in rule.items()})
+
+
+def defining_packages(node: Node) -> list[str]:
+    """Of the generic test that this node uses."""
+    macros = (key.split(".", 2) for key in node.macros) if node.test else ()
+    return [package for _, package, name in macros if name.startswith("test_")]
 
 
 def exactly(text: str) -> str:

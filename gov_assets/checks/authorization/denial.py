@@ -31,7 +31,7 @@ class Denials:
             asking = f"ask the owner of {target.package} to add `- {{{rule}}}` to meta.authorize of {target.label}"
             return f"read something else, or {asking}."
         adding = f"add `- {{{rule}}}` to meta.authorize of {target.label}, as {command} does."
-        if reader.package == target.package != project.name and not policy.is_declared:
+        if self._authorizer.is_of_package(reader, target.package) and not policy.is_declared:
             return f"set `authorization: {{packages: allow}}` in governance.yml, or run {command}."
         if not self._has_rules:
             return f"this project has no rules yet. Run `gov adopt --write` to admit today's readers, or {adding}"

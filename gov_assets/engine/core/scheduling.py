@@ -61,8 +61,9 @@ class Scheduling:
     @contextlib.contextmanager
     def waiting(self, had_transaction: bool) -> Iterator[None]:
         """Lets other nodes run while this one waits, also with `threads: 1`. Its transaction must hold no write."""
-        # It would keep locks that the awaited node needs, and go on seeing that node's old table.
-        self._connections.rollback_if_open()
+        if had_transaction:
+            # It would keep locks that the awaited node needs, and go on seeing that node's old table.
+            self._connections.rollback_if_open()
         with self._lock:
             if self._spare_threads == 0:
                 self.pool._processes += 1

@@ -18,7 +18,7 @@ from dagster import (
 from dagster_dbt import DagsterDbtTranslator, DbtProject
 
 from gov_assets.checks.catalog import CHECKS
-from gov_assets.gate.request import tests_without_model
+from gov_assets.gate.request import nodes_without_model
 from gov_assets.lineage.names import TableIndex
 from gov_assets.lineage.statements import literal_reads
 from gov_assets.model.config import Config
@@ -206,8 +206,8 @@ def _excluded_tests(
     if selection["exclude"]:
         only_excluded = {"select": selection["exclude"], "exclude": "", "selector": ""}
         excluded |= private.selected_ids(manifest, dbt_project, only_excluded)
-    # A test that reads no model runs only if the selection has it. With a selector, so does a unit test.
-    unattached = tests_without_model(project)
+    # A test or a function that no model brings runs only if the selection has it. With a selector, so does a unit test.
+    unattached = nodes_without_model(project)
     unattached |= {test.id for test in project.of_kind("unit_test") if selection["selector"]}
     if unattached:
         excluded |= unattached - private.selected_ids(manifest, dbt_project, selection)

@@ -60,8 +60,8 @@ class Steps:
     has_config: bool = True
     # The model whose saved increments are published. How fresh its sources are makes no difference to those.
     replays: str | None = None
-    # Tests that a command has selected, and that are no asset checks.
-    other_tests: frozenset[str] = frozenset()
+    # The functions that a command has selected, and its tests that are no asset checks.
+    other_nodes: frozenset[str] = frozenset()
 
     def measure(self, context: OpExecutionContext) -> Iterator[Any]:
         private.allow_checks_without_outputs(context)
@@ -165,7 +165,7 @@ class Steps:
         return context.op_config if self.has_config else {"allow_stale": {}, "allow_failed": {}, "full_refresh": False}
 
     def _request(self, selected: Specs, request: Request) -> Request:
-        tests = frozenset(selected.check_by_test) | self.other_tests
+        tests = frozenset(selected.check_by_test) | self.other_nodes
         return msgspec.structs.replace(
             request,
             models=frozenset(selected.node_by_asset.values()),
