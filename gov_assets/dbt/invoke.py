@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from gov_assets.dbt.manifest import MANIFEST
 from gov_assets.dbt.profile import Target, dbt_variable, load_target, stand_ins
 from gov_assets.dbt.project_file import project_files
+from gov_assets.dbt.results import SCRATCH_PREFIX, without_scratch_files
 from gov_assets.model.errors import GovError
 from gov_assets.model.secrets import scrubbed
 from gov_assets.settings.files import replace_file, require_bounded_aliases
@@ -156,7 +157,7 @@ class Dbt:
         return stand_ins(self.profiles_dir) | silent | {OFFLINE_VARIABLE: "1"}
 
     def scrubbed(self, text: str) -> str:
-        return scrubbed(text, self.target.settings)
+        return scrubbed(without_scratch_files(text), self.target.settings)
 
     @property
     def _kept_parse(self) -> Path:
@@ -193,7 +194,7 @@ class Dbt:
         for path in project_files(self.root):
             if path.suffix.lower() in (".yml", ".yaml") and os.access(path, os.R_OK):
                 require_bounded_aliases(path)
-        with tempfile.TemporaryDirectory(prefix="gov-dbt-", ignore_cleanup_errors=True) as scratch:
+        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch)
             with contextlib.suppress(OSError):
                 shutil.copyfile(self._last_parse, folder / _PARTIAL_PARSE)

@@ -9,6 +9,8 @@ import msgspec
 
 from gov_assets.model.table import Measurement
 
+# Of the folders in which gov_assets runs dbt.
+SCRATCH_PREFIX = "gov-dbt-"
 BUILT = frozenset({"success", "warn", "no-op", "reused"})
 _REFUSED = "This model has an enforced contract"
 _ROW = re.compile(r"^\s*\|(.*)\|(.*)\|(.*)\|\s*(?:data type mismatch|missing in \w+)\s*\|", re.MULTILINE)
@@ -85,6 +87,11 @@ def _measurement(result: _SourceResult) -> Measurement:
         if result.status.lower() == status and result.max_loaded_at_time_ago_in_s is not None:
             return Measurement(status, result.max_loaded_at_time_ago_in_s, result.max_loaded_at)
     return Measurement("unmeasured", reason=result.error or f"dbt reported '{result.status}'")
+
+
+def without_scratch_files(message: str) -> str:
+    """dbt names a node's compiled file, which goes with the scratch folder when the run ends."""
+    return re.sub(rf"\s*compiled code at .*{SCRATCH_PREFIX}.*", "", message)
 
 
 def contract_refusals(message: str) -> Iterator[tuple[str | None, str, str]]:

@@ -81,6 +81,7 @@ def test_an_error_that_quotes_a_tagged_value_is_stored_without_it(warehouse, req
         set(),
     )
     assert TAGGED in done.stderr
+    assert "compiled code at" not in done.stdout + done.stderr, "that file is gone"
     stored = (path for path in (tmp_path / ".gov").rglob("*") if path.is_file())
     assert [path for path in stored if TAGGED.encode() in path.read_bytes()] == []
     assert TAGGED not in done.stdout + repr(shop.project.run().reports)

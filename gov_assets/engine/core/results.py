@@ -8,7 +8,7 @@ from dbt.artifacts.schemas.results import TestStatus
 from msgspec.structs import replace
 
 from gov_assets.checks.failed_tests import is_cut_off
-from gov_assets.dbt.results import NodeResult
+from gov_assets.dbt.results import NodeResult, without_scratch_files
 from gov_assets.engine.core.publishing import Publishing
 from gov_assets.engine.core.rehearsal import Rehearsal
 from gov_assets.engine.core.session import Send, Session
@@ -65,7 +65,8 @@ class ResultReader:
             gap = " " if job.tests.failed() else "\n  "
             seen = f"{self._try_on_live_table(job)} {job.aftermath.where_rows_are}".rstrip()
             result.message = f"{result.message}{gap}{seen}"
-        status, message = str(result.status).lower(), result.message and self._session.scrubbed(str(result.message))
+        status = str(result.status).lower()
+        message = result.message and without_scratch_files(self._session.scrubbed(str(result.message)))
         rejected = self._rejected_by(node_id)
         gate.finished(
             NodeResult(

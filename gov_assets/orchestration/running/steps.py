@@ -195,8 +195,7 @@ def _siblings_output(context: OpExecutionContext, key: str) -> Mapping[str, Any]
 
 def _show(line: str) -> None:
     """To the step's captured output. A line in the event log would cost a database write."""
-    # The file that dbt names goes with its target folder. A failed test's SQL is in the report.
-    if line.strip() and not line.lstrip().startswith("compiled code at "):
+    if line.strip():
         print(printable(line), file=sys.stderr, flush=True)
 
 
