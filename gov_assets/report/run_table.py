@@ -39,7 +39,8 @@ def print_run(report: RunReport, label: Labeller) -> None:
     results = outcomes(report)
     for result, node, why in _rows(report, results, label):
         table.add_row(Text(result, _STYLES[result]), Text(one_line(node)), Text("\n".join(map(one_line, why))))
-    console.print(table)
+    if table.rows:
+        console.print(table)
     warnings = sum(item.severity == "warn" for item in report.findings)
     warnings += sum(test.status == "warn" for test in report.tests)
     numbers = Counter(results.values())
