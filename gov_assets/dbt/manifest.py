@@ -96,7 +96,6 @@ def _project(manifest: schema.Manifest, root: Path | None, columns: bool) -> Pro
         vars=settings.vars,
         folder_rules=settings.folder_rules,
         root=root,
-        default_selector=next((key for key, raw in (manifest.selectors or {}).items() if raw.default is True), None),
     )
 
 

@@ -145,10 +145,6 @@ class RawMacro(Struct, gc=False):
     original_file_path: str = ""
 
 
-class RawSelector(Struct):
-    default: Any = False
-
-
 class Manifest(Struct):
     metadata: Metadata
     nodes: dict[str, RawNode]
@@ -162,4 +158,3 @@ class Manifest(Struct):
     disabled: dict[str, list[RawNode]] | None = None
     groups: dict[str, RawGroup] | None = None
     macros: dict[str, RawMacro] | None = None
-    selectors: dict[str, RawSelector] | None = None

@@ -10,11 +10,12 @@ from gov_assets.model.errors import GovError
 from gov_assets.settings.files import load_yaml
 
 PROJECT_FILE = "dbt_project.yml"
+SELECTORS_FILE = "selectors.yml"
 TOP_FILES = (
     PROJECT_FILE,
     "packages.yml",
     "dependencies.yml",
-    "selectors.yml",
+    SELECTORS_FILE,
     "vars.yml",
     "catalogs.yml",
     ".dbtignore",
@@ -40,6 +41,7 @@ class ProjectFile(NamedTuple):
     packages_path: str = "dbt_packages"
     code_paths: tuple[str, ...] = ()
     folder_rules: Mapping[tuple[str, ...], Any] = {}
+    flags: Mapping[str, Any] = {}
 
 
 def read_project_file(root: Path) -> ProjectFile:
@@ -58,6 +60,7 @@ def read_project_file(root: Path) -> ProjectFile:
         packages_path=str(setting("packages-install-path", "dbt_packages")),
         code_paths=tuple(sorted({str(folder) for listed in folders if isinstance(listed, list) for folder in listed})),
         folder_rules=dict(found for key in _SECTIONS for found in _folder_rules(data.get(key), (key,))),
+        flags=data["flags"] if isinstance(data.get("flags"), dict) else {},
     )
 
 

@@ -1,6 +1,6 @@
 """What a run asks the gate for."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from datetime import datetime
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ class Request(Struct, frozen=True):
     models: frozenset[str] = frozenset()
     # dbt tests that are selected themselves, mostly as checks. A command may select a function in this way too.
     tests: frozenset[str] = frozenset()
-    # dbt tests that are checks and are not selected, and those that the definitions exclude.
+    # dbt tests that are checks and are not selected, and the tests and functions that the definitions exclude.
     unwanted_tests: frozenset[str] = frozenset()
     excluded_tests: frozenset[str] = frozenset()
     # All assets of a definition are selected. Then its tests that read no model run too.
@@ -60,9 +60,10 @@ class Request(Struct, frozen=True):
         # dbt runs a unit test only together with its model.
         unit_tested = (key for test in project.of_kind("unit_test") if test.id in wanted for key in _owners(test))
         inlined = {node_id for node_id in (*inputs, *unit_tested) if project.nodes[node_id].is_ephemeral}
-        built = self.models | {node.id for node in project.of_kind("function") if node.id in wanted}
-        own = {node_id for node_id in _with_functions(project, built) if not project.nodes[node_id].is_foreign}
-        return {*own, *inlined, *wanted}
+        own = {node_id for node_id in self.models if not project.nodes[node_id].is_foreign}
+        # A replay runs no query.
+        called = set() if self.replays else _functions_called(project, self.models) - self.excluded_tests
+        return {*own, *inlined, *wanted, *called}
 
     def _brings(self, project: Project, test: Node, covered: Set[str]) -> bool:
         """Whether this run has to run the test. `covered` has its models, and the unbuilt nodes that they read.
@@ -106,15 +107,17 @@ class Request(Struct, frozen=True):
 def _left_over(project: Project) -> dict[str, set[str]]:
     """The functions that no model calls, and the tests on nothing that is built or read, such as an unused source.
 
-    It gives the id of each with the models that it reads itself, as a test does through `relationships`.
+    It gives the id of each with the models that bring it into a run: those that a test reads, as `relationships` does.
+    None bring a function, since that would deploy an edit which nobody has selected, or a test that needs one.
     """
     buildable = {node.id for node in project.nodes.values() if node.is_buildable}
     others = [test for test in project.of_kind(*TEST_KINDS) if not _is_about(test, buildable)]
     read = set[str]().union(*map(project.inlined_parents, buildable if others else ()))
+    reads = {test.id: project.inlined_parents(test.id) for test in others if not _is_about(test, read)}
     functions = {node.id for node in project.of_kind("function")}
-    uncalled = functions - _with_functions(project, buildable if functions else ())
-    found = {*uncalled, *(test.id for test in others if not _is_about(test, read))}
-    return {key: buildable & project.inlined_parents(key) for key in found}
+    uncalled = functions - _functions_called(project, buildable if functions else set())
+    tests = {key: buildable & parents if functions.isdisjoint(parents) else set() for key, parents in reads.items()}
+    return tests | {key: set() for key in uncalled}
 
 
 def nodes_without_model(project: Project) -> set[str]:
@@ -122,13 +125,13 @@ def nodes_without_model(project: Project) -> set[str]:
     return {node_id for node_id, models in _left_over(project).items() if not models}
 
 
-def _with_functions(project: Project, node_ids: Iterable[str]) -> set[str]:
-    """These nodes and the functions that they call, also through an ephemeral model or another function."""
+def _functions_called(project: Project, models: Set[str]) -> set[str]:
+    """Also through an ephemeral model or another function."""
 
     def called(node_id: str) -> list[str]:
         return [key for key in project.inlined_parents(node_id) if project.nodes[key].kind == "function"]
 
-    return reachable(node_ids, called)
+    return reachable(models, called) - models
 
 
 def _owners(test: Node) -> Sequence[str]:

@@ -345,8 +345,6 @@ class Project:
     # Each `meta.authorize` of dbt_project.yml as it is written, by the keys that lead to it.
     folder_rules: Mapping[tuple[str, ...], Any] = field(default_factory=dict)
     unmatched_upstream: tuple[UnmatchedUpstream, ...] = ()
-    # The selector of selectors.yml that has `default: true`.
-    default_selector: str | None = None
 
     @cached_property
     def children(self) -> Mapping[str, list[str]]:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from gov_assets.dbt.profile import dbt_variable
+from gov_assets.dbt.project_file import SELECTORS_FILE, read_project_file
 from gov_assets.dbt.selection import select, tests_reading
 from gov_assets.model.errors import GovError
 from gov_assets.model.project import Node, Project
@@ -14,7 +16,12 @@ from gov_assets.workspace.workspace import Workspace
 
 
 def choose(
-    workspace: Workspace, project: Project, selectors: Iterable[str], offline: bool = False, with_tests: bool = False
+    workspace: Workspace,
+    project: Project,
+    selectors: Iterable[str],
+    offline: bool = False,
+    with_tests: bool = False,
+    strict: bool = True,
 ) -> set[str]:
     def fallback(term: str) -> set[str]:
         state = workspace.read_state(project) if term.startswith("state:") else None
@@ -30,23 +37,38 @@ def choose(
             found |= {node.id for node in kept if _tagging(node, keys) != _tagging(state.nodes[node.id], keys)}
         return found
 
-    return select(project, selectors, fallback, with_tests=with_tests)
+    return select(project, selectors, fallback, strict, with_tests)
 
 
 def of_command(
     workspace: Workspace, project: Project, selectors: Sequence[str], exclude: Sequence[str]
 ) -> tuple[set[str], set[str]]:
     """What `gov build` is to run, and what it must leave out."""
-    if project.default_selector and not (selectors or exclude):
-        chosen = _listed(workspace, ["--selector", project.default_selector]) & project.nodes.keys()
+    # A job may still exclude a model that has been deleted.
+    excluded = choose(workspace, project, exclude, with_tests=True, strict=False)
+    chosen = choose(workspace, project, selectors, with_tests=True) if selectors else set(project.nodes)
+    if _has_own_way_to_select(workspace, bool(selectors or exclude)):
+        given = [f"--select={each}" for each in selectors] + [f"--exclude={each}" for each in exclude]
+        listed = _listed(workspace, given) & project.nodes.keys()
+        # dbt does not count a changed policy tag as a change.
+        retagged = {key for key in chosen - excluded - listed if given and project.nodes[key].is_buildable}
+        chosen = listed | retagged | tests_reading(project, retagged) - excluded
         return chosen, project.nodes.keys() - chosen
     # As in dbt, a node takes its tests along. The run itself adds those of a selected model.
-    excluded = choose(workspace, project, exclude, with_tests=True)
     excluded |= tests_reading(project, excluded)
-    chosen = choose(workspace, project, selectors, with_tests=True) if selectors else set(project.nodes)
     chosen |= tests_reading(project, {key for key in chosen if not project.nodes[key].is_buildable})
     chosen -= excluded
     return chosen | _others_tests(workspace, project, chosen, excluded), excluded
+
+
+def _has_own_way_to_select(workspace: Workspace, has_arguments: bool) -> bool:
+    """A default selector, or an `indirect_selection`. Only then is dbt asked, which takes seconds."""
+    if has_arguments:
+        written = read_project_file(workspace.root).flags.get("indirect_selection")
+        return str(dbt_variable("INDIRECT_SELECTION") or written or "eager").lower() != "eager"
+    # The manifest's copy of the selectors is stale after a partial parse.
+    path = workspace.root / SELECTORS_FILE
+    return path.is_file() and b"default" in path.read_bytes()
 
 
 def _others_tests(workspace: Workspace, project: Project, chosen: set[str], excluded: set[str]) -> set[str]:

@@ -53,19 +53,22 @@ def test_a_test_that_reads_no_model_runs_with_a_whole_selection():
     assert replace(request, is_whole_selection=True).work(SHOP) - request.work(SHOP) == {"test.shop.of_unread"}
 
 
-def test_a_function_comes_with_its_callers_or_else_with_what_it_reads():
+def test_a_function_comes_with_its_callers_or_else_only_with_a_whole_selection():
     shop = project(
         node("function", "inner"),
         node("function", "outer", reads=["inner"]),
         model("caller", reads=["outer"]),
         model("read"),
-        node("function", "on_model", reads=["read", "inner"]),
-        node("function", "alone"),
+        node("function", "uncalled", reads=["read"]),
+        model("lone", reads=["read", "uncalled"], materialized="ephemeral"),
+        data_test("of_lone", "lone"),
     )
 
-    def created(name, **more):
+    def added(name, **more):
         work = Request(models=frozenset({f"model.shop.{name}"}), **more).work(shop)
         return {shop.nodes[key].name for key in work} - {name}
 
-    assert (created("caller"), created("read")) == ({"inner", "outer"}, {"on_model", "inner"})
-    assert created("caller", is_whole_selection=True) == {"inner", "outer", "alone"}
+    assert (added("caller"), added("read")) == ({"inner", "outer"}, set())
+    assert added("caller", excluded_tests=frozenset({"function.shop.inner"})) == {"outer"}
+    assert added("caller", replays="model.shop.caller") == set()
+    assert added("read", is_whole_selection=True) == {"uncalled", "of_lone"}

@@ -70,6 +70,8 @@ def test_a_selected_model_brings_the_test_of_another_that_refers_to_it(tmp_path)
     done = shop.project.gov("build", "--select", "parent")
 
     assert (done.returncode, "0 warned, 1 failed" in done.stdout, shop.rows("shop.child")) == (1, True, [(2,)]), done
+    cautious = shop.project.gov("build", "--select", "parent", "--exclude", "gone", DBT_INDIRECT_SELECTION="cautious")
+    assert (cautious.returncode, "1 built" in cautious.stdout) == (0, True), cautious
 
 
 def test_an_earlier_failure_of_the_other_model_only_holds_what_is_built_on_it(tmp_path):
@@ -113,3 +115,7 @@ def test_without_a_selection_it_does_what_dbt_does(tmp_path, postgres_server):
     assert shop.sql("select shop.doubles(2)") == [(4,)]
     assert (done.returncode, "dbt tests: 0 passed, 0 warned, 1 failed" in done.stdout) == (1, True), done.stdout
     assert "wrong" in done.stdout
+
+    shop.project.edit("selectors.yml", "default: true", "default: false")
+    shop.project.gov("build")
+    assert "shop.manual" in shop.names()
