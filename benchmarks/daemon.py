@@ -54,8 +54,11 @@ def running_daemon(sides: Sequence[str], project: Path) -> Iterator[dg.DagsterIn
             try:
                 yield instance
             finally:
-                daemon.terminate()
-                daemon.wait()
+                # The daemon sometimes misses a signal, and goes on running.
+                while daemon.poll() is None:
+                    daemon.terminate()
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        daemon.wait(30)
 
 
 def seconds_of_run(instance: dg.DagsterInstance, side: str) -> float:
