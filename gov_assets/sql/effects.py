@@ -42,6 +42,7 @@ _EXPORTING = word_set("copy export unload")
 _TEMPORARY = word_set("temp temporary volatile")
 _PROTECTING = word_set("policy policies masking security tag data_policies")
 _NO_COLUMN = word_set("constraint primary unique foreign check exclude search default not identity clustering")
+_BEFORE_COLUMN = word_set("column alter modify exists and or not case when then else")
 _HARMLESS_WHEN_COMPUTED = _DESCRIBING | word_set("select create refresh")
 _CHANGING_FUNCTION = re.compile(r"nextval|setval|dblink\w*|pg_notify|lo_\w+|http_\w+|system\$\w+|\w+_execute")
 _DEEPEST_CALL = 5
@@ -121,9 +122,16 @@ def _change_of_table(statement: Statement) -> Effect:
     if statement.verb != "alter":
         return Effect.ROWS
     actions = (n for n, word in enumerate(words) if word in ("add", "drop", "rename"))
-    if any(words[n + 1] not in _NO_COLUMN | {"row", "all"} for n in actions) or "type" in words:
+    if any(words[n + 1] not in _NO_COLUMN | {"row", "all"} for n in actions) or _changes_type(statement):
         return Effect.ROWS
     return Effect.DEFINITION if _PROTECTING.isdisjoint(words) else Effect.PROTECTION
+
+
+def _changes_type(statement: Statement) -> bool:
+    """A column may be called `type` too. The keyword stands after a name, or after `set` or `data`."""
+    words = statement.keywords
+    before = (n - 1 for n, word in enumerate(words) if word == "type")
+    return any(statement.name_at(n) and words[n] not in _BEFORE_COLUMN for n in before)
 
 
 def _indirect(statement: Statement, own: Relation, definitions: Definitions, depth: int) -> Iterator[Effect]:
