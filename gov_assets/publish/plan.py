@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gov_assets.model.project import Hook, Node, Relation
 from gov_assets.sql.definitions import Definitions
 from gov_assets.sql.effects import Effect, commits, effects_of, is_repeatable, policies_made_by
+from gov_assets.sql.reversals import is_undone
 from gov_assets.sql.statement import Name, Statement, is_same_table, statements
 
 _OWN = frozenset({Effect.ROWS, Effect.DEFINITION, Effect.PROTECTION})
@@ -17,6 +18,8 @@ _SPEAKS_OF_CHANGE = re.compile(
 )
 _SPLIT = "put those statements in hooks of their own"
 _USE_THIS = "write the change as a plain statement on `{{ this }}`, in a hook"
+_LEFT_AFTER_REJECTION = "makes a change that a post-hook undoes, and a rejection would leave that change"
+_ONE_HOOK = "do both in one hook, or accept it with `meta: {publish: in_place}`"
 _BOUND_TO_TRANSACTION = {
     Effect.ROLE: ("changes the role", "set `role` in the profile instead"),
     Effect.LOCK: ("takes a lock, which would end before the table is changed", "remove the lock"),
@@ -142,9 +145,13 @@ def _parsed(scripts: Iterable[str], situation: Situation) -> list[Statement]:
 def _obstacles_before(
     node: Node, header: list[_ReadHook], pre: list[_ReadHook], post: list[_ReadHook], situation: Situation
 ) -> Iterator[InPlace]:
-    jinja = effects_of(_parsed(situation.sent_by_jinja, situation), situation.live, situation.definitions)
+    sent_by_jinja = _parsed(situation.sent_by_jinja, situation)
+    sent_afterwards = [each for hook in post for each in hook.statements]
+    jinja = effects_of(sent_by_jinja, situation.live, situation.definitions)
     if jinja & {Effect.ROWS, Effect.LOCAL_SETTING}:
         yield InPlace("its Jinja changes its table, or a setting of its transaction", "move that to a pre-hook")
+    if is_undone(sent_by_jinja, sent_afterwards, situation.definitions):
+        yield InPlace(f"its Jinja {_LEFT_AFTER_REJECTION}", _ONE_HOOK)
     for who, effects in (("its Jinja", jinja), *(("a pre-hook", hook.effects) for hook in (*header, *pre))):
         found = (why for effect, why in _BOUND_TO_TRANSACTION.items() if effect in effects)
         yield from (InPlace(f"{who} {reason}", remedy) for reason, remedy in found)
@@ -164,16 +171,10 @@ def _obstacles_before(
             _uses(hook, o.writes, situation) or _uses(o, hook.writes, situation) for o in earlier_own
         ):
             yield InPlace("a pre-hook depends on an earlier one that changes the table", "make it a post-hook")
-        elif not is_own and _undoes(hook, post):
-            yield InPlace("a pre-hook removes what a post-hook puts back", "do both in the post-hook")
+        elif not is_own and is_undone(hook.statements, sent_afterwards, situation.definitions):
+            yield InPlace(f"a pre-hook {_LEFT_AFTER_REJECTION}", _ONE_HOOK)
         elif situation.batch_count > 1 and Effect.SESSION in hook.effects:
             yield InPlace("a pre-hook changes the session of the first batch alone", "move that to `sql_header`")
-
-
-def _undoes(hook: _ReadHook, post: Sequence[_ReadHook]) -> bool:
-    """After a rejection it would stay removed."""
-    removed = (name for each in hook.statements if each.verb in ("drop", "delete", "truncate") for name in each.writes)
-    return any(is_same_table(name, other) for name in removed for later in post for other in later.writes)
 
 
 def _obstacles_after(node: Node, post: list[_ReadHook], situation: Situation) -> Iterator[InPlace]:

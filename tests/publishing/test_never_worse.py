@@ -169,6 +169,37 @@ def test_bad_rows_are_found_whatever_a_hook_or_a_function_does(tmp_path, postgre
     assert "about_through_function may reach the table through a view or a function" in run.output
 
 
+def test_a_failed_test_leaves_no_row_security_off_that_a_post_hook_turns_on(tmp_path, postgres_server):
+    def secure(table, how="enable"):
+        return f"alter table {table} {how} row level security"
+
+    def unsecure(table):
+        return secure(table, "disable")
+
+    from_jinja = "{% if is_incremental() %}{% do run_query('" + unsecure("shop.by_jinja") + "') %}{% endif %}"
+    sql = {
+        "by_routine": hooked(pre_hook="call raw.open_own()", post_hook=secure("{{ this }}")),
+        "by_jinja": hooked(from_jinja + IDS, post_hook=secure("{{ this }}")),
+        "beside": hooked(pre_hook=unsecure("raw.first"), post_hook=secure("raw.first")),
+        "beside_by_routine": hooked(pre_hook="call raw.open_second()", post_hook="call raw.close_second()"),
+    }
+    files = models(**{name: INCREMENTAL + text for name, text in sql.items()}) | {"models/t.yml": with_tests(*sql)}
+    ours, plain = (Shop(tmp_path / name, files, postgres_server) for name in ("ours", "plain"))
+    for shop, build in ((ours, ours.build), (plain, plain.plain_build)):
+        shop.sql(f"""
+            create table raw.ids as select 1 as id; create table raw.first (); create table raw.second ();
+            create procedure raw.open_own() language sql as $$ {unsecure("if exists shop.by_routine")} $$;
+            create procedure raw.open_second() language sql as $$ {unsecure("raw.second")} $$;
+            create procedure raw.close_second() language sql as $$ {secure("raw.second")} $$
+        """)
+        assert build().status == 0
+        shop.sql("insert into raw.ids values (null)")
+        assert build().status == 1
+
+    secured = "(select relname from pg_class where relrowsecurity) as secured"
+    assert ours.rows(secured) == plain.rows(secured) == [("by_jinja",), ("by_routine",), ("first",), ("second",)]
+
+
 @pytest.mark.parametrize("warehouse", WAREHOUSES)
 def test_rejected_rows_stay_saved_whatever_the_sql_looks_like(warehouse, request, tmp_path):
     unseen = "{% if is_incremental() %} and id not in (select id from {{ this }}) {% endif %}"

@@ -19,6 +19,7 @@ KNOWN = Definitions(
     lambda _tables, _routines: [
         Definition(("raw", "tidy"), "begin if true then delete from shop.orders; end if; end", is_routine=True),
         Definition(("raw", "log_it"), "declare n int; begin n := 1; insert into raw.log values (n); end", True),
+        Definition(("raw", "unindex"), "begin drop index if exists shop.i; end", is_routine=True),
         Definition(("raw", "count_them"), "select count(*) from shop.orders", is_routine=True),
         Definition(("raw", "outside"), "select * from raw.inner_view"),
         Definition(("raw", "inner_view"), "select * from shop.orders"),
@@ -157,7 +158,6 @@ def test_a_hook_that_only_protects_can_run_before_the_copy_unless_another_change
         ({"pre": [DELETE, "insert into raw.log select count(*) from {{ this }}"]}, "depends on an earlier one"),
         ({"pre": ["insert into raw.log select count(*) from {{ this }}", f"!{DELETE}"]}, "depends on an earlier one"),
         ({"pre": ["delete from {{ this }} where id in (select id from raw.q)", "truncate raw.q"]}, "depends on an"),
-        ({"pre": ["drop view shop.v"], "post": ["create view shop.v as select 1"]}, "removes what a post-hook puts"),
         ({"pre": ["delete from shop.orders"]}, "spells out the table's name"),
         ({"pre": ["?select 1"]}, "needs the warehouse"),
         ({"pre": [DELETE], "sql": f"select max(id) from {THIS}"}, "reads its own table"),
@@ -191,6 +191,36 @@ def test_what_means_building_in_place(model, reason):
 )
 def test_what_does_not(model):
     assert planned(**model).in_place is None
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_undone"),
+    [
+        ("drop view shop.v", "create view shop.v as select 1", True),
+        ("truncate raw.log", "call raw.log_it()", True),
+        ("create table raw.scratch (n int)", "drop table if exists raw.scratch", True),
+        ("alter table raw.a disable trigger t", "alter table raw.a enable trigger t", True),
+        ("do $$ begin alter table raw.a disable trigger t; end $$", "alter table raw.a enable trigger t", True),
+        ("drop policy if exists p on raw.a", 'create policy "p" on raw.a using (true)', True),
+        ("grant select on raw.a to jo", "revoke select on raw.a from jo", True),
+        ("grant loader to jo", "revoke loader from jo", True),
+        ("revoke select on raw.a from jo", "grant select on raw.a to jo", True),
+        ("alter warehouse w set warehouse_size = large", "ALTER WAREHOUSE W SET warehouse_size = small", True),
+        ("call raw.unindex()", "create unique index if not exists i on {{ this }} (id)", True),
+        ("call raw.unindex()", "create index other on {{ this }} (id)", False),
+        ("call raw.log_it()", "call raw.log_it()", False),
+        (LOG, "update raw.log set n = 2", False),
+        ("create table if not exists raw.log (n int)", LOG, False),
+        ("create or replace view raw.scratch as select 1", "drop view raw.scratch", False),
+        ("create temp table t as select 1", "drop table t", False),
+        ("alter session set timezone = 'UTC'", "alter session set timezone = 'CET'", False),
+        ("alter table raw.a disable trigger t", "alter table {{ this }} add primary key (id)", False),
+        ("grant usage on schema raw to jo", "revoke all on {{ this }} from public", False),
+    ],
+)
+def test_a_change_that_only_a_post_hook_would_undo_means_building_in_place(before, after, is_undone):
+    for plan in (planned(pre=[before], post=[after]), planned(sent_by_jinja=[before], post=[after])):
+        assert "a post-hook undoes" in plan.in_place.reason if is_undone else plan.in_place is None
 
 
 @pytest.mark.parametrize(
