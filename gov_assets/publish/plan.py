@@ -19,7 +19,7 @@ _SPEAKS_OF_CHANGE = re.compile(
 _SPLIT = "put those statements in hooks of their own"
 _USE_THIS = "write the change as a plain statement on `{{ this }}`, in a hook"
 _LEFT_AFTER_REJECTION = "makes a change that a post-hook undoes, and a rejection would leave that change"
-_ONE_HOOK = "do both in one hook, or accept it with `meta: {publish: in_place}`"
+_BOTH_AFTERWARDS = "do both in the post-hook if the query can do without that change"
 _BOUND_TO_TRANSACTION = {
     Effect.ROLE: ("changes the role", "set `role` in the profile instead"),
     Effect.LOCK: ("takes a lock, which would end before the table is changed", "remove the lock"),
@@ -151,7 +151,7 @@ def _obstacles_before(
     if jinja & {Effect.ROWS, Effect.LOCAL_SETTING}:
         yield InPlace("its Jinja changes its table, or a setting of its transaction", "move that to a pre-hook")
     if is_undone(sent_by_jinja, sent_afterwards, situation.definitions):
-        yield InPlace(f"its Jinja {_LEFT_AFTER_REJECTION}", _ONE_HOOK)
+        yield InPlace(f"its Jinja {_LEFT_AFTER_REJECTION}", _BOTH_AFTERWARDS)
     for who, effects in (("its Jinja", jinja), *(("a pre-hook", hook.effects) for hook in (*header, *pre))):
         found = (why for effect, why in _BOUND_TO_TRANSACTION.items() if effect in effects)
         yield from (InPlace(f"{who} {reason}", remedy) for reason, remedy in found)
@@ -172,7 +172,7 @@ def _obstacles_before(
         ):
             yield InPlace("a pre-hook depends on an earlier one that changes the table", "make it a post-hook")
         elif not is_own and is_undone(hook.statements, sent_afterwards, situation.definitions):
-            yield InPlace(f"a pre-hook {_LEFT_AFTER_REJECTION}", _ONE_HOOK)
+            yield InPlace(f"a pre-hook {_LEFT_AFTER_REJECTION}", _BOTH_AFTERWARDS)
         elif situation.batch_count > 1 and Effect.SESSION in hook.effects:
             yield InPlace("a pre-hook changes the session of the first batch alone", "move that to `sql_header`")
 
