@@ -34,6 +34,7 @@ from gov_assets.publish.testing import EarlyTests
 from gov_assets.publish.together import Member
 from gov_assets.publish.trial import A_BATCH_HAS_FAILED, BadBatchError, try_on_stand_in
 from gov_assets.publish.workbench import Staged, Workbench
+from gov_assets.sql.statement import statements
 from gov_assets.warehouses.store import Standing, Turn
 
 _DENIED = re.compile(
@@ -184,7 +185,9 @@ class Job:
             if self._member and self._others and store.may_lack_key(cause):
                 why = InPlace("its SQL may rely on the primary key of another member", "group by all that it selects")
                 raise self._dbt.refusal(self._member.step_aside(why)) from None
-            if self._gate.is_held(node.id) or build.window or not (is_view or _DENIED.search(cause)):
+            # A group would go live ahead of a view that then fails in place too.
+            may_work_in_place = is_view and (not self._member or _depends_on_schema(build.sql or "", bench.dialect))
+            if self._gate.is_held(node.id) or build.window or not (may_work_in_place or _DENIED.search(cause)):
                 raise
             store.rollback()
             return InPlace(f"it could not be made in {table.schema} ({bench.cause(error)})", _SEE_THE_DOCS)
@@ -390,3 +393,9 @@ class Job:
         is_alone = live_type == self.bench.node.materialized == "view" and self.tests.failed() and not self._member
         advice = " With `meta: {publish: together}` on the view, those would wait for its tests." * bool(is_alone)
         return f"{self.aftermath.what_became_of_live or bad_rows or seen}{advice}"
+
+
+def _depends_on_schema(view_sql: str, dialect: str) -> bool:
+    """A warehouse may look for a name without a schema beside the view. PostgreSQL only uses its search path."""
+    names = (name for each in statements(view_sql, dialect) for name in (*each.reads, *each.calls))
+    return dialect != "postgres" and any(len(name) == 1 for name in names)

@@ -75,6 +75,32 @@ def test_members_read_each_others_new_rows_and_others_are_not_held_for_them(ware
     assert (ids()["qualified"], ids()["last"]) == ([1, 2], [1])
 
 
+@pytest.mark.parametrize("warehouse", WAREHOUSES)
+def test_a_view_with_an_error_in_its_sql_holds_the_tables_beneath_it(warehouse, request, tmp_path):
+    view = "{{ config(materialized='view', meta={'publish': 'together'}) }} select id from {{ ref('base') }}"
+    shop = Shop(tmp_path, models(base="select id from raw.ids", shown=view), on(warehouse, request))
+    shop.sql("create table raw.ids as select 1 as id")
+    assert shop.build().status == 0
+    shop.sql("insert into raw.ids values (2)")
+    shop.project.edit("models/shown.sql", "select id", "select mistyped")
+
+    run = shop.build()
+
+    assert (run.status, shop.rows("shop.base")) == (1, [(1,)]), run.output
+    assert shop.rows("shop.shown") == [(1,)]
+    assert "mistyped" in run.output
+
+
+def test_a_view_in_a_group_may_name_a_table_of_its_own_schema_alone(tmp_path):
+    view = "{{ config(materialized='view', meta={'publish': 'together'}) }} select * from {{ ref('base') }}, beside"
+    shop = Shop(tmp_path, models(base="select 1 as id", shown=view))
+    shop.sql("create table shop.beside as select 2 as n")
+
+    run = shop.build()
+
+    assert (run.status, shop.rows("shop.shown")) == (0, [(1, 2)]), run.output
+
+
 def test_a_partition_of_a_group_goes_live_whole_or_not_at_all(tmp_path):
     daily = "{{{{ config(materialized='incremental') }}}} select * from raw.{} where day = '{{{{ var('day', '') }}}}'"
     files = models(fact=daily.format("facts"), dimension=daily.format("dimensions")) | {
