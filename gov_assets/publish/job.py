@@ -34,7 +34,7 @@ from gov_assets.publish.testing import EarlyTests
 from gov_assets.publish.together import Member
 from gov_assets.publish.trial import A_BATCH_HAS_FAILED, BadBatchError, try_on_stand_in
 from gov_assets.publish.workbench import Staged, Workbench
-from gov_assets.sql.statement import statements
+from gov_assets.sql.statement import depends_on_schema
 from gov_assets.warehouses.store import Standing, Turn
 
 _DENIED = re.compile(
@@ -185,8 +185,8 @@ class Job:
             if self._member and self._others and store.may_lack_key(cause):
                 why = InPlace("its SQL may rely on the primary key of another member", "group by all that it selects")
                 raise self._dbt.refusal(self._member.step_aside(why)) from None
-            # A group would go live ahead of a view that then fails in place too.
-            may_work_in_place = is_view and (not self._member or _depends_on_schema(build.sql or "", bench.dialect))
+            # Building in place lets the rest of a group go live first, so a view whose own SQL is wrong fails here.
+            may_work_in_place = is_view and (not self._member or depends_on_schema(build.sql or "", bench.dialect))
             if self._gate.is_held(node.id) or build.window or not (may_work_in_place or _DENIED.search(cause)):
                 raise
             store.rollback()
@@ -393,9 +393,3 @@ class Job:
         is_alone = live_type == self.bench.node.materialized == "view" and self.tests.failed() and not self._member
         advice = " With `meta: {publish: together}` on the view, those would wait for its tests." * bool(is_alone)
         return f"{self.aftermath.what_became_of_live or bad_rows or seen}{advice}"
-
-
-def _depends_on_schema(view_sql: str, dialect: str) -> bool:
-    """A warehouse may look for a name without a schema beside the view. PostgreSQL only uses its search path."""
-    names = (name for each in statements(view_sql, dialect) for name in (*each.reads, *each.calls))
-    return dialect != "postgres" and any(len(name) == 1 for name in names)

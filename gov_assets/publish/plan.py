@@ -18,8 +18,8 @@ _SPEAKS_OF_CHANGE = re.compile(
 )
 _SPLIT = "put those statements in hooks of their own"
 _USE_THIS = "write the change as a plain statement on `{{ this }}`, in a hook"
-_LEFT_AFTER_REJECTION = "makes a change that a post-hook undoes, and a rejection would leave that change"
-_BOTH_AFTERWARDS = "do both in the post-hook if the query can do without that change"
+_LEFT_AFTER_REJECTION = "makes a change that a post-hook undoes, and post-hooks do not run after a failed test"
+_BOTH_AFTERWARDS = "move that change into the post-hook if the model's query does not need it"
 _BOUND_TO_TRANSACTION = {
     Effect.ROLE: ("changes the role", "set `role` in the profile instead"),
     Effect.LOCK: ("takes a lock, which would end before the table is changed", "remove the lock"),
@@ -94,7 +94,7 @@ def make_plan(node: Node, situation: Situation) -> Plan:
     changing_first = [hook for hook in own if Effect.ROWS in hook.effects and situation.is_increment]
     repeated = [hook for hook in pre if hook.effects == {Effect.LOCAL_SETTING}]
     obstacles = (
-        *_obstacles_before(node, header, pre, post, situation),
+        *_obstacles_before(node, header, pre, sent_afterwards, situation),
         *_obstacles_after(node, post, situation),
         *_obstacles_in_query(node, pre, situation),
     )
@@ -143,10 +143,9 @@ def _parsed(scripts: Iterable[str], situation: Situation) -> list[Statement]:
 
 
 def _obstacles_before(
-    node: Node, header: list[_ReadHook], pre: list[_ReadHook], post: list[_ReadHook], situation: Situation
+    node: Node, header: list[_ReadHook], pre: list[_ReadHook], sent_afterwards: list[Statement], situation: Situation
 ) -> Iterator[InPlace]:
     sent_by_jinja = _parsed(situation.sent_by_jinja, situation)
-    sent_afterwards = [each for hook in post for each in hook.statements]
     jinja = effects_of(sent_by_jinja, situation.live, situation.definitions)
     if jinja & {Effect.ROWS, Effect.LOCAL_SETTING}:
         yield InPlace("its Jinja changes its table, or a setting of its transaction", "move that to a pre-hook")

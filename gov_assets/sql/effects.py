@@ -128,7 +128,7 @@ def _change_of_table(statement: Statement) -> Effect:
 
 
 def _changes_type(statement: Statement) -> bool:
-    """A column may be called `type` too. The keyword stands after a name, or after `set` or `data`."""
+    """True for `alter column id type text`, and false for `alter column type set not null`, where it is a name."""
     words = statement.keywords
     before = (n - 1 for n, word in enumerate(words) if word == "type")
     return any(statement.name_at(n) and words[n] not in _BEFORE_COLUMN for n in before)
@@ -141,7 +141,7 @@ def _indirect(statement: Statement, own: Relation, definitions: Definitions, dep
         yield Effect.UNKNOWN
         return
     if statement.verb == "do" or "execute" in words or any(name[-1] == "execute" for name in statement.names):
-        inner = [each for text in statement.strings for each in statements(text, dialect)]
+        inner = statement.inner
         if statement.verb == "do" or (len(statement.strings) == 1 and statement.tokens[-1].kind == "string"):
             yield from effects_of(inner, own, definitions, depth + 1)
         else:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gov_assets.model.project import Relation
 from gov_assets.sql.definitions import Definitions
 from gov_assets.sql.effects import Effect, effects_of
-from gov_assets.sql.statement import Statement, is_same_table, statements
+from gov_assets.sql.statement import Statement, is_same_table
 from gov_assets.sql.tokens import word_set
 
 _UNDONE_BY = {
@@ -28,19 +28,19 @@ def is_undone(earlier: Sequence[Statement], later: Sequence[Statement], definiti
 
 
 def _with_bodies(given: Sequence[Statement], definitions: Definitions) -> list[Statement]:
-    """With the statements of the text that they run, and of the routines that they call."""
+    """These statements, and those inside their `do` blocks, their `execute` strings and the routines they call."""
     found: dict[str, Statement] = {}
     while given:
         found |= {each.text: each for each in given}
         running = (each for each in given if each.verb == "do" or "execute" in each.keywords)
-        inner = [other for each in running for text in each.strings for other in statements(text, each.dialect)]
+        inner = [other for each in running for other in each.inner]
         inner += definitions.behind(each for each in given if each.calls)
         given = [each for each in inner if each.text not in found]
     return list(found.values())
 
 
 def _lasting(given: Sequence[Statement]) -> list[Statement]:
-    """Without those that only change the session or its temporary tables."""
+    """The statements whose changes outlast the connection, unlike a setting or a write to a temporary table."""
     passing = [each for each in given if effects_of([each], Relation("", "", ""), Definitions()) <= _ENDS_BY_ITSELF]
     temporary = {name for each in passing for name in each.writes}
     return [each for each in given if each not in passing and not (each.writes and temporary.issuperset(each.writes))]
@@ -52,14 +52,17 @@ def _undoes(later: Statement, earlier: Statement) -> bool:
     is_same_written = any(is_same_table(name, other) for name in earlier.writes for other in later.writes)
     if is_same_written and earlier.verb in ("drop", "delete", "truncate"):
         return True
-    # What is made with `or replace` does not stand in the way of the next build.
+    # A table left by `create or replace` does not fail the next build, as one left by a plain `create` would.
     if later.verb not in _UNDONE_BY.get(earlier.verb, ()) or earlier.keywords[:3] == ["create", "or", "replace"]:
         return False
     return is_same_written if earlier.writes and later.writes else bool(_subjects(earlier) & _subjects(later))
 
 
 def _subjects(statement: Statement) -> set[str]:
-    """A grant's grantees, or the kind and name of an object such as an index. All policies count as one."""
+    """What two statements must share to be a pair: `jo` for a grant to jo, or `index i` for an index.
+
+    Every policy gives just `policy`, since one statement can drop them all without naming any.
+    """
     words = [word.rpartition(".")[2].strip('"`') for word in statement.keywords[1:] if word and word not in _NO_NAME]
     if statement.verb in ("grant", "revoke"):
         last = max((n for n, word in enumerate(words) if word in ("to", "from")), default=len(words))

@@ -43,6 +43,11 @@ class Statement:
     def strings(self) -> list[str]:
         return [token.value for token in self.tokens if token.kind == "string"]
 
+    @cached_property
+    def inner(self) -> list["Statement"]:
+        """Its strings read as SQL, as `do` and `execute` would run them."""
+        return [each for text in self.strings for each in statements(text, self.dialect)]
+
     @property
     def names(self) -> list[Name]:
         """Of tables, columns and all else."""
@@ -105,6 +110,15 @@ class Statement:
             if words[n + 1] == "(" and words[n - 1] not in _NOT_BEFORE_CALL and (name := self.name_at(n))
             if words[n - 1] == "call" or not (token.is_keyword or token.text.upper() in known)
         ]
+
+
+def depends_on_schema(view_sql: str, dialect: str) -> bool:
+    """Whether a view may mean something else in another schema, because it names a table or a function without one.
+
+    DuckDB, for one, looks for such a name in the view's own schema. PostgreSQL only uses its search path.
+    """
+    names = (name for each in statements(view_sql, dialect) for name in (*each.reads, *each.calls))
+    return dialect != "postgres" and any(len(name) == 1 for name in names)
 
 
 def is_same_table(name: Name, table: Relation | Name) -> bool:
