@@ -1,6 +1,7 @@
 """Groups in every shape, and rollbacks in detail, on the warehouses that run here for real."""
 
 import secrets
+import time
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -152,6 +153,8 @@ def test_a_rollback_keeps_views_grants_and_policies_and_runs_no_hook(tmp_path, p
     for number in (1, 2, 3, 4):
         assert shop.build("--vars", f"{{id: {number}}}").status == 0
         times.append(datetime.now(UTC))
+        # Versions are named by the second, so their names are only in order if the builds are that far apart.
+        time.sleep(1)
     assert shop.build("--empty").status == 0
     shop.sql(f"""
         create role {reader}; grant select on shop.orders to {reader}; create view public.outside as table shop.orders;
